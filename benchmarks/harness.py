@@ -1,0 +1,56 @@
+"""Time a call in a process of its own, so that first calls and peak memory are real."""
+
+import multiprocessing
+import resource
+import statistics
+import time
+from concurrent.futures import ProcessPoolExecutor
+from typing import Any, NamedTuple
+
+
+class Timing(NamedTuple):
+    first: float
+    later: float  # the median of the later calls, or the first call if there were none
+    peak_mib: float  # of the whole process, data included
+    answer: Any
+
+
+class Row(NamedTuple):
+    """One line of the docs' table. `ratio` above 1 means that latentia is ahead."""
+
+    what: str
+    peer: str
+    ours: str
+    theirs: str
+    ratio: float | None
+    target: str
+    met: bool | None
+    agreement: str
+
+
+def measure(prepare, *args, repeats=3):
+    """Time `call` in a fresh process, where `call, digest = prepare(*args)`.
+
+    `prepare` is a module-level function; its imports and data are not timed. Nor is `digest`,
+    which turns the call's result into a small picklable answer.
+    """
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(_run, prepare, args, repeats).result()
+
+
+def describe(timing):
+    first = f"{timing.first:.3g} s"
+    times = first if timing.later == timing.first else f"{first} first, {timing.later:.3g} s later"
+    return f"{times}, {timing.peak_mib:,.0f} MiB"
+
+
+def _run(prepare, args, repeats):
+    call, digest = prepare(*args)
+    seconds = []
+    for _ in range(1 + repeats):
+        result = None
+        start = time.perf_counter()
+        result = call()
+        seconds.append(time.perf_counter() - start)
+    peak_mib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1024
+    return Timing(seconds[0], statistics.median(seconds[1:] or seconds), peak_mib, digest(result))

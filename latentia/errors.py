@@ -1,0 +1,57 @@
+"""What latentia raises and warns, and the checks that every option goes through."""
+
+import sys
+import warnings
+from collections.abc import Collection, Iterable
+from numbers import Integral
+from pathlib import Path
+from typing import Any
+
+_PACKAGE = str(Path(__file__).parent)
+
+
+class DataError(ValueError):
+    """The data cannot be used as given. The message names the cause and a way out."""
+
+
+class FitError(RuntimeError):
+    """An engine failed and has no result to give."""
+
+
+class LatentiaWarning(UserWarning):
+    """A result came back, with a caveat. The same text is in its `warnings`."""
+
+
+def warn(message: str) -> None:
+    """Raise a `LatentiaWarning` that points at the caller's own line."""
+    frame, level = sys._getframe(), 1
+    outermost = level
+    while frame.f_back is not None:
+        if frame.f_code.co_filename.startswith(_PACKAGE):
+            outermost = level
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, LatentiaWarning, stacklevel=outermost + 1)
+
+
+def listing(items: Iterable[Any], most: int = 8) -> str:
+    """Names for a message: `'a', 'b' and 3 more`."""
+    names = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
+    rest = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(names[:most]) + rest
+
+
+def counted(count: int, noun: str) -> str:
+    """`1 factor`, `2,000 rows`."""
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def check_count(name: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+    if not isinstance(value, str) or value not in choices:
+        raise ValueError(f"{name} must be one of {listing(choices, 20)}, not {value!r}.")
+    return value

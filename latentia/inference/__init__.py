@@ -1,0 +1,1 @@
+"""Engines: maximum likelihood, Gibbs, NUTS and SVI, and the alignment of their draws."""

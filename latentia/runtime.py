@@ -1,0 +1,84 @@
+"""How work runs: precision, threads, progress and memory. Nothing here changes a global setting."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import AbstractContextManager, contextmanager
+from functools import cache
+from typing import Any, TypeVar
+
+import psutil
+from threadpoolctl import ThreadpoolController
+from tqdm import tqdm
+
+from latentia.errors import DataError
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
+
+_SECONDS_BEFORE_PROGRESS = 2.0
+_USABLE_SHARE_OF_MEMORY = 0.8
+
+
+@contextmanager
+def double_precision() -> Iterator[None]:
+    """JAX's 64-bit mode for this thread only. Also a decorator: `@double_precision()`."""
+    import jax
+
+    with jax.enable_x64(True):
+        yield
+
+
+def core_count() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
+
+
+@cache
+def _thread_pools() -> ThreadpoolController:
+    import scipy.linalg  # noqa: F401  (its BLAS must be loaded to be found)
+
+    return ThreadpoolController()
+
+
+def single_threaded_blas() -> AbstractContextManager[Any]:
+    """For many small products, where waking BLAS's threads costs more than they save."""
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def map_in_threads(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
+    """`function` of each item, in order, one thread a core. An interrupt drops waiting items."""
+    items = list(items)
+    if len(items) < 2:
+        return [function(item) for item in items]
+    with single_threaded_blas(), ThreadPoolExecutor(core_count()) as pool:
+        return list(pool.map(function, items))
+
+
+def progress_bar(total: int | None, label: str, show: bool = True) -> tqdm:
+    """A bar on stderr that appears only once the work has proved long."""
+    return tqdm(
+        total=total, desc=label, delay=_SECONDS_BEFORE_PROGRESS, leave=False, disable=not show
+    )
+
+
+def usable_memory() -> float:
+    """Bytes that one computation may take."""
+    return _USABLE_SHARE_OF_MEMORY * psutil.virtual_memory().available
+
+
+def require_memory(n_bytes: float, what: str, way_out: str) -> None:
+    """Refuse work that cannot fit, before any of it is done."""
+    usable = usable_memory()
+    if n_bytes > usable:
+        raise DataError(
+            f"{what} needs {n_bytes / 2**30:,.1f} GiB of memory, and {usable / 2**30:,.1f} GiB "
+            f"can be used. {way_out}"
+        )
+
+
+def slices(length: int, size: int) -> list[slice]:
+    """`range(length)` in consecutive pieces of at most `size`."""
+    size = max(1, size)
+    return [slice(start, min(start + size, length)) for start in range(0, length, size)]

@@ -1,0 +1,45 @@
+import os
+
+import numpy as np
+import pytest
+from hypothesis import settings
+
+os.environ.setdefault("MPLBACKEND", "Agg")
+settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
+settings.load_profile("quick")
+
+
+@pytest.fixture
+def X():
+    """200 rows of two factors with three columns each."""
+    rng = np.random.default_rng(0)
+    loadings = np.kron(np.eye(2), [[0.8], [0.7], [0.6]])
+    return rng.normal(size=(200, 2)) @ loadings.T + 0.6 * rng.normal(size=(200, 6))
+
+
+@pytest.fixture
+def y():
+    """The clusters of `B`."""
+    return np.repeat([0, 1], 50)
+
+
+@pytest.fixture
+def B(y):
+    """Two distant clusters of 50 rows in the plane."""
+    return np.random.default_rng(1).normal(size=(100, 2)) + 8 * y[:, None]
+
+
+@pytest.fixture
+def compilations():
+    """A list that gains an entry whenever JAX compiles something, in any thread."""
+    import jax.monitoring
+
+    events = []
+
+    def record(event, duration, **details):
+        if event.endswith("backend_compile_duration"):
+            events.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(record)
+    yield events
+    jax.monitoring.unregister_event_duration_listener(record)
