@@ -27,7 +27,7 @@ class Moments:
     # The mean is origin + offset. Kept apart, they lose no digits when means are subtracted.
     _origin: np.ndarray
     _offset: np.ndarray
-    # The (p, p) scatter or, while there are fewer than p rows, an (r, p) matrix R with R'R = scatter.
+    # The (p, p) scatter or, while there are few rows, R (r, p) with r < p and R'R = scatter.
     _spread: np.ndarray
     _has_mean: bool = True
 

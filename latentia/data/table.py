@@ -174,7 +174,7 @@ def as_table(data: Any, allow_no_rows: bool = False) -> Table:
     if not table.all_finite and (infinite := np.isinf(table.values)).any():
         raise DataError(
             f"Infinite value at {table.describe_cell(infinite)} "
-            f"({counted(infinite.sum(), 'cell')} in all). Correct it, or write NaN if it is missing."
+            f"({counted(infinite.sum(), 'cell')} in all). Correct it, or write NaN if missing."
         )
     return table
 
