@@ -1,0 +1,1 @@
+"""PCA, kernels, kernel PCA and spectral clustering."""
