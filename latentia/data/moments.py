@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from latentia.data.table import BLOCK_CELLS, Columns, as_table
+from latentia.data.table import BLOCK_CELLS, Columns, Table, as_table
 from latentia.errors import DataError, check_count, listing
 from latentia.runtime import require_memory, slices
 
 _ROWS_FOR_ORIGIN = 33
 _MATRIX_TOLERANCE = 1e-8
+_SMALLEST_VARIANCE = 1e-300
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -62,15 +63,17 @@ class Moments:
             if len(columns) != len(labels):
                 raise DataError(f"Got {len(columns)} names for {len(labels)} columns.")
             labels = Columns.from_labels(columns)
-        covariance = _checked_covariance(np.where(np.isnan(values), values.T, values), labels)
+        covariance = np.where(np.isnan(values), values.T, values)
+        _check_covariance(covariance, labels, n_obs)
         origin = np.zeros(len(labels))
         if mean is not None:
             row = as_table(mean.to_frame().T if isinstance(mean, pd.Series) else [mean])
             row.require_complete("mean", "Give every column's mean.")
-            origin = row.values[0, labels.positions_in(row.columns)]
-        return cls(
-            n_obs, labels, origin, np.zeros_like(origin), n_obs * covariance, mean is not None
-        )
+            origin = row.values[0, labels.positions_in(row.columns, owner="the matrix")]
+        with np.errstate(over="ignore"):
+            scatter = n_obs * (covariance + covariance.T) / 2
+        moments = cls(n_obs, labels, origin, np.zeros_like(origin), scatter, mean is not None)
+        return moments._without_overflow()
 
     @property
     def columns(self) -> pd.Index:
@@ -87,20 +90,31 @@ class Moments:
 
     def merge(self, other: "Moments") -> "Moments":
         """The moments of both tables: S = S_a + S_b + (n_a n_b / n) d d', d = mean_b - mean_a."""
-        other = other._take_columns(self._columns.positions_in(other._columns))
+        if not isinstance(other, Moments):
+            raise TypeError("Moments merge only with Moments. Use Moments.from_data(rows) first.")
+        if other._columns != self._columns:
+            positions = self._columns.positions_in(other._columns, owner="the first table")
+            other = other._take_columns(positions)
         if not (self._has_mean and other._has_mean):
             raise DataError("Merging needs both means. Pass mean= to Moments.from_covariance.")
         if not (self.n_obs and other.n_obs):
             return self if self.n_obs else other
         n_obs = self.n_obs + other.n_obs
-        step = (other._origin - self._origin) + (other._offset - self._offset)
-        between = np.sqrt(self.n_obs * other.n_obs / n_obs) * step
-        if len(self._spread) + len(other._spread) + 1 < len(step):
-            spread = np.vstack([self._spread, other._spread, between])
-        else:
-            spread = self._scatter() + other._scatter() + np.outer(between, between)
-        offset = self._offset + step * (other.n_obs / n_obs)
-        return replace(self, n_obs=n_obs, _offset=offset, _spread=spread)
+        with np.errstate(over="ignore", invalid="ignore"):
+            step = (other._origin - self._origin) + (other._offset - self._offset)
+            between = np.sqrt(self.n_obs * other.n_obs / n_obs) * step
+            if (height := len(self._spread) + len(other._spread) + 1) < len(step):
+                _require_spread(height, len(step))
+                spread = np.vstack([self._spread, other._spread, between])
+            else:
+                spread = self._scatter() + other._scatter() + np.outer(between, between)
+            # From the larger side, so that one stray row cannot become the origin of many.
+            base = self if self.n_obs >= other.n_obs else other
+            share = other.n_obs / n_obs if base is self else -self.n_obs / n_obs
+            merged = Moments(
+                n_obs, self._columns, base._origin, base._offset + share * step, spread
+            )
+        return merged._without_overflow()
 
     __add__ = merge
 
@@ -125,7 +139,7 @@ class Moments:
     def _scatter(self) -> np.ndarray:
         if not self._is_wide:
             return self._spread
-        _require_square(len(self._columns))
+        _require_spread(len(self._columns), len(self._columns))
         return self._spread.T @ self._spread
 
     def _root(self) -> np.ndarray:
@@ -138,9 +152,29 @@ class Moments:
         root = (vectors * np.sqrt(np.maximum(values, 0.0))).T[::-1] * norms
         return root[: self.n_obs - 1]
 
+    def _without_overflow(self) -> "Moments":
+        with np.errstate(over="ignore", invalid="ignore"):
+            too_large = ~(np.isfinite(self._variances) & np.isfinite(self._offset))
+        if too_large.any():
+            raise DataError(
+                f"Squares overflow in column {listing(self._columns.where(too_large))}. "
+                "Use larger units."
+            )
+        return self
+
+    def _without_underflow(self) -> "Moments":
+        """For the whole table only: one block's tiny values do no harm among larger ones."""
+        varies = (self._variances > 0) | (self._offset != 0)
+        if (too_small := varies & (self._variances < _SMALLEST_VARIANCE)).any():
+            raise DataError(
+                f"Squares underflow in column {listing(self._columns.where(too_small))}. "
+                "Use smaller units."
+            )
+        return self
+
     def _take_columns(self, positions: Sequence[int]) -> "Moments":
         keep = list(positions)
-        if keep == list(range(len(self._columns))):
+        if self._columns.is_all(keep):
             return self
         spread = self._spread[:, keep]
         if not self._is_wide:
@@ -149,7 +183,7 @@ class Moments:
             spread = spread.T @ spread
         return replace(
             self,
-            _columns=replace(self._columns, labels=tuple(self._columns.where(keep))),
+            _columns=self._columns.take(keep),
             _origin=self._origin[keep],
             _offset=self._offset[keep],
             _spread=spread,
@@ -166,13 +200,20 @@ def gather(values: np.ndarray, columns: Columns) -> Moments:
     origin = np.sort(spaced, axis=0)[len(spaced) // 2]
     with np.errstate(over="ignore", invalid="ignore"):
         offset, spread = _wide_pass(values, origin) if n <= p else _tall_pass(values, origin)
-        moments = Moments(n, columns, origin, offset, spread)
-        too_large = ~np.isfinite(moments._variances)
-    if too_large.any():
-        raise DataError(
-            f"Squares overflow in column {listing(columns.where(too_large))}. Use larger units."
-        )
-    return moments
+    return Moments(n, columns, origin, offset, spread)._without_overflow()
+
+
+def gather_complete(table: Table, method: str, way_out: str) -> Moments:
+    """Moments of a table that need not have been `checked`, in one scan.
+
+    Any gap or infinity reaches the sums, so the cells are searched only when those are not finite.
+    """
+    try:
+        return gather(table.values, table.columns)
+    except DataError as error:
+        failure = error
+    table.checked().require_complete(method, way_out)
+    raise failure
 
 
 def is_constant(variances: np.ndarray, mean: np.ndarray) -> np.ndarray:
@@ -182,7 +223,7 @@ def is_constant(variances: np.ndarray, mean: np.ndarray) -> np.ndarray:
 
 def _tall_pass(values: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     n, p = values.shape
-    _require_square(p)
+    _require_spread(p, p)
     height = min(n, max(BLOCK_CELLS // 8 // p, 4 * p))
     buffer = np.empty_like(values[:height])
     ones = np.ones(height)
@@ -204,15 +245,15 @@ def _wide_pass(values: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.n
     return offset, root
 
 
-def _require_square(p: int) -> None:
+def _require_spread(height: int, p: int) -> None:
     require_memory(
-        3 * 8 * p * p,
-        f"A {p:,} x {p:,} scatter matrix",
-        "Use fewer columns, or fewer rows than columns.",
+        3 * 8 * height * p,
+        f"A {height:,} x {p:,} scatter matrix",
+        "Use fewer columns, or far fewer rows than columns.",
     )
 
 
-def _checked_covariance(matrix: np.ndarray, columns: Columns) -> np.ndarray:
+def _check_covariance(matrix: np.ndarray, columns: Columns, n_obs: int) -> None:
     def pair(mask: np.ndarray) -> str:
         return listing(columns.where(np.argwhere(mask)[0]))
 
@@ -228,10 +269,15 @@ def _checked_covariance(matrix: np.ndarray, columns: Columns) -> np.ndarray:
         raise DataError(
             f"The matrix is not symmetric at columns {pair(uneven)}. Check both entries."
         )
-    if (smallest := np.linalg.eigvalsh(correlation)[0]) < -_MATRIX_TOLERANCE * len(matrix):
+    eigenvalues, negligible = np.linalg.eigvalsh(correlation), _MATRIX_TOLERANCE * len(matrix)
+    if (smallest := eigenvalues[0]) < -negligible:
         raise DataError(
             f"The matrix is not positive semidefinite (as correlations, an eigenvalue is "
             f"{smallest:.3g}), so no table has it as its covariance. Look for a mistyped entry; if "
             "it came from pairwise deletion, fit the rows with their gaps instead."
         )
-    return (matrix + matrix.T) / 2
+    if (rank := (eigenvalues > negligible).sum()) >= n_obs:
+        raise DataError(
+            f"The matrix has rank {rank}, which the covariance of {n_obs} rows cannot have. "
+            "Check n_obs."
+        )

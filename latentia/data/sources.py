@@ -5,11 +5,14 @@ from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
-import pandas as pd
 
-from latentia.data.moments import Moments, gather
-from latentia.data.table import Columns, Label, Summary, Table, as_table
+from latentia.data.blockwise import Blockwise, RowFunction
+from latentia.data.moments import Moments, gather_complete
+from latentia.data.parquet import is_parquet, open_parquet
+from latentia.data.streams import is_stream, open_blocks, open_memory_map
+from latentia.data.table import Chooser, Columns, Label, Summary, Table, convert, is_dask
 from latentia.errors import DataError
+from latentia.runtime import require_memory
 
 
 class Rows(Protocol):
@@ -31,46 +34,42 @@ class Rows(Protocol):
 
 
 def as_source(data: Any, use: Sequence[Label] | None = None) -> Rows | Moments:
-    """Check `data` without gathering it. With `use`, only those columns are checked and kept."""
-    if isinstance(data, Moments):
-        return data
-    return as_table(data)
+    """Check `data` without gathering it. With `use`, only those columns are checked and kept.
+
+    An iterator is started here, so pass on the result and not `data` again.
+    """
+    source = _open(data, partial(Columns.positions_of, use=use), extra_ok=use is not None)
+    return source.checked() if isinstance(source, Table) else source
 
 
 def as_rows(data: Any, method: str) -> Rows:
     """For a `method` that needs rows and can take them a block at a time."""
     source = as_source(data)
     if isinstance(source, Moments):
-        raise DataError(f"{method} needs the rows themselves; moments do not hold enough.")
+        raise _needs_rows(method)
     return source
 
 
 def in_memory(data: Any, method: str) -> Table:
     """For a `method` that needs all rows at once. Never gathers a distributed table."""
-    rows = as_rows(data, method)
-    if not isinstance(rows, Table):
-        raise DataError(
-            f"{method} needs all rows in memory and cannot be streamed or distributed. Pass a "
-            "sample, or gather the table yourself."
-        )
-    return rows
+    return _whole(data, Columns.positions_of, method)
 
 
 def as_moments(data: Any, method: str, way_out: str = "Fit the rows themselves.") -> Moments:
     """Moments in one pass. `way_out` tells what to do if cells are missing."""
-    source = as_source(data)
+    source = _open(data, Columns.positions_of)
     if isinstance(source, Moments):
         return source
     if isinstance(source, Table):
-        source.require_complete(method, way_out)
-        return gather(source.values, source.columns)
-    return source.reduce(partial(gather, columns=source.columns), Moments.merge)
+        moments = gather_complete(source, method, way_out)
+    else:
+        moments = source.fold(partial(_block_moments, method, way_out), Moments.merge)
+    return moments._without_underflow()
 
 
-def conform(data: Any, fitted: Columns, method: str) -> Table:
-    """New rows in memory, with their columns in the fit's order."""
-    table = in_memory(data, method)
-    return table.take_columns(fitted.positions_in(table.columns))
+def conform(data: Any, fitted: Columns, method: str, *, extra_ok: bool = False) -> Table:
+    """New rows in memory, with their columns in the fit's order. `extra_ok` allows others too."""
+    return _whole(data, partial(fitted.positions_in, extra_ok=extra_ok), method)
 
 
 def map_rows(
@@ -79,13 +78,64 @@ def map_rows(
     function: Callable[[Table], np.ndarray],
     output: str | Sequence[Label],
     dtype: type = float,
+    *,
+    extra_ok: bool = False,
 ) -> Any:
     """`function` of new rows, labelled like them, and lazy if they are a Dask collection.
 
     It returns (m,) for a series called `output`, or (m, k) for a frame with the columns `output`.
+    It may be called a block at a time and in another process.
     """
-    table = conform(data, fitted, "Prediction")
-    values = function(table)
-    if isinstance(output, str):
-        return pd.Series(values, index=table.index, name=output)
-    return pd.DataFrame(values, index=table.index, columns=pd.Index(output))
+    source = _open(data, partial(fitted.positions_in, extra_ok=extra_ok), extra_ok)
+    if isinstance(source, Moments):
+        raise _needs_rows("Prediction")
+    row_function = RowFunction(function, output, dtype)
+    if isinstance(source, Table):
+        return row_function.label(function(source.checked()), source.index)
+    return source.map(row_function)
+
+
+def _open(data: Any, choose: Chooser, extra_ok: bool = False) -> Table | Blockwise | Moments:
+    """The chosen columns of any kind of `data`, with no cell `checked` yet."""
+    if isinstance(data, Moments):
+        return data._take_columns(choose(data._columns))
+    if (blocks := _as_blockwise(data)) is not None:
+        return blocks.take_columns(choose(blocks.columns), extra_ok)
+    return convert(data, choose)
+
+
+def _as_blockwise(data: Any) -> Blockwise | None:
+    if isinstance(data, Blockwise):
+        return data
+    if is_dask(data):
+        from latentia.data.partitions import open_dask
+
+        return open_dask(data)
+    if isinstance(data, np.memmap):
+        return open_memory_map(data)
+    if is_parquet(data):
+        return open_parquet(data)
+    return open_blocks(data) if is_stream(data) else None
+
+
+def _whole(data: Any, choose: Chooser, method: str) -> Table:
+    if isinstance(data, np.memmap):
+        require_memory(8 * data.size, f"{method} reads all rows at once, which", "Pass a sample.")
+        data = np.asarray(data)
+    source = _open(data, choose)
+    if isinstance(source, Moments):
+        raise _needs_rows(method)
+    if not isinstance(source, Table):
+        raise DataError(
+            f"{method} needs all rows in memory and cannot be streamed or distributed. Pass a "
+            "sample, or gather the table yourself."
+        )
+    return source.checked()
+
+
+def _block_moments(method: str, way_out: str, table: Table, number: int) -> Moments:
+    return gather_complete(table, method, way_out)
+
+
+def _needs_rows(method: str) -> DataError:
+    return DataError(f"{method} needs the rows themselves; moments do not hold enough.")

@@ -1,11 +1,10 @@
 """The door for rows held in memory: whatever comes in leaves as one checked float64 `Table`."""
 
 import hashlib
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from numbers import Integral, Real
+from numbers import Real
 from os import PathLike
 from typing import Any, TypeVar
 
@@ -13,65 +12,18 @@ import numpy as np
 import pandas as pd
 from pandas.api import types
 
+from latentia.data.columns import Columns
+from latentia.data.columns import Label as Label
 from latentia.errors import DataError, counted, listing
 from latentia.runtime import slices
 
-Label = str | int
 Summary = TypeVar("Summary")
+# From the columns found, the positions of those to keep.
+Chooser = Callable[[Columns], Sequence[int]]
 
 BLOCK_CELLS = 2**21
 _LARGEST_COPIED_BYTES = 2**28
 _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "boolean", "empty"}
-
-
-@dataclass(frozen=True)
-class Columns:
-    """Column labels. An array's columns are numbered from 0 and are not `named`."""
-
-    labels: tuple[Label, ...]
-    named: bool = True
-
-    @classmethod
-    def numbered(cls, count: int) -> "Columns":
-        return cls(tuple(range(count)), named=False)
-
-    @classmethod
-    def from_labels(cls, labels: Any) -> "Columns":
-        plain = tuple(int(x) if isinstance(x, Integral) else str(x) for x in labels)
-        repeated = [label for label, count in Counter(plain).items() if count > 1]
-        if repeated:
-            raise DataError(
-                f"Column names must be unique; rename the repeated {listing(repeated)}."
-            )
-        return cls(plain)
-
-    def __len__(self) -> int:
-        return len(self.labels)
-
-    @property
-    def index(self) -> pd.Index:
-        return pd.Index(self.labels)
-
-    def where(self, selection: Any) -> list[Label]:
-        """Labels at a boolean mask or at positions."""
-        return [self.labels[j] for j in np.arange(len(self))[selection]]
-
-    def positions_in(self, given: "Columns") -> list[int]:
-        """Where each of these fitted columns stands in new data: by name if both have names."""
-        if not (self.named and given.named):
-            if len(given) != len(self):
-                raise DataError(f"The fit has {len(self)} columns; the data have {len(given)}.")
-            return list(range(len(self)))
-        place = {label: j for j, label in enumerate(given.labels)}
-        fitted = set(self.labels)
-        differences = {
-            "missing": [label for label in self.labels if label not in place],
-            "not in the fit": [label for label in given.labels if label not in fitted],
-        }
-        if any(differences.values()):
-            found = "; ".join(f"{k}: {listing(v)}" for k, v in differences.items() if v)
-            raise DataError(f"The columns differ from the fit's ({found}). Pass the same columns.")
-        return [place[label] for label in self.labels]
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,10 +64,9 @@ class Table:
         return Table(self.values[rows], self.columns, self.index[rows])
 
     def take_columns(self, positions: Sequence[int]) -> "Table":
-        if list(positions) == list(range(len(self.columns))):
+        if self.columns.is_all(positions):
             return self
-        columns = replace(self.columns, labels=tuple(self.columns.where(list(positions))))
-        return Table(self.values[:, positions], columns, self.index)
+        return Table(self.values[:, list(positions)], self.columns.take(positions), self.index)
 
     def without_empty_rows(self) -> "Table":
         return self.take(~np.isnan(self.values).all(axis=1)) if self.has_gaps else self
@@ -137,9 +88,16 @@ class Table:
 
     def sample(self, size: int, seed: int) -> "Table":
         """At most `size` rows, drawn without replacement and kept in order."""
-        if size >= len(self):
-            return self
-        return self.take(np.sort(np.random.default_rng(seed).choice(len(self), size, False)))
+        return self if size >= len(self) else self.take(sampled_rows(len(self), size, seed))
+
+    def checked(self) -> "Table":
+        """This table, once it is known to hold no infinity."""
+        if not self.all_finite and (infinite := np.isinf(self.values)).any():
+            raise DataError(
+                f"Infinite value at {self.describe_cell(infinite)} "
+                f"({counted(infinite.sum(), 'cell')} in all). Correct it, or write NaN if missing."
+            )
+        return self
 
     def require_complete(self, method: str, way_out: str) -> None:
         if self.has_gaps:
@@ -165,18 +123,66 @@ def as_table(data: Any, allow_no_rows: bool = False) -> Table:
     """Check an array or a pandas, Polars or Arrow table. A float64 array is not copied."""
     if isinstance(data, Table):
         return data
+    return convert(data, allow_no_rows=allow_no_rows).checked()
+
+
+def convert(
+    data: Any,
+    choose: Chooser = Columns.positions_of,
+    *,
+    first_row: int = 0,
+    allow_no_rows: bool = False,
+) -> Table:
+    """The chosen columns in float64, not yet `checked`. Unlabelled rows count from `first_row`."""
+    cells = as_cells(data)
+    found = columns_of(cells)
+    positions = list(choose(found))
+    if not positions or not (len(cells) or allow_no_rows):
+        raise wrong_shape((len(cells), len(positions)))
+    if isinstance(cells, Table):
+        return cells.take_columns(positions)
+    if not found.is_all(positions):
+        cells = cells.take(positions, axis=1)
+    columns = found.take(positions)
+    numbers = pd.RangeIndex(first_row, first_row + len(cells))
+    if isinstance(cells, np.ndarray):
+        return _from_array(cells, columns, numbers)
+    if not isinstance(data, pd.DataFrame) and cells.index.equals(pd.RangeIndex(len(cells))):
+        cells = cells.set_axis(numbers)
+    return _from_frame(cells, columns)
+
+
+def as_cells(data: Any) -> Any:
+    """`data` as a `Table`, a pandas frame or a 2-D array, with no look at its values."""
+    if isinstance(data, Table):
+        return data
     if isinstance(data, str | PathLike):
         raise DataError(f"Expected a table, not the path {str(data)!r}. Use lt.read_table(path).")
-    frame = as_frame(data)
-    table = _from_array(data) if frame is None else _from_frame(frame)
-    if not table.columns or not (len(table) or allow_no_rows):
-        raise _wrong_shape(table.values.shape)
-    if not table.all_finite and (infinite := np.isinf(table.values)).any():
-        raise DataError(
-            f"Infinite value at {table.describe_cell(infinite)} "
-            f"({counted(infinite.sum(), 'cell')} in all). Correct it, or write NaN if missing."
-        )
-    return table
+    if is_dask(data):
+        raise DataError("Expected a table in memory, not a Dask collection. Call its compute().")
+    if hasattr(data, "toarray"):
+        raise DataError("Sparse matrices are not supported. Pass data.toarray().")
+    if (frame := as_frame(data)) is not None:
+        return frame
+    rows = data if isinstance(data, list | tuple) else [data]
+    try:
+        array = np.ma.asarray(data) if any(map(np.ma.isMaskedArray, rows)) else np.asarray(data)
+    except ValueError as error:
+        raise DataError("The rows have different lengths. Write NaN in missing cells.") from error
+    if array.ndim == 0 and array.dtype == object:
+        raise DataError(f"Expected an array or a data frame, not {type(data).__name__}.")
+    if array.ndim != 2:
+        raise wrong_shape(array.shape)
+    return array
+
+
+def columns_of(cells: Any) -> Columns:
+    """The labels of what `as_cells` gave."""
+    if isinstance(cells, Table):
+        return cells.columns
+    if isinstance(cells, np.ndarray):
+        return Columns.numbered(cells.shape[1])
+    return Columns.as_found(cells.columns)
 
 
 def as_frame(data: Any) -> pd.DataFrame | None:
@@ -186,12 +192,32 @@ def as_frame(data: Any) -> pd.DataFrame | None:
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "get_columns"):
         # Polars' own to_pandas needs pyarrow, which its users need not have.
-        return pd.DataFrame({column.name: column.to_numpy() for column in data.get_columns()})
+        return pd.DataFrame(
+            {
+                column.name: column.to_list() if column.dtype.is_nested() else column.to_numpy()
+                for column in data.get_columns()
+            }
+        )
     if library == "pyarrow" and hasattr(data, "column_names"):
         return data.to_pandas()
     if isinstance(data, dict) or (isinstance(data, np.ndarray) and data.dtype.names):
-        return pd.DataFrame(data)
+        try:
+            return pd.DataFrame(data)
+        except ValueError as error:
+            raise DataError(f"Expected 1-D columns of one length ({error}).") from error
     return None
+
+
+def is_dask(data: Any) -> bool:
+    """Asked without importing Dask. xarray has the method too, with no graph when in memory."""
+    return hasattr(type(data), "__dask_graph__") and (
+        hasattr(type(data), "npartitions") or data.__dask_graph__() is not None
+    )
+
+
+def sampled_rows(length: int, size: int, seed: int) -> np.ndarray:
+    """Sorted positions of at most `size` rows: the same ones however a table is divided."""
+    return np.sort(np.random.default_rng(seed).choice(length, min(size, length), replace=False))
 
 
 def is_numeric(column: pd.Series) -> bool:
@@ -200,8 +226,7 @@ def is_numeric(column: pd.Series) -> bool:
     return types.is_numeric_dtype(column) and not types.is_complex_dtype(column)
 
 
-def _from_frame(frame: pd.DataFrame) -> Table:
-    columns = Columns.from_labels(frame.columns)
+def _from_frame(frame: pd.DataFrame, columns: Columns) -> Table:
     if all(isinstance(kind, np.dtype) and kind.kind in "fiub" for kind in set(frame.dtypes)):
         return Table(frame.to_numpy(dtype=np.float64), columns, frame.index)
     series = [column for _, column in frame.items()]
@@ -224,23 +249,15 @@ def _first_word(column: pd.Series) -> str:
     return f" (its type is {column.dtype})"
 
 
-def _from_array(data: Any) -> Table:
-    if hasattr(data, "toarray"):
-        raise DataError("Sparse matrices are not supported. Pass data.toarray().")
-    try:
-        array = np.asarray(data)
-    except ValueError as error:
-        raise DataError("The rows have different lengths. Write NaN in missing cells.") from error
-    if array.ndim != 2:
-        raise _wrong_shape(array.shape)
-    numeric = array.dtype.kind in "fiub"
-    values = np.asarray(array, np.float64) if numeric else _from_frame(pd.DataFrame(array)).values
-    if np.ma.isMaskedArray(data):
-        values = np.where(np.ma.getmaskarray(data), np.nan, values)
-    return Table(values, Columns.numbered(array.shape[1]), pd.RangeIndex(len(array)))
+def _from_array(array: np.ndarray, columns: Columns, index: pd.Index) -> Table:
+    if np.ma.isMaskedArray(array):
+        array = np.ma.filled(array.astype(float if array.dtype.kind in "fiub" else object), np.nan)
+    if array.dtype.kind in "fiub":
+        return Table(np.asarray(array, np.float64), columns, index)
+    return _from_frame(pd.DataFrame(array, index=index), columns)
 
 
-def _wrong_shape(shape: tuple[int, ...]) -> DataError:
+def wrong_shape(shape: tuple[int, ...]) -> DataError:
     hint = " Reshape one row to (1, p), or one column to (n, 1)." if len(shape) == 1 else ""
     return DataError(
         "Expected a 2-D table of shape (rows, columns), with at least one of each; "

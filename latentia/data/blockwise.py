@@ -1,0 +1,164 @@
+"""What streams and Dask collections share: rows that are seen one checked block at a time."""
+
+import sys
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass, replace
+from functools import partial
+from operator import add
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from latentia.data.table import Columns, Label, Summary, Table, convert, sampled_rows
+from latentia.errors import DataError
+from latentia.runtime import double_precision, require_memory
+
+# From a block, not yet `checked`, and its number.
+Visit = Callable[[Table, int], Summary]
+Merge = Callable[[Summary, Summary], Summary]
+
+
+class Place(NamedTuple):
+    """Where a block stands in its source."""
+
+    number: int
+    name: str
+    first_row: int
+
+
+@dataclass(frozen=True)
+class Reader:
+    """Makes each block a `Table` with the same columns. Small, as it travels to Dask's workers."""
+
+    found: Columns
+    kept: tuple[int, ...]
+    extra_ok: bool = False
+
+    @classmethod
+    def of(cls, found: Columns) -> "Reader":
+        return cls(found, tuple(range(len(found))))
+
+    @property
+    def columns(self) -> Columns:
+        return self.found.take(self.kept)
+
+    def visit(self, visit: Visit[Summary], block: Any, place: Place) -> Summary:
+        # JAX's 64-bit mode is not inherited by another thread. NumPy work need not load JAX.
+        precision = double_precision() if "jax" in sys.modules else nullcontext()
+        with located(place.name), precision:
+            return visit(convert(block, self._choose, first_row=place.first_row), place.number)
+
+    def _choose(self, given: Columns) -> Sequence[int]:
+        if given == self.found:
+            return self.kept
+        if given.named != self.found.named:
+            raise DataError(
+                "Some blocks have column names and some do not. Pass only frames or only arrays."
+            )
+        if not given.named:
+            self.found.positions_in(given, owner="the first block")
+            return self.kept
+        return self.columns.positions_in(given, extra_ok=self.extra_ok, owner="the first block")
+
+
+@dataclass(frozen=True)
+class RowFunction:
+    """`function` gives (m,) for a series called `output`, or (m, k) for those columns."""
+
+    function: Callable[[Table], np.ndarray]
+    output: str | Sequence[Label]
+    dtype: type
+
+    @property
+    def row_shape(self) -> tuple[int, ...]:
+        return () if isinstance(self.output, str) else (len(self.output),)
+
+    def empty(self) -> np.ndarray:
+        return np.empty((0, *self.row_shape), self.dtype)
+
+    def label(self, values: np.ndarray, index: pd.Index) -> pd.Series | pd.DataFrame:
+        if isinstance(self.output, str):
+            return pd.Series(values, index=index, name=self.output)
+        return pd.DataFrame(values, index=index, columns=pd.Index(self.output))
+
+    def of_block(self, table: Table, number: int) -> pd.Series | pd.DataFrame:
+        return self.label(np.asarray(self.function(table.checked()), self.dtype), table.index)
+
+
+@dataclass(frozen=True, eq=False)
+class Blockwise(ABC):
+    """`Rows` that are never all in memory."""
+
+    reader: Reader
+
+    @property
+    def columns(self) -> Columns:
+        return self.reader.columns
+
+    def take_columns(self, positions: Sequence[int], extra_ok: bool = False) -> Self:
+        """With `extra_ok`, blocks may differ in their other columns."""
+        kept = tuple(self.reader.kept[j] for j in positions)
+        reader = Reader(self.reader.found, kept, extra_ok or self.reader.extra_ok)
+        return replace(self, reader=reader)
+
+    @abstractmethod
+    def fold(self, visit: Visit[Summary], merge: Merge[Summary]) -> Summary:
+        """One pass: `visit` each block that has rows, and `merge` the results in order."""
+
+    @abstractmethod
+    def map(self, function: RowFunction) -> Any:
+        """A value for each row."""
+
+    def lengths(self) -> dict[int, int]:
+        """The number of rows in each block, by block number."""
+        return dict(self.fold(_length, add))
+
+    def reduce(self, summarize: Callable[[np.ndarray], Summary], merge: Merge[Summary]) -> Summary:
+        return self.fold(partial(_reduce_block, summarize, merge), merge)
+
+    def sample(self, size: int, seed: int) -> Table:
+        """The rows that `Table.sample` would draw from the whole table."""
+        lengths = self.lengths()
+        ends = np.cumsum(list(lengths.values()))
+        require_memory(
+            3 * 8 * min(size, ends[-1]) * len(self.columns), "The sample", "Use fewer columns."
+        )
+        rows = sampled_rows(int(ends[-1]), size, seed)
+        by_block = zip(lengths, np.split(rows, np.searchsorted(rows, ends[:-1])), [0, *ends])
+        wanted = {number: picked - start for number, picked, start in by_block}
+        first, *rest = parts = self.fold(partial(_take_rows, wanted), add)
+        values = np.concatenate([part.values for part in parts])
+        return Table(values, self.columns, first.index.append([part.index for part in rest]))
+
+
+@contextmanager
+def located(name: str) -> Iterator[None]:
+    """Adds the block's name to any refusal."""
+    try:
+        yield
+    except DataError as error:
+        raise DataError(f"In {name}: {error}") from None
+
+
+def no_rows() -> DataError:
+    return DataError("The data hold no rows. Check any filter, and that no iterator is used up.")
+
+
+def _length(table: Table, number: int) -> list[tuple[int, int]]:
+    return [(number, len(table))]
+
+
+def _take_rows(wanted: dict[int, np.ndarray], table: Table, number: int) -> list[Table]:
+    rows = wanted.get(number, np.zeros(0, int))
+    if len(rows) and rows[-1] >= len(table):
+        raise DataError("The block is shorter than on the last pass. Give the same rows each time.")
+    return [table.checked().take(rows)]
+
+
+def _reduce_block(
+    summarize: Callable[[np.ndarray], Summary], merge: Merge[Summary], table: Table, number: int
+) -> Summary:
+    return table.checked().reduce(summarize, merge)
