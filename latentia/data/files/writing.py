@@ -1,0 +1,34 @@
+"""Frames to CSV that a spreadsheet can open safely."""
+
+import csv
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from pandas.api import types
+
+_FORMULA_STARTS = ("=", "+", "-", "@")
+
+
+def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> None:
+    """Write blocks of one table in turn: row labels first, text quoted, every digit kept."""
+    # Without the byte-order mark, Excel reads UTF-8 as a legacy code page.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        for number, frame in enumerate(frames):
+            names = [name or "label" for name in frame.index.names]
+            table = frame.reset_index(names=names, allow_duplicates=True)
+            for j, kind in enumerate(table.dtypes):
+                if not (types.is_numeric_dtype(kind) or types.is_datetime64_any_dtype(kind)):
+                    table.isetitem(j, table.iloc[:, j].map(_as_text))
+            header = [_as_text(str(name)) for name in table.columns] if number == 0 else False
+            table.to_csv(
+                file, header=header, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
+            )
+
+
+def _as_text(label: Any) -> Any:
+    """A leading apostrophe keeps a spreadsheet from running a label as a formula."""
+    if isinstance(label, str) and label.lstrip().startswith(_FORMULA_STARTS):
+        return f"'{label}"
+    return label
