@@ -2,12 +2,15 @@
 
 import sys
 import warnings
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
 from typing import Any
 
 _PACKAGE = str(Path(__file__).parent)
+_COLLECTED: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
 
 
 class DataError(ValueError):
@@ -24,6 +27,9 @@ class LatentiaWarning(UserWarning):
 
 def warn(message: str) -> None:
     """Raise a `LatentiaWarning` that points at the caller's own line."""
+    if (collected := _COLLECTED.get()) is not None:
+        collected.append(message)
+        return
     frame, level = sys._getframe(), 1
     outermost = level
     while frame.f_back is not None:
@@ -31,6 +37,17 @@ def warn(message: str) -> None:
             outermost = level
         frame, level = frame.f_back, level + 1
     warnings.warn(message, LatentiaWarning, stacklevel=outermost + 1)
+
+
+@contextmanager
+def collected_warnings() -> Iterator[list[str]]:
+    """Gather the warnings of inner fits, in this thread only, instead of raising them."""
+    collected: list[str] = []
+    token = _COLLECTED.set(collected)
+    try:
+        yield collected
+    finally:
+        _COLLECTED.reset(token)
 
 
 def listing(items: Iterable[Any], most: int = 8) -> str:

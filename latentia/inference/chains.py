@@ -1,0 +1,114 @@
+"""Run Markov chains side by side in threads, with a progress bar, and stop on an interrupt."""
+
+import threading
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple
+
+import numpy as np
+
+from latentia.errors import FitError, counted
+from latentia.runtime import (
+    core_count,
+    double_precision,
+    progress_bar,
+    single_threaded_blas,
+    slices,
+)
+
+Arrays = dict[str, np.ndarray]
+# Yields consecutive iterations for ever, a block at a time. Only its first block may trace.
+Chain = Iterator[Arrays]
+
+# NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
+TRACING = threading.RLock()
+
+
+class Draws(NamedTuple):
+    """What a sampler returns. Arrays start with (chain, draw)."""
+
+    parameters: Arrays
+    stats: Arrays
+    how: str  # how it ran, in a sentence for the user
+
+
+def collect(
+    chains: Sequence[Chain],
+    num_draws: int,
+    *,
+    discard: int = 0,
+    thin: int = 1,
+    keep: Callable[[Arrays], Arrays] = dict,
+    progress: bool = True,
+) -> Arrays:
+    """Skip `discard` iterations of each chain, then store `keep` of every `thin`-th.
+
+    The chains can be passed again to go on; what was left of their last block is lost.
+    """
+    total = discard + num_draws * thin
+    stored: Arrays = {}
+    stop, storing = threading.Event(), threading.Lock()
+
+    def run(number: int) -> None:
+        with TRACING:
+            block = next(chains[number])
+        done = filled = 0
+        while not stop.is_set():
+            steps = done + np.arange(len(next(iter(block.values()))))
+            wanted = (steps >= discard) & (steps < total) & ((steps - discard + 1) % thin == 0)
+            kept = keep({name: values[wanted] for name, values in block.items()})
+            with storing:
+                for name, values in kept.items():
+                    if name not in stored:
+                        shape = (len(chains), num_draws, *values.shape[1:])
+                        stored[name] = np.empty(shape, values.dtype)
+                    stored[name][number, filled : filled + len(values)] = values
+                bar.update(min(len(steps), total - done))
+            done, filled = done + len(steps), filled + int(wanted.sum())
+            if done >= total:
+                return
+            block = next(chains[number])
+
+    with (
+        progress_bar(total * len(chains), "Sampling", progress) as bar,
+        single_threaded_blas(),
+        ThreadPoolExecutor(_thread_count(len(chains))) as pool,
+    ):
+        try:
+            list(pool.map(double_precision()(run), range(len(chains))))
+        finally:
+            stop.set()
+    return stored
+
+
+def describe_run(sampler: str, num_chains: int, num_warmup: int, num_draws: int) -> str:
+    return (
+        f"{sampler}: {counted(num_chains, 'chain')} in "
+        f"{counted(_thread_count(num_chains), 'thread')}, each with {num_warmup:,} warm-up "
+        f"iterations and {counted(num_draws, 'draw')}"
+    )
+
+
+def require_finite(parameters: Arrays, likely_cause: str) -> None:
+    """JAX's Cholesky fails silently with NaN, so no draw is trusted before this."""
+    for name, values in parameters.items():
+        for chain, draws in enumerate(values):
+            for block in slices(len(draws), 2**20 // max(1, draws[0].size)):
+                finite = np.isfinite(draws[block]).all(axis=tuple(range(1, draws.ndim)))
+                if not finite.all():
+                    draw = block.start + int(np.argmin(finite))
+                    raise FitError(
+                        f"{name} is not finite at draw {draw} of chain {chain}. {likely_cause}"
+                    )
+
+
+def bartlett_factors(rng: np.random.Generator, df: float, q: int, count: int) -> np.ndarray:
+    """(count, q, q) lower triangular A with A A' ~ Wishart(df, I); a whole df may be below q."""
+    factors = np.tril(rng.standard_normal((count, q, q)), -1)
+    remaining = np.maximum(df - np.arange(q), 0)
+    factors[:, range(q), range(q)] = np.sqrt(2 * rng.standard_gamma(remaining / 2, (count, q)))
+    return factors * (remaining > 0)
+
+
+def _thread_count(num_chains: int) -> int:
+    return min(num_chains, core_count())

@@ -1,0 +1,128 @@
+"""NumPyro's NUTS on any model, compiled once for each shape of problem."""
+
+import time
+from collections.abc import Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from numpyro.infer.hmc import hmc
+
+from latentia.inference.chains import Arrays, Chain, Draws, collect, describe_run, require_finite
+from latentia.inference.whitening import (
+    Start,
+    Whitening,
+    parameters_at,
+    potential,
+    random_keys,
+    unconstrain,
+    whiten_model,
+)
+from latentia.models.bound import BoundModel
+from latentia.runtime import double_precision
+
+DEFAULT_WARMUP = 500
+DEFAULT_TARGET_ACCEPT = 0.85
+_MOST_STEPS_A_CALL = 128
+_SECONDS_A_CALL = 0.25
+_START_SPREAD = 1.5  # in posterior standard deviations
+
+
+@double_precision()
+def run_nuts(
+    model: BoundModel,
+    start: Start,
+    *,
+    num_chains: int,
+    num_samples: int,
+    seed: int,
+    num_warmup: int | None = None,
+    thin: int | None = None,
+    target_accept: float | None = None,
+    progress: bool = True,
+    chain_starts: Sequence[Arrays] = (),
+) -> Draws:
+    """Chains begin overdispersed about the mode or, if given, about each of `chain_starts`."""
+    num_warmup = DEFAULT_WARMUP if num_warmup is None else num_warmup
+    target = DEFAULT_TARGET_ACCEPT if target_accept is None else target_accept
+    whitening = whiten_model(model, start)
+    rng = np.random.default_rng(seed)
+    points = _START_SPREAD * rng.standard_normal((num_chains, len(whitening.mode)))
+    for point, values in zip(points, chain_starts):
+        point += whitening.whiten(unconstrain(model, values))
+    problem = jax.device_put((model, whitening, np.float64(target)))
+    chains = [
+        _chain(problem, point, key, num_warmup)
+        for point, key in zip(points, random_keys(rng, num_chains))
+    ]
+    stats = collect(chains, num_samples, discard=num_warmup, thin=thin or 1, progress=progress)
+    parameters = parameters_at(model, whitening, stats.pop("u"))
+    require_finite(parameters, "The priors are probably far from the scale of the data.")
+    return Draws(parameters, stats, describe_run("NUTS", num_chains, num_warmup, num_samples))
+
+
+def _chain(problem: Any, point: np.ndarray, key: np.ndarray, num_warmup: int) -> Chain:
+    state = jax.device_get(_initial_state(*problem, point, key, num_warmup))
+    count = 1
+    while True:
+        began = time.perf_counter()
+        state, block = jax.device_get(_advance(*problem, state, count, num_warmup))
+        seconds = time.perf_counter() - began
+        yield {name: values[:count] for name, values in block.items()}
+        # Short calls keep an interrupt prompt. The draws do not depend on where calls end.
+        count = int(np.clip(count * _SECONDS_A_CALL / seconds, 1, _capacity(point)))
+
+
+def _capacity(point: Any) -> int:
+    return max(1, min(_MOST_STEPS_A_CALL, 2**20 // len(point)))
+
+
+def _kernel(
+    model: BoundModel, whitening: Whitening, target: Any, point: Any, key: Any, num_warmup: int
+) -> tuple[Any, Any]:
+    initialise, step = hmc(partial(potential, model, whitening), algo="NUTS")
+    state = initialise(
+        point,
+        num_warmup,
+        step_size=0.25,
+        target_accept_prob=target,
+        trajectory_length=None,
+        rng_key=key,
+    )
+    return state, step
+
+
+@partial(jax.jit, static_argnums=5)
+def _initial_state(
+    model: BoundModel, whitening: Whitening, target: Any, point: Any, key: Any, num_warmup: int
+) -> Any:
+    return _kernel(model, whitening, target, point, key, num_warmup)[0]
+
+
+@partial(jax.jit, static_argnums=5)
+def _advance(
+    model: BoundModel, whitening: Whitening, target: Any, state: Any, count: Any, num_warmup: int
+) -> Any:
+    _, step = _kernel(model, whitening, target, state.z, state.rng_key, num_warmup)
+
+    def record(state: Any) -> dict[str, Any]:
+        return {
+            "u": state.z,
+            "diverging": state.diverging,
+            "energy": state.energy,
+            "lp": -state.potential_energy,
+            "acceptance_rate": state.accept_prob,
+            "n_steps": state.num_steps,
+            "step_size": state.adapt_state.step_size,
+        }
+
+    def iterate(i: Any, carried: Any) -> Any:
+        state = step(carried[0])
+        return state, jax.tree.map(lambda old, new: old.at[i].set(new), carried[1], record(state))
+
+    empty = jax.tree.map(
+        lambda value: jnp.zeros((_capacity(state.z), *value.shape), value.dtype), record(state)
+    )
+    return jax.lax.fori_loop(0, count, iterate, (state, empty))

@@ -1,0 +1,151 @@
+"""Coordinates in which a NumPyro model's posterior is nearly a standard normal.
+
+They come from the Laplace approximation, and serve NUTS and SVI alike.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+from jax.flatten_util import ravel_pytree
+from numpyro import handlers
+from numpyro.infer.util import constrain_fn, potential_energy, unconstrain_fn
+from scipy.optimize import minimize
+
+from latentia.errors import FitError
+from latentia.inference.chains import TRACING, Arrays
+from latentia.models.bound import BoundModel
+from latentia.runtime import single_threaded_blas, slices
+
+_MOST_DENSE_PARAMETERS = 2_500
+_DIFFERENCE_STEP = 1e-5
+
+
+class Start(NamedTuple):
+    """Where to look for the posterior's mode."""
+
+    values: Arrays  # of every latent sample site
+    n_obs: float
+    # For sites that are not of order one once unconstrained: a typical size, broadcast to the site.
+    sizes: Arrays | None = None
+
+
+class Whitening(NamedTuple):
+    """unconstrained parameters = mode + root @ u, where u is about standard normal."""
+
+    layout: Arrays  # unconstrained sites, for their names and shapes
+    mode: Any  # (d,)
+    root: Any  # (d, d), or its diagonal (d,) for a very large model
+
+    def unwhiten(self, u: Any) -> dict[str, Any]:
+        flat = self.mode + (self.root @ u if self.root.ndim == 2 else self.root * u)
+        return ravel_pytree(self.layout)[1](flat)
+
+    def whiten(self, unconstrained: Arrays) -> np.ndarray:
+        shift = _flatten(unconstrained) - self.mode
+        return np.linalg.solve(self.root, shift) if self.root.ndim == 2 else shift / self.root
+
+
+def potential(model: Any, whitening: Whitening, u: Any) -> Any:
+    """Minus the log posterior density of u, up to a constant."""
+    with handlers.block():
+        return potential_energy(model, (), {}, whitening.unwhiten(u))
+
+
+def whiten_model(model: BoundModel, start: Start) -> Whitening:
+    """Find the mode near `start` and the curvature there. Needs double precision."""
+    layout = unconstrain(model, start.values)
+    sizes = start.sizes or {}
+    unit = _flatten({k: np.broadcast_to(sizes.get(k, 1.0), v.shape) for k, v in layout.items()})
+    unit = unit / np.sqrt(start.n_obs)
+    rough = Whitening(layout, _flatten(layout), unit)
+    on_device = jax.device_put((model, rough))
+
+    def objective(u: np.ndarray) -> tuple[float, np.ndarray]:
+        value, gradient = jax.device_get(_potential_and_gradient(*on_device, u))
+        if np.isfinite(value) and np.isfinite(gradient).all():
+            return float(value), gradient
+        return np.inf, np.zeros_like(u)
+
+    origin = np.zeros_like(unit)
+    with TRACING, single_threaded_blas():
+        if not np.isfinite(objective(origin)[0]):
+            raise FitError(
+                "The posterior density is not finite at the start (step 0). The priors probably "
+                "rule out the values that the data point to; check their support and units."
+            )
+        options = {"maxiter": 500, "gtol": 1e-3, "ftol": 0.0}
+        best = minimize(objective, origin, jac=True, method="L-BFGS-B", options=options)
+        mode = rough.mode + unit * best.x
+        if len(mode) > _MOST_DENSE_PARAMETERS:
+            return Whitening(layout, mode, unit)
+        # Differences of the compiled gradient cost less than compiling a Hessian.
+        step = _DIFFERENCE_STEP * np.sqrt(start.n_obs)
+        shifts = step * np.eye(len(mode))
+        columns = [objective(best.x + h)[1] - objective(best.x - h)[1] for h in shifts]
+    hessian = np.array(columns) / (2 * step)
+    curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
+    # A direction that the data leave flat is given the typical size, not an infinite one.
+    spread = np.maximum(np.abs(curvature), 1 / start.n_obs) ** -0.5
+    return Whitening(layout, mode, unit[:, None] * (axes * spread) @ axes.T)
+
+
+def unconstrain(model: BoundModel, values: Arrays) -> Arrays:
+    """A value outside its prior's support is moved to the middle of it."""
+    with TRACING:
+        free = jax.device_get(_unconstrain(model, values))
+    return {name: np.where(np.isfinite(value), value, 0.0) for name, value in free.items()}
+
+
+def parameters_at(model: BoundModel, whitening: Whitening, u: np.ndarray) -> Arrays:
+    """What the model returns at each point of `u` (chain, draw, d)."""
+    points = u.reshape(-1, u.shape[-1])
+    size = int(np.clip(2**20 // points.shape[1], 1, 250))
+    on_device = jax.device_put((model, whitening))
+    found: Arrays = {}
+    with TRACING:
+        for block in slices(len(points), size):
+            # Always the same shape, so that another number of draws compiles nothing.
+            padded = np.resize(points[block], (size, points.shape[1]))
+            for name, values in jax.device_get(_parameters_at(*on_device, padded)).items():
+                if name not in found:
+                    found[name] = np.empty((len(points), *values.shape[1:]))
+                found[name][block] = values[: block.stop - block.start]
+    return {name: v.reshape(*u.shape[:-1], *v.shape[1:]) for name, v in found.items()}
+
+
+def prior_parameters(model: BoundModel, num_draws: int, seed: int) -> Arrays:
+    """What the model returns under `num_draws` draws from its prior, with shape (1, draw, ...)."""
+    keys = random_keys(np.random.default_rng(seed), num_draws)
+    with TRACING:
+        return {name: np.array(v)[None] for name, v in _prior_parameters(model, keys).items()}
+
+
+def random_keys(rng: np.random.Generator, count: int) -> np.ndarray:
+    """JAX keys as plain arrays; making them in JAX would compile."""
+    return rng.integers(2**32, size=(count, 2), dtype=np.uint32)
+
+
+def _flatten(sites: Arrays) -> np.ndarray:
+    return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(sites)])
+
+
+_potential_and_gradient = jax.jit(jax.value_and_grad(potential, argnums=2))
+
+
+@jax.jit
+def _unconstrain(model: BoundModel, values: Arrays) -> Any:
+    return unconstrain_fn(model, (), {}, values)
+
+
+@jax.jit
+def _parameters_at(model: BoundModel, whitening: Whitening, points: Any) -> Any:
+    def at(u: Any) -> Any:
+        return handlers.substitute(model, constrain_fn(model, (), {}, whitening.unwhiten(u)))()
+
+    return jax.vmap(at)(points)
+
+
+@jax.jit
+def _prior_parameters(model: BoundModel, keys: Any) -> Any:
+    return jax.vmap(lambda key: handlers.seed(model, key)())(keys)
