@@ -172,10 +172,16 @@ def _find_header(head: list[Record], options: Options, place: str) -> tuple[int,
 
     bare = is_number[:, voters].any(axis=1) & ~is_word[:, numeric].any(axis=1)
     first = min(first_data, int(bare.argmax()) if bare.any() else len(rows) - 1)
-    row, below = values[first, voters], values[first + 1 :, voters]
+    shown = numeric[is_number[first, numeric]]
+    row, below = values[first, shown], values[first + 1 :, shown]
     rising = len(row) > 1 and bool((np.diff(row) > 0).all())
-    if rising and (np.diff(row) == 1).all() and row[0] % 1 == 0 and (below % 1 > 0).any():
+    counts = rising and (np.diff(row) == 1).all() and row[0] % 1 == 0
+    measured = 2 * (np.abs(np.modf(below)[0]) > 0).sum() > below.size
+    if counts and measured and (len(row) > 2 or row[0] == 0):
         return first, True  # numbered columns, or years, above measurements
+    attached = first > 0 and head[first][0] == head[first - 1][0] + 1
+    if attached and not rising and not tidy(rows[first - 1][0]).startswith("#"):
+        return first - 1, True  # too few names: a refusal is safer than taking them for a title
     if rising or is_word[first, numeric].any():
         raise DataError(
             f"Cannot tell whether the numbers on {place} {head[first][0]} are column names or "
