@@ -82,8 +82,8 @@ class Partitions(Blockwise):
         return [Place(i, name.format(i), 0) for i in range(len(self._parts))]
 
     @cached_property
-    def _parts(self) -> list[Delayed]:
-        """They share one optimised graph."""
+    def _parts(self) -> list[Any]:
+        """A `Delayed` for each partition. They share one optimised graph."""
         if self.reader.found.named:
             return self._narrowed.to_delayed()
         return list(self.collection.to_delayed().flat)
