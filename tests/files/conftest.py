@@ -1,6 +1,6 @@
 import pytest
 
-from latentia.data.files import grid, typed
+from latentia.data.files import delimited, typed
 
 
 @pytest.fixture
@@ -17,5 +17,5 @@ def saved(tmp_path):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    monkeypatch.setattr(grid, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(delimited, "BLOCK_CELLS", 1)
     monkeypatch.setattr(typed, "BLOCK_CELLS", 200)

@@ -4,6 +4,7 @@ import bz2
 import gzip
 import lzma
 import os
+import warnings
 
 import numpy as np
 import pandas as pd
@@ -13,6 +14,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 import latentia as lt
+from latentia.data.files import delimited
 
 CLEAN = "größe,b,c\n1.5,1234.5,-0.25\n2.75,,3\n0.125,2000,-4.5\n7,12,0.5\n"
 EXPECTED = pd.DataFrame(
@@ -231,3 +233,25 @@ def test_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "pipe")
     with pytest.raises(lt.DataError, match="read twice"):
         lt.read_table(tmp_path / "pipe")
+
+
+def _outcome(path):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", lt.LatentiaWarning)
+        try:
+            return lt.read_table(path).to_csv()
+        except lt.DataError as error:
+            return str(error)
+
+
+@pytest.mark.parametrize("name", [*SAME, *REFUSED, "labels"])
+def test_the_quick_parser_and_the_block_size_change_nothing(saved, monkeypatch, name):
+    labels = 'who,a\nNA,1.5\n" x ",2\n007,\n,4\n"two\nlines",5\n5" tall,6\n'
+    path = saved({**SAME, "labels": labels}.get(name) or REFUSED[name][0])
+    expected = _outcome(path)
+    monkeypatch.setattr(delimited, "_FEWEST_PLAIN_LINES", 1)
+    assert _outcome(path) == expected
+    if name not in REFUSED:
+        monkeypatch.setattr(delimited, "BLOCK_CELLS", 1)
+        monkeypatch.setattr(delimited, "_FEWEST_BLOCK_LINES", 1)
+        assert _outcome(path) == expected

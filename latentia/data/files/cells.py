@@ -16,7 +16,7 @@ MISSING = frozenset(
     | {"#n/a", "#na", "#null!", ".", "..", "?", "-", "--", "\N{EM DASH}"}
     | {f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"}  # Stata and SAS
 )
-_COMMON_GAPS = dict.fromkeys(["", " ", "NA", "N/A", "NULL"], "nan")
+COMMON_GAPS = dict.fromkeys(["", " ", "NA", "N/A", "NULL"], "nan")
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: np.inf for sign in ("", "+", "-") for word in ("inf", "infinity", "\N{INFINITY}")
 }
@@ -95,6 +95,6 @@ def plain_numbers(cells: Sequence[Any], decimal: str) -> np.ndarray | None:
         parts = text.replace(",", ".").split("\0") if decimal == "," else cells
         if len(parts) != len(cells):
             return None
-        return np.fromiter(map(float, map(_COMMON_GAPS.get, parts, parts)), float, len(parts))
+        return np.fromiter(map(float, map(COMMON_GAPS.get, parts, parts)), float, len(parts))
     except (TypeError, ValueError):
         return None

@@ -3,28 +3,36 @@
 import bz2
 import csv
 import gzip
+import io
 import lzma
+import math
 import re
 import zlib
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 import chardet
+import numpy as np
+import pandas as pd
 
-from latentia.data.files.cells import any_number
-from latentia.data.files.grid import Record, grid_source
+from latentia.data.files.cells import COMMON_GAPS, any_number
+from latentia.data.files.grid import Layout, Record, find_layout
 from latentia.data.files.options import Options
-from latentia.data.files.source import Source
+from latentia.data.files.source import Block, Plain, Source
 from latentia.errors import DataError
 
 _OPENERS: dict[str, Callable[..., Any]] = {".gz": gzip.open, ".bz2": bz2.open, ".xz": lzma.open}
 # A table of numbers has too few letters to tell one legacy code page from another.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SEPARATORS = "\t;|, "
+# As Python strings, a block takes about 20 MB.
+BLOCK_CELLS = 2**18
+_FEWEST_BLOCK_LINES = 64
+_FEWEST_PLAIN_LINES = 500
 _SAMPLE_BYTES = 2**22
 _SAMPLE_LINES = 200
 _SAMPLE_LINE_LENGTH = 1000
@@ -41,16 +49,30 @@ def text_source(path: Path, options: Options) -> Source:
     declared = re.fullmatch(r'\ufeff?"?sep=(.)"?[,;\s]*', lines[0], re.I) if lines else None
     separator = options.separator or (declared[1] if declared else _separator(lines))
 
-    def records() -> Iterator[Record]:
+    with _opened(path, options, "rt", encoding=encoding) as file:
+        first = file.readline().removeprefix("\ufeff")
+        records = _records(chain(["\n" if declared else first], file), separator)
+        layout = find_layout(records, options, separator)
+
+    def blocks(positions: Sequence[int], plain: Plain) -> Iterator[Block]:
         with _opened(path, options, "rt", encoding=encoding) as file:
-            first = file.readline().removeprefix("\ufeff")
-            yield from _records(chain(["\n" if declared else first], file), separator)
+            rest = islice(file, layout.start - 1, None)
+            number, size = layout.start, max(_FEWEST_BLOCK_LINES, BLOCK_CELLS // len(layout.names))
+            while batch := list(islice(rest, size)):
+                if block := _plain_block(batch, number, layout, positions, plain):
+                    yield block
+                else:
+                    # A quoted cell may run on past the batch, which then grows to take it in.
+                    lines = chain(batch[:], _noting(rest, batch))
+                    records = _records(lines, separator, number, len(batch))
+                    yield from layout.block(records, positions)
+                number += len(batch)
 
     n_rows = max(sample.count(b"\n"), sample.count(b"\r"), 1)
     if len(sample) == _SAMPLE_BYTES:
         stored = len(zlib.compress(sample)) if path.suffix.lower() in _OPENERS else len(sample)
         n_rows = n_rows * path.stat().st_size // stored
-    return grid_source(records, n_rows, options, separator)
+    return layout.source(blocks, n_rows)
 
 
 @contextmanager
@@ -80,22 +102,73 @@ def _encoding(sample: bytes, options: Options) -> str:
     return found["encoding"]
 
 
-def _records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+def _records(
+    lines: Iterable[str], separator: str, first: int = 1, enough: float = math.inf
+) -> Iterator[Record]:
+    """Cells, after the number of the line they start on, until `enough` lines have been read."""
     if separator == " ":
         lines = (line.replace("\t", " ").strip() + "\n" for line in lines)
     # The added blank line comes back as an empty record, unless an open quote swallows it.
-    reader = csv.reader(chain(lines, ["\n"]), delimiter=separator, skipinitialspace=True)
-    held: tuple[int, list[Any]] | None = None
-    start = 1
-    try:
-        for cells in reader:
-            if held:
-                yield held
-            held, start = (start, cells), reader.line_num + 1
-    except csv.Error:
-        held = (start, ["a cell past the length limit"])
-    if held and held[1]:
-        raise DataError(f'A quote (") opened on line {held[0]} is not closed. Close or remove it.')
+    past_end: list[str] = []
+    lines = chain(lines, _noting(["\n"], past_end))
+    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    number = first
+    with suppress(csv.Error):  # a cell past the length limit has run on from such a quote too
+        while reader.line_num < enough:
+            cells: list[Any] = next(reader, [])
+            if past_end:
+                if cells:
+                    break
+                return
+            yield number, cells
+            number = first + reader.line_num
+        else:
+            return
+    raise DataError(f'A quote (") opened on line {number} is not closed. Close or remove it.')
+
+
+def _noting(lines: Iterable[str], taken: list[str]) -> Iterator[str]:
+    for line in lines:
+        taken.append(line)
+        yield line
+
+
+def _plain_block(
+    lines: list[str], first: int, layout: Layout, positions: Sequence[int], plain: Plain
+) -> Block | None:
+    """Regular lines of bare numbers go through pandas' parser, which is ten times as fast."""
+    separator, places = str(layout.separator), range(first, first + len(lines))
+    if not plain.positions or separator in (" ", plain.decimal) or not separator.isascii():
+        return None
+    # pandas spends more on each column than it saves on a few lines.
+    if len(lines) < _FEWEST_PLAIN_LINES or any(number in places for number in layout.skipped):
+        return None
+    text = "".join(lines)
+    quoted = "".join(text.split('"')[1::2])
+    if separator in quoted or "\n" in quoted or "\0" in text:
+        return None
+    if {line.count(separator) for line in lines} != {len(layout.names) - 1}:
+        return None
+    numeric = set(plain.positions)
+    frame = pd.read_csv(
+        io.StringIO(text),
+        sep=separator,
+        decimal=plain.decimal,
+        header=None,
+        usecols=positions,
+        dtype={j: object for j in positions if j not in numeric},
+        na_values=dict.fromkeys(numeric, tuple(COMMON_GAPS)),
+        keep_default_na=False,
+        skipinitialspace=True,
+        low_memory=False,
+    )
+    numbers = frame[plain.positions]
+    if len(frame) != len(lines) or any(kind.kind not in "fi" for kind in numbers.dtypes):
+        return None
+    values = numbers.to_numpy(float)
+    if np.isnan(values).all(axis=1).any() or np.isinf(values).any():  # a blank row or a bad cell
+        return None
+    return Block(places, {j: frame[j] if j in numeric else frame[j].tolist() for j in positions})
 
 
 def _separator(lines: list[str]) -> str:

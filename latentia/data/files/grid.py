@@ -1,40 +1,67 @@
 """Find the table in rows of cells as people lay them out, in a text file or on a sheet."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import partial
+from collections.abc import Container, Iterable, Iterator, Sequence
+from dataclasses import dataclass
 from itertools import islice
 
 import numpy as np
 
 from latentia.data.files.cells import Cell, any_number, is_missing, spelling, tidy
 from latentia.data.files.options import Options, as_list
-from latentia.data.files.source import Block, Source
+from latentia.data.files.source import Block, Blocks, Source
 from latentia.errors import DataError, counted, listing
 
 Record = tuple[int, list[Cell]]  # a line or row number, from 1, and its cells
 
-# As Python strings, a block takes about 30 MB.
-BLOCK_CELLS = 2**19
-_FEWEST_BLOCK_ROWS = 64
 _HEAD_ROWS = 200
 _HEAD_COLUMNS = 64
 _MOST_FURTHER_HEADINGS = 3
 
 
-def grid_source(
-    records: Callable[[], Iterable[Record]], n_rows: int, options: Options, separator: str | None
-) -> Source:
-    """`records` starts a new pass over all rows. A sheet has no `separator`."""
-    place = "line" if separator else "row"
-    skipped = set(as_list(options.skip))
+@dataclass(frozen=True)
+class Layout:
+    names: list[str]
+    top: int  # where the table starts, with its header if it has one
+    start: int  # where its first data row is
+    skipped: set[int]
+    notes: tuple[str, ...]
+    separator: str | None  # a sheet has none
+    options: Options
 
-    def filled(after: int) -> Iterator[Record]:
-        for number, cells in records():
-            if number > after and number not in skipped and _extent(cells):
-                yield number, cells
+    def source(self, blocks: Blocks, n_rows: int) -> Source:
+        place = _place(self.separator)
+        return Source(
+            self.names, blocks, n_rows, place, self.separator, has_lines=True, notes=self.notes
+        )
 
+    def block(self, records: Iterable[Record], positions: Sequence[int]) -> Iterator[Block]:
+        """The data rows among `records` as one block, or nothing if there are none."""
+        width = len(self.names)
+        if batch := list(_filled(records, self.start, self.skipped)):
+            rows = [row if len(row) == width else self._fitted(n, row) for n, row in batch]
+            columns = list(zip(*rows))
+            yield Block([number for number, _ in batch], {j: columns[j] for j in positions})
+
+    def _fitted(self, number: int, cells: list[Cell]) -> list[Cell]:
+        width, place, spell = len(self.names), _place(self.separator), self.options.spell
+        # In text, a short row may have lost any of its cells, and the rest would slide left.
+        short = len(cells) < width and self.separator and not self.options.matrix
+        if short or _extent(cells) > width:
+            other = (
+                f" If {self.separator!r} is not the separator, give it: {spell('separator', ';')}"
+            )
+            raise DataError(
+                f"{place.capitalize()} {number} has {counted(len(cells), 'cell')}, but the table "
+                f"that starts on {place} {self.top} has {width}. Correct it, or leave it out with "
+                f"{spell('skip', [number])}.{other if self.separator else ''}"
+            )
+        return cells[:width] + [""] * (width - len(cells))
+
+
+def find_layout(records: Iterable[Record], options: Options, separator: str | None) -> Layout:
+    place, skipped = _place(separator), set(as_list(options.skip))
     given = options.header if isinstance(options.header, int) else 0
-    head = list(islice(filled(given - 1), _HEAD_ROWS))
+    head = list(islice(_filled(records, given, skipped), _HEAD_ROWS))
     if given and (not head or head[0][0] != given):
         raise DataError(f"There is nothing on {place} {given}, so it cannot be the header.")
     if not head:
@@ -53,52 +80,35 @@ def grid_source(
                 f"{options.spell('header', head[first][0])} if it holds the names."
             )
     top, top_cells = head[first]
-    if named and (units := _further_headings(head[first + 1 :])):
+    body = head[first + named :]
+    if named and (units := _further_headings(body)):
         skipped.update(units)
-        head = [record for record in head if record[0] not in units]
+        body = [record for record in body if record[0] not in units]
         notes.append(
             f"{place.capitalize()} {listing(units)}, below the header, holds units or notes and "
             "no number, so it is left out."
         )
-    if named and first + 1 == len(head):
+    if not body:
         raise DataError(f"There are no rows below the header on {place} {top}.")
+
     width = max(_extent(cells) for _, cells in head[first:])
-    if separator and not (options.matrix and not named):
+    if separator and (named or not options.matrix):
         width = min(width, len(top_cells))
     if named:
         names = [tidy(cell) for cell in top_cells[:width]] + [""] * (width - len(top_cells))
     else:
         names = [f"V{position + 1}" for position in range(width)]
-
-    def fitted(number: int, cells: list[Cell]) -> list[Cell]:
-        # In text, a short row may have lost any of its cells, and the rest would slide left.
-        short = len(cells) < width and separator and not options.matrix
-        if short or _extent(cells) > width:
-            choose = f"give the right one, as with {options.spell('separator', ';')}"
-            raise DataError(
-                f"{place.capitalize()} {number} has {counted(len(cells), 'cell')}, but the table "
-                f"that starts on {place} {top} has {width}. Correct it, or leave it out with "
-                f"{options.spell('skip', [number])}."
-                + (f" If {separator!r} is not the separator, {choose}." if separator else "")
-            )
-        return cells[:width] + [""] * (width - len(cells))
-
-    body = partial(filled, top if named else top - 1)
-    blocks = partial(_blocks, body, width, fitted)
-    return Source(names, blocks, n_rows, place, separator, has_lines=True, notes=tuple(notes))
+    return Layout(names, top, body[0][0], skipped, tuple(notes), separator, options)
 
 
-def _blocks(
-    body: Callable[[], Iterator[Record]],
-    width: int,
-    fitted: Callable[[int, list[Cell]], list[Cell]],
-    positions: Sequence[int],
-) -> Iterator[Block]:
-    records = body()
-    while batch := list(islice(records, max(_FEWEST_BLOCK_ROWS, BLOCK_CELLS // width))):
-        rows = [cells if len(cells) == width else fitted(number, cells) for number, cells in batch]
-        columns = list(zip(*rows))
-        yield Block([number for number, _ in batch], {j: columns[j] for j in positions})
+def _place(separator: str | None) -> str:
+    return "line" if separator else "row"
+
+
+def _filled(records: Iterable[Record], start: int, skipped: Container[int]) -> Iterator[Record]:
+    return (
+        (n, cells) for n, cells in records if n >= start and n not in skipped and _extent(cells)
+    )
 
 
 def _extent(cells: list[Cell]) -> int:
@@ -180,7 +190,7 @@ def _find_header(head: list[Record], options: Options, place: str) -> tuple[int,
     if counts and measured and (len(row) > 2 or row[0] == 0):
         return first, True  # numbered columns, or years, above measurements
     attached = first > 0 and head[first][0] == head[first - 1][0] + 1
-    if attached and not rising and not tidy(rows[first - 1][0]).startswith("#"):
+    if attached and not (rising and len(row) > 2) and not tidy(rows[first - 1][0]).startswith("#"):
         return first - 1, True  # too few names: a refusal is safer than taking them for a title
     if rising or is_word[first, numeric].any():
         raise DataError(

@@ -102,10 +102,10 @@ class TableFile:
         return pd.concat(self, ignore_index=numbered)
 
     def __iter__(self) -> Iterator[pd.DataFrame]:
-        held, last_place = None, 0
+        plan, held, last_place = self._plan, None, 0
         sums, n_rows = np.zeros(len(self.columns)), 0
         with self._naming_the_file():
-            for block in self._source.blocks([*self._plan.numbers, *self._plan.labels]):
+            for block in self._source.blocks([*plan.numbers, *plan.labels], plan.plain):
                 if held is not None:
                     yield held
                 held, last_place = self._frame(block), block.places[-1]
@@ -113,7 +113,7 @@ class TableFile:
                     sums += np.nansum(held.to_numpy(), axis=0)
                 n_rows += len(held)
         # Only now, so that a file that is refused does not also draw warnings.
-        for note in self._plan.notes:
+        for note in plan.notes:
             self._warn(note)
         if held is not None and len(held := self._without_total(held, last_place, sums, n_rows)):
             yield held

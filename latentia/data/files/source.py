@@ -20,10 +20,21 @@ class Block(NamedTuple):
     columns: dict[int, Column]  # by position
 
 
+class Plain(NamedTuple):
+    """Columns known to hold bare numbers, which a format may hand on already converted."""
+
+    positions: Sequence[int] = ()
+    decimal: str = "."
+
+
+# Starts a new pass over the columns at these positions.
+Blocks = Callable[[Sequence[int], Plain], Iterator[Block]]
+
+
 @dataclass(frozen=True)
 class Source:
     names: list[str]  # "" where the header has none
-    blocks: Callable[[Sequence[int]], Iterator[Block]]  # a new pass over these columns
+    blocks: Blocks
     n_rows: int  # for text, an estimate
     place: str = "row"  # what messages call a row's number
     separator: str | None = None

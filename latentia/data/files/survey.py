@@ -11,7 +11,7 @@ import pandas as pd
 from latentia.data.files import cells, suspects
 from latentia.data.files.numbers import Notation, decimal_mark, infer_notation
 from latentia.data.files.options import Options, find_columns
-from latentia.data.files.source import Column, Source
+from latentia.data.files.source import Column, Plain, Source
 from latentia.data.table import Columns, is_numeric
 from latentia.errors import DataError, listing
 
@@ -26,6 +26,11 @@ class Plan:
     numbers: dict[int, Notation]  # by position, in the order of the result
     labels: list[int]
     notes: list[str]
+
+    @property
+    def plain(self) -> Plain:
+        positions = [j for j, notation in self.numbers.items() if not notation.unit]
+        return Plain(positions, next(iter(self.numbers.values())).decimal)
 
 
 def survey(source: Source, options: Options) -> Plan:
@@ -98,7 +103,7 @@ def survey(source: Source, options: Options) -> Plan:
 def _samples(source: Source, needed: Sequence[int], codes: list[list[Any]]) -> dict[int, Column]:
     """The first block, and from later blocks the cells of columns that have shown too few."""
     samples: dict[int, Column] = {}
-    for block in source.blocks(range(len(source.names))):
+    for block in source.blocks(range(len(source.names)), Plain()):
         if not len(block.places):
             continue
         if not samples:
@@ -128,7 +133,11 @@ def _observed(column: Column, codes: list[Any]) -> Column:
 
 
 def _shows_enough(column: Column, codes: list[Any]) -> bool:
-    parts = (column[:_ENOUGH_CELLS], column)
+    parts = (column[: 2 * _ENOUGH_CELLS], column)
+    if not (codes or isinstance(column, pd.Series)):
+        values = cells.plain_numbers(column[: 2 * _ENOUGH_CELLS], ".")
+        if values is not None and np.isfinite(values).sum() >= _ENOUGH_CELLS:
+            return True
     return any(len(_observed(part, codes)) >= _ENOUGH_CELLS for part in parts)
 
 

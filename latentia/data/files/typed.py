@@ -8,7 +8,7 @@ from pandas.api import types
 
 from latentia.data.files.cells import tidy
 from latentia.data.files.options import Options
-from latentia.data.files.source import Block, Column, Source, import_extra, reading
+from latentia.data.files.source import Block, Column, Plain, Source, import_extra, reading
 from latentia.data.table import BLOCK_CELLS
 from latentia.errors import DataError
 
@@ -28,7 +28,7 @@ def parquet_source(path: Path, options: Options) -> Source:
                 raise DataError(f"{file} and {files[0]} have different columns.")
             n_rows += parquet.read_metadata(file).num_rows
 
-    def blocks(positions: Sequence[int]) -> Iterator[Block]:
+    def blocks(positions: Sequence[int], _: Plain) -> Iterator[Block]:
         wanted = [schema.names[j] for j in positions]
         done = 0
         with reading("Parquet"):
@@ -58,7 +58,7 @@ def statistics_source(path: Path, options: Options) -> Source:
     with reading(kind):
         frame, _ = read(str(path), encoding=options.encoding, user_missing=False)
 
-    def blocks(positions: Sequence[int]) -> Iterator[Block]:
+    def blocks(positions: Sequence[int], _: Plain) -> Iterator[Block]:
         yield Block(range(1, len(frame) + 1), {j: _column(frame.iloc[:, j]) for j in positions})
 
     return Source([tidy(name) for name in frame.columns], blocks, len(frame))

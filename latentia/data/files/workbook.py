@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from latentia.data.files.cells import Cell, any_number
-from latentia.data.files.grid import grid_source
+from latentia.data.files.grid import find_layout
 from latentia.data.files.options import Options
 from latentia.data.files.source import Source, import_extra, reading
 from latentia.errors import DataError, listing
@@ -28,7 +28,8 @@ def workbook_source(path: Path, options: Options) -> Source:
         # openpyxl remarks on styles and extensions, which hold no data.
         warnings.filterwarnings("ignore", module="openpyxl")
         rows = read(path, options)
-    return grid_source(partial(enumerate, rows, 1), len(rows), options, None)
+    layout = find_layout(enumerate(rows, 1), options, None)
+    return layout.source(lambda wanted, _: layout.block(enumerate(rows, 1), wanted), len(rows))
 
 
 def _rows(path: Path, options: Options) -> list[list[Cell]]:
