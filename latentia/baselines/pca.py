@@ -1,0 +1,50 @@
+"""PCA as pure JAX functions. They compose with `jit` and `vmap`, in the caller's precision."""
+
+from functools import partial
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax.typing import ArrayLike
+
+from latentia.baselines.eigen import check_available, signs
+
+
+class PrincipalAxes(NamedTuple):
+    mean: jax.Array  # (p,)
+    components: jax.Array  # (k, p), orthonormal rows
+    explained_variance: jax.Array  # (k,), with divisor n - 1
+
+
+@partial(jax.jit, static_argnames="n_components")
+def principal_axes(x: ArrayLike, n_components: int) -> PrincipalAxes:
+    """PCA of rows x (n, p): x - mean = U S V', components V', variances S^2 / (n - 1).
+
+    Each component's largest entry in absolute value is positive.
+    """
+    x = jnp.asarray(x)
+    check_available(n_components, min(len(x) - 1, x.shape[1]))
+    mean = x.mean(axis=0)
+    centred = x - mean
+    # The second centring removes what rounding left of a large offset.
+    values, axes = singular_axes(centred - centred.mean(axis=0))
+    return PrincipalAxes(mean, axes[:n_components], values[:n_components] ** 2 / (len(x) - 1))
+
+
+@jax.jit
+def singular_axes(matrix: ArrayLike) -> tuple[jax.Array, jax.Array]:
+    """Singular values (r,), largest first, and right singular vectors (r, p)."""
+    _, values, axes = jnp.linalg.svd(matrix, full_matrices=False)
+    return values, axes * signs(axes.T)[:, None]
+
+
+@jax.jit
+def project(x: jax.Array, mean: jax.Array, components: jax.Array) -> jax.Array:
+    """Scores (x - mean) C' (n, k) of rows x (n, p) on components C (k, p)."""
+    return (x - mean) @ components.T
+
+
+@jax.jit
+def reconstruct(scores: jax.Array, mean: jax.Array, components: jax.Array) -> jax.Array:
+    """Rows mean + Z C (n, p) from scores Z (n, k) on components C (k, p)."""
+    return mean + scores @ components
