@@ -18,7 +18,7 @@ from latentia.data.files.survey import survey
 from latentia.data.files.typed import parquet_source, statistics_source
 from latentia.data.files.workbook import workbook_source
 from latentia.errors import DataError, warn
-from latentia.runtime import require_memory
+from latentia.runtime import progress_bar, require_memory
 
 _FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xls"], workbook_source),
@@ -77,6 +77,7 @@ class TableFile:
     def __init__(self, path: str | PathLike[str], options: Options) -> None:
         self._path, self._options = path, options
         self._said: set[str] = set()
+        self.has_gaps = False  # among the rows read so far
         file = Path(path).expanduser()
         if not file.exists():
             raise FileNotFoundError(f"There is no file {path}.")
@@ -104,7 +105,7 @@ class TableFile:
     def __iter__(self) -> Iterator[pd.DataFrame]:
         plan, held, last_place = self._plan, None, 0
         sums, n_rows = np.zeros(len(self.columns)), 0
-        with self._naming_the_file():
+        with self._naming_the_file(), progress_bar(self._source.n_rows, "Reading rows") as bar:
             for block in self._source.blocks([*plan.numbers, *plan.labels], plan.plain):
                 if held is not None:
                     yield held
@@ -112,6 +113,7 @@ class TableFile:
                 with np.errstate(over="ignore", invalid="ignore"):
                     sums += np.nansum(held.to_numpy(), axis=0)
                 n_rows += len(held)
+                bar.update(len(held))
         # Only now, so that a file that is refused does not also draw warnings.
         for note in plan.notes:
             self._warn(note)
@@ -121,8 +123,10 @@ class TableFile:
     def _frame(self, block: Block) -> pd.DataFrame:
         plan = self._plan
         values = np.stack([form.read(block.columns[j]) for j, form in plan.numbers.items()]).T
-        if np.isinf(values).any():
-            raise self._bad_cell(block, values)
+        if not np.isfinite(values).all():
+            if np.isinf(values).any():
+                raise self._bad_cell(block, values)
+            self.has_gaps = True
         if plan.labels:
             names = [self._source.names[j] or None for j in plan.labels]
             index = label_index([block.columns[j] for j in plan.labels], names)

@@ -85,7 +85,7 @@ def survey(source: Source, options: Options) -> Plan:
     if chosen is None:
         blank = [j for j in candidates if kinds[j] == "empty" and source.names[j]]
         for group, reason in [
-            (text, "holds text or dates"),
+            ([] if options.matrix and labels == text == [0] else text, "holds text or dates"),
             (identifiers, "looks like a row number or an identifier"),
             (blank, "is empty"),
         ]:

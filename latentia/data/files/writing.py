@@ -13,8 +13,7 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 
 def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> None:
     """Write blocks of one table in turn: row labels first, text quoted, every digit kept."""
-    # Without the byte-order mark, Excel reads UTF-8 as a legacy code page.
-    with path.open("w", encoding="utf-8-sig", newline="") as file:
+    with path.open("w", encoding="utf-8", newline="") as file:
         for number, frame in enumerate(frames):
             names = [name or "label" for name in frame.index.names]
             table = frame.reset_index(names=names, allow_duplicates=True)
@@ -22,9 +21,11 @@ def write_csv(frames: Iterable[pd.DataFrame], path: Path) -> None:
                 if not (types.is_numeric_dtype(kind) or types.is_datetime64_any_dtype(kind)):
                     table.isetitem(j, table.iloc[:, j].map(_as_text))
             header = [_as_text(str(name)) for name in table.columns] if number == 0 else False
-            table.to_csv(
-                file, header=header, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
+            text = table.to_csv(
+                header=header, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n"
             )
+            # Excel garbles accents without a byte-order mark; other programs trip over one.
+            file.write(("\ufeff" if number == 0 and not text.isascii() else "") + text)
 
 
 def _as_text(label: Any) -> Any:

@@ -1,0 +1,279 @@
+"""The commands and their options, and which options go together."""
+
+import argparse
+import csv
+from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from latentia import __version__
+from latentia.cli.wording import FLAGS
+
+# The options that each method takes, under the names that its Python function gives them.
+METHOD_OPTIONS = {
+    "ml": (),
+    "mcmc": ("sampler", "num_chains", "num_samples", "num_warmup", "thin", "target_accept"),
+    "svi": ("batch_size", "learning_rate", "max_steps"),
+    "spectral": ("n_neighbors", "gamma"),
+}
+_EXAMPLES = """examples:
+  latentia factor scores.csv --factors 3 --method mcmc --report scores.html
+  latentia factor scores.csv --model "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6"
+  latentia cluster wine.xlsx --clusters auto --scale --scores clusters.csv
+  latentia pca returns.parquet --components 5 --json
+
+`latentia COMMAND --help` lists a command's options."""
+
+
+class UsageError(ValueError):
+    """The command is wrong as typed, whatever the file holds."""
+
+
+class _Parser(ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See {self.prog} --help.")
+
+
+def parse(argv: Sequence[str]) -> Namespace:
+    """Options that were not given are None, so that the library's defaults stand."""
+    parser = _Parser(
+        prog="latentia",
+        description="Factor analysis, clustering and principal components of a table in a file.",
+        epilog=_EXAMPLES,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action="version", version=f"latentia {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    for name, summary, add_options in [
+        ("factor", "factor analysis, exploratory or confirmatory, and PPCA", _factor_options),
+        ("cluster", "a mixture of spherical Gaussians, or spectral clustering", _cluster_options),
+        ("pca", "principal component analysis", _pca_options),
+        ("kernel-pca", "principal components in a kernel's feature space", _kernel_options),
+    ]:
+        command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        command.usage = "%(prog)s FILE [options]"
+        command.add_argument("file", metavar="FILE", help="CSV, TSV, Excel, Parquet, SPSS or Stata")
+        model = command.add_argument_group("model")
+        add_options(command, model.add_argument)
+        model.add_argument("--scale", action="store_true", help="give each column unit variance")
+        model.add_argument("--seed", type=_whole(0), default=0, metavar="N", help="default: 0")
+        _output_options(command.add_argument_group("output").add_argument)
+        _file_options(command.add_argument_group("reading the file").add_argument)
+
+    args, extra = parser.parse_known_args(argv)
+    if extra:
+        word = extra[0].partition("=")[0]
+        what = f"{word} is not an option" if word.startswith("-") else f"{word} is a second FILE"
+        commands.choices[args.command].error(f"{what} of latentia {args.command}")
+    for name in ("method", "model", "n_obs"):
+        vars(args).setdefault(name, None)
+    _refuse_what_does_not_apply(args)
+    return args
+
+
+def given(args: Namespace, *names: str) -> dict[str, Any]:
+    """Those of these options that the user gave."""
+    values = {name: getattr(args, name, None) for name in names}
+    return {name: x for name, x in values.items() if x is not None and x is not False}
+
+
+def _refuse_what_does_not_apply(args: Namespace) -> None:
+    def refuse(names: Sequence[str], reason: str) -> None:
+        for name in given(args, *names):
+            raise UsageError(f"{FLAGS.get(name, '--' + name.replace('_', '-'))} {reason}.")
+
+    for method, names in METHOD_OPTIONS.items():
+        if args.method not in (None, method):
+            refuse(names, f"applies only to --method {method}")
+    if args.model:
+        reason = "does not apply with --model, which sets the factors and their columns"
+        refuse(("n_factors", "rotation", "ppca", "columns"), reason)
+    if args.n_obs:
+        refuse(("scores", "stream"), "needs rows, and with --n-obs the file is a matrix")
+    if not args.scores:
+        refuse(("score_method",), "applies only with --scores")
+    if args.method == "spectral":
+        refuse(("shared_variance", "stream"), "does not apply to --method spectral")
+        if not isinstance(args.n_clusters, int):
+            raise UsageError("--method spectral needs a number as --clusters.")
+    if args.command == "kernel-pca":
+        refuse(("stream",), "does not apply to kernel PCA, which needs all rows in memory")
+        if args.kernel == "precomputed":
+            refuse(("scale",), "does not apply to a precomputed kernel")
+
+
+Add = Callable[..., Any]
+
+
+def _factor_options(command: ArgumentParser, add: Add) -> None:
+    _count_option(add, "n_factors", least=0)
+    add(
+        "--rotation",
+        type=str.lower,
+        metavar="NAME",
+        help="varimax (default), quartimax, promax, oblimin, geomin or none",
+    )
+    add("--ppca", action="store_true", help="probabilistic PCA: one noise variance for all columns")
+    add(
+        "--model",
+        action="append",
+        metavar="SPEC",
+        help='a confirmatory model, "f =~ a + b + c; g =~ d + e + f", or a file that holds one',
+    )
+    add(
+        "--score-method",
+        type=str.lower,
+        choices=["regression", "bartlett"],
+        help="for --scores; default: regression",
+    )
+    _matrix_option(add)
+    _method_options(command, add, ["ml", "mcmc", "svi"])
+
+
+def _cluster_options(command: ArgumentParser, add: Add) -> None:
+    _count_option(add, "n_clusters", least=1)
+    add("--shared-variance", action="store_true", help="one variance for all clusters")
+    _method_options(command, add, list(METHOD_OPTIONS))
+    add = command.add_argument_group("with --method spectral").add_argument
+    _renamed(add, "n_neighbors", _whole(1), "link each row to its N nearest")
+    add("--gamma", type=float, metavar="X", help="link rows by exp(-X |x - y|^2) instead")
+
+
+def _pca_options(command: ArgumentParser, add: Add) -> None:
+    text = "how many (default: 2), a share of the variance such as 0.9, or all"
+    _renamed(add, "n_components", _count_or_share, text)
+    add("--whiten", action="store_true", help="give each score unit variance")
+    add("--solver", type=str.lower, metavar="NAME", help="covariance, gram, svd or randomized")
+    _matrix_option(add)
+
+
+def _kernel_options(command: ArgumentParser, add: Add) -> None:
+    _renamed(add, "n_components", _whole(1), "how many; default: 2")
+    kernels = "rbf (default), laplacian, poly, linear, cosine or precomputed"
+    add("--kernel", type=str.lower, metavar="NAME", help=kernels)
+    add("--gamma", type=float, metavar="X", help="default: from the distances between rows")
+    add("--degree", type=_whole(1), metavar="N", help="of the poly kernel; default: 3")
+    add("--coef0", type=float, metavar="X", help="of the poly kernel; default: 1")
+    add("--solver", type=str.lower, metavar="NAME", help="dense, iterative or cholesky")
+    add("--rank", type=_whole(1), metavar="N", help="the most columns in the Cholesky factor")
+    add("--tolerance", type=float, metavar="X", help="of the iterative solver")
+    _renamed(add, "max_iter", _whole(1), "of the iterative solver")
+
+
+def _count_option(add: Add, name: str, least: int) -> None:
+    def count(text: str) -> int | range | str:
+        if text.lower() == "auto":
+            return "auto"
+        ends = text.replace("-", ":").split(":")
+        if len(ends) <= 2 and all(end.isdecimal() for end in ends):
+            low, high = int(ends[0]), int(ends[-1])
+            if least <= low <= high:
+                return low if len(ends) == 1 else range(low, high + 1)
+        raise ArgumentTypeError(
+            f"expected a whole number of at least {least}, auto, or a range such as 1:6; "
+            f"got {text!r}"
+        )
+
+    _renamed(add, name, count, "how many; auto (default) or a range such as 1:6 chooses", "N|auto")
+
+
+def _matrix_option(add: Add) -> None:
+    _renamed(add, "n_obs", _whole(2), "FILE is a covariance or correlation matrix, of N rows")
+
+
+def _method_options(command: ArgumentParser, add: Add, methods: list[str]) -> None:
+    add("--method", type=str.lower, choices=methods, default="ml", help="default: ml")
+    add = command.add_argument_group("with --method mcmc").add_argument
+    add("--sampler", type=str.lower, choices=["auto", "gibbs", "nuts"], help="default: auto")
+    _renamed(add, "num_chains", _whole(1), "default: 4")
+    _renamed(add, "num_samples", _whole(1), "draws kept from each chain")
+    _renamed(add, "num_warmup", _whole(0), "steps discarded from the start of each chain")
+    add("--thin", type=_whole(1), metavar="N", help="keep every Nth draw")
+    _renamed(add, "target_accept", float, "of NUTS; raise it against divergences", "X")
+    add = command.add_argument_group("with --method svi").add_argument
+    _renamed(add, "batch_size", _whole(1), "rows in each step")
+    _renamed(add, "learning_rate", float, "the size of each step", "X")
+    _renamed(add, "max_steps", _whole(1), "give up after this many")
+
+
+def _output_options(add: Add) -> None:
+    add("--json", action="store_true", help="print one JSON object instead of tables")
+    add("--scores", metavar="OUT.csv", help="write each row's scores or cluster")
+    add("--save", metavar="OUT.nc", help="write the fit, for lt.load and ArviZ")
+    add("--report", metavar="OUT.html", help="write a page of estimates, diagnostics and plots")
+
+
+def _file_options(add: Add) -> None:
+    for flag, metavar, text in [
+        ("--columns", "NAMES", "fit only these: x1,x4 or the run x1:x9"),
+        ("--row-labels", "NAMES", "the columns that name the rows and are not fitted"),
+        ("--missing", "CODES", "more codes for missing: -999, or age=99 for one column"),
+        ("--skip", "LINES", "leave out these lines, counted from 1"),
+    ]:
+        add(flag, nargs="+", action=_Items, metavar=metavar, help=text)
+    add("--separator", type=_separator, metavar="C", help="a character, tab or space")
+    add("--decimal", choices=[".", ","], metavar="C", help="the decimal mark: . or ,")
+    add("--encoding", metavar="NAME", help="such as cp1251; UTF-8, UTF-16 and cp1252 are found")
+    add(
+        "--header",
+        type=_header,
+        default="auto",
+        metavar="LINE|none",
+        help="the line that holds the names, counted from 1",
+    )
+    add("--sheet", metavar="NAME", help="a workbook's sheet, by name or number")
+    add(
+        "--stream",
+        action=argparse.BooleanOptionalAction,
+        help="read a block at a time; default: if the file is large and the method allows",
+    )
+
+
+def _renamed(add: Add, name: str, kind: Any, text: str, metavar: str = "N") -> None:
+    add(FLAGS[name], dest=name, type=kind, metavar=metavar, help=text)
+
+
+class _Items(argparse.Action):
+    """Items apart by commas or spaces, or in repeats of the option. Double quotes keep a comma."""
+
+    def __call__(self, parser: Any, namespace: Namespace, values: Any, flag: Any = None) -> None:
+        rows = (next(csv.reader([value], skipinitialspace=True), []) for value in values)
+        items: list[Any] = [item.strip() for row in rows for item in row if item.strip()]
+        if self.dest == "skip":
+            try:
+                items = list(map(_whole(1), items))
+            except ArgumentTypeError as error:
+                raise argparse.ArgumentError(self, str(error)) from None
+        setattr(namespace, self.dest, (getattr(namespace, self.dest) or []) + items)
+
+
+def _whole(least: int) -> Callable[[str], int]:
+    def whole(text: str) -> int:
+        if not text.isdecimal() or int(text) < least:
+            raise ArgumentTypeError(f"expected a whole number of at least {least}; got {text!r}")
+        return int(text)
+
+    return whole
+
+
+def _count_or_share(text: str) -> int | float | str:
+    if text.lower() == "all":
+        return "all"
+    if text.replace(".", "", 1).isdecimal() and 0 < float(text) < 1:
+        return float(text)
+    if text.isdecimal() and int(text):
+        return int(text)
+    raise ArgumentTypeError(
+        f"expected a whole number, a share between 0 and 1, or all; got {text!r}"
+    )
+
+
+def _separator(text: str) -> str:
+    names = {"tab": "\t", "\\t": "\t", "space": " ", "comma": ",", "semicolon": ";"}
+    return names.get(text.lower(), text)
+
+
+def _header(text: str) -> int | str | None:
+    words = {"auto": "auto", "none": None}
+    return words[text.lower()] if text.lower() in words else _whole(1)(text)

@@ -1,0 +1,158 @@
+"""What each command fits, and the steps that all of them share."""
+
+from argparse import Namespace
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from typing import Any, NamedTuple
+
+import pandas as pd
+
+import latentia as lt
+from latentia.analysis.result import format_number
+from latentia.analysis.storage import replacing
+from latentia.cli.arguments import METHOD_OPTIONS, given
+from latentia.cli.confirmatory import read_model
+from latentia.cli.inputs import Input
+from latentia.cli.outputs import check_paths, to_json
+from latentia.cli.wording import for_terminal
+from latentia.data.files.options import find_columns
+from latentia.data.files.writing import write_csv
+
+_SCALED = (
+    "The columns were scaled (less their mean, over their standard deviation) before the fit. The "
+    "estimates are in those units, and new rows must be scaled alike."
+)
+
+
+class Job(NamedTuple):
+    data: Input
+    fit: Any
+    scores: Callable[[pd.DataFrame], pd.DataFrame]
+    selection: Any = None
+
+
+def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str]]:
+    """Fit and write the files asked for. Returns the text for stdout, and each warning once."""
+    check_paths(args)
+    commands = {"factor": _factor, "cluster": _cluster, "pca": _pca, "kernel-pca": _kernel_pca}
+    data, fit, scores, selection = commands[args.command](args)
+
+    def caveats() -> list[str]:
+        return list(dict.fromkeys([*warned(), *fit.warnings]))
+
+    if args.scores:
+        with replacing(args.scores) as scratch:
+            write_csv(map(scores, data.blocks()), scratch)
+    if args.save or args.report:
+        # These outlive the terminal, so they also carry what was said about the file.
+        kept = replace(fit, warnings=caveats() + [_SCALED] * (data.scaling is not None))
+        if args.save:
+            kept.save(args.save)
+        if args.report:
+            kept.report(args.report)
+
+    notes = list(map(for_terminal, caveats()))
+    if args.json:
+        return to_json({**_values(data, fit, selection), "warnings": notes}), notes
+    parts = [fit._text()]
+    if selection is not None:
+        parts.insert(0, selection._text())
+    if data.scaling is not None:
+        scaling = pd.DataFrame(dict(zip(["mean", "sd"], data.scaling)), data.columns)
+        parts.append(
+            f"Estimates are of columns scaled by\n{scaling.to_string(float_format=format_number)}"
+        )
+    return "\n\n".join(parts), notes
+
+
+def _values(data: Input, fit: Any, selection: Any) -> dict[str, Any]:
+    values = {"columns": data.columns, **fit._json()}
+    if isinstance(values.get("fit_indices"), pd.Series):
+        values["fit_indices"] = values["fit_indices"].to_dict()
+    if selection is not None:
+        table = selection.table.reset_index().to_dict("records")
+        values["selection"] = {"best": selection.best, "table": table}
+    if data.scaling is not None:
+        values["scaling"] = dict(zip(["mean", "sd"], data.scaling))
+    return values
+
+
+def _factor(args: Namespace) -> Job:
+    family = lt.PPCA if args.ppca else lt.FactorAnalysis
+    if args.model:
+        typed = read_model(args.model)
+        data = Input(args, [name for names in typed.values() for name in names], args.scale)
+        factors = {
+            factor: [data.columns[j] for j in find_columns(names, data.columns)]
+            for factor, names in typed.items()
+        }
+        fit = data.fit(partial(_fit_model, args, family(factors=factors)), can_stream=True)
+        selection = None
+    else:
+        data = Input(args, args.columns, args.scale)
+        estimate = _estimator(args, family, args.n_factors, given(args, "rotation"))
+        fit, selection = data.fit(estimate, can_stream=True)
+    return Job(
+        data, fit, partial(fit.transform, method=args.score_method or "regression"), selection
+    )
+
+
+def _cluster(args: Namespace) -> Job:
+    data = Input(args, args.columns, args.scale)
+    if args.method == "spectral":
+        model = lt.SpectralClustering(args.n_clusters, **given(args, *METHOD_OPTIONS["spectral"]))
+        graph = data.fit(partial(model.fit, seed=args.seed), can_stream=False)
+        return Job(data, graph, lambda rows: pd.concat([graph.labels, graph.embedding], axis=1))
+
+    options = given(args, "shared_variance")
+    estimate = _estimator(args, lt.SphericalMixture, args.n_clusters, options)
+    fit, selection = data.fit(estimate, can_stream=args.method == "ml", many_passes=True)
+
+    def memberships(rows: pd.DataFrame) -> pd.DataFrame:
+        table = fit.predict_proba(rows).add_prefix("probability_")
+        table.insert(0, "cluster", fit.predict(rows).to_numpy())
+        return table
+
+    return Job(data, fit, memberships, selection)
+
+
+def _pca(args: Namespace) -> Job:
+    options = given(args, "n_components", "scale", "whiten", "solver")
+    if args.n_components == "all":
+        options["n_components"] = None
+    data = Input(args, args.columns, standardize=False)
+    streams = args.solver in (None, "auto", "covariance")
+    fit = data.fit(partial(lt.PCA(**options).fit, seed=args.seed), can_stream=streams)
+    return Job(data, fit, fit.transform)
+
+
+def _kernel_pca(args: Namespace) -> Job:
+    names = ("kernel", "gamma", "degree", "coef0", "solver", "rank", "tolerance", "max_iter")
+    data = Input(args, args.columns, args.scale)
+    model = lt.KernelPCA(**given(args, "n_components", *names))
+    fit = data.fit(partial(model.fit, seed=args.seed), can_stream=False)
+    return Job(data, fit, lambda rows: fit.scores)
+
+
+def _estimator(
+    args: Namespace, family: Any, count: int | range | str | None, options: dict[str, Any]
+) -> Callable[[Any], tuple[Any, Any]]:
+    """From data to a fit, and to the selection that chose its count if one was not given."""
+    model = family(count if isinstance(count, int) else 1, **options)  # checks the options now
+
+    def estimate(data: Any) -> tuple[Any, Any]:
+        if isinstance(count, int):
+            return _fit_model(args, model, data), None
+        counts = count if isinstance(count, range) else None
+        selection = lt.select(family, data, counts, seed=args.seed, **options)
+        if args.method == "ml":
+            return selection.fits[selection.best], selection
+        return _fit_model(args, family(selection.best, **options), data), selection
+
+    return estimate
+
+
+def _fit_model(args: Namespace, model: Any, data: Any) -> Any:
+    options = given(args, *METHOD_OPTIONS[args.method])
+    return getattr(model, f"fit_{args.method}")(data, seed=args.seed, **options)

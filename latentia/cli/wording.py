@@ -1,0 +1,43 @@
+"""The library's messages name Python arguments; here they come to name flags."""
+
+import re
+
+# The flag for each argument that the command passes on under another name.
+FLAGS = {
+    "n_factors": "--factors",
+    "n_clusters": "--clusters",
+    "n_components": "--components",
+    "n_neighbors": "--neighbors",
+    "n_obs": "--n-obs",
+    "num_chains": "--chains",
+    "num_samples": "--samples",
+    "num_warmup": "--warmup",
+    "target_accept": "--target-accept",
+    "batch_size": "--batch-size",
+    "learning_rate": "--learning-rate",
+    "max_steps": "--max-steps",
+    "max_iter": "--max-iter",
+}
+_PHRASES = {
+    **FLAGS,
+    **{f"{name}=": f"{flag} " for name, flag in FLAGS.items()},
+    **{f"{name}=": f"--{name} " for name in ("rotation", "sampler", "solver", "kernel", "gamma")},
+    **{f"fit_{method}": f"--method {method}" for method in ("ml", "mcmc", "svi")},
+    "scale=True": "--scale",
+    "shared_variance=True": "--shared-variance",
+    "lt.PPCA": "latentia factor --ppca",
+}
+# Quoted text is the user's own, such as a column that happens to be called n_obs.
+_PATTERN = re.compile(
+    r"(?<!\w)'[^']*'|(?<![\w/\\.-])(?:"
+    + "|".join(
+        re.escape(phrase) + ("" if phrase.endswith("=") else r"(?![\w/\\]|\.\w)")
+        for phrase in sorted(_PHRASES, key=len, reverse=True)
+    )
+    + ")"
+)
+
+
+def for_terminal(message: str) -> str:
+    """One line, with flags in place of argument names."""
+    return " ".join(_PATTERN.sub(lambda found: _PHRASES.get(found[0], found[0]), message).split())
