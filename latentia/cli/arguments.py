@@ -11,9 +11,10 @@ from latentia.cli.wording import FLAGS
 
 # The options that each method takes, under the names that its Python function gives them.
 METHOD_OPTIONS = {
-    "ml": (),
+    "ml": ("max_iter",),
     "mcmc": ("sampler", "num_chains", "num_samples", "num_warmup", "thin", "target_accept"),
-    "svi": ("batch_size", "learning_rate", "max_steps"),
+    "svi": ("num_samples", "batch_size", "learning_rate", "max_steps"),
+    "projection": (),
     "spectral": ("n_neighbors", "gamma"),
 }
 _EXAMPLES = """examples:
@@ -83,9 +84,9 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         for name in given(args, *names):
             raise UsageError(f"{FLAGS.get(name, '--' + name.replace('_', '-'))} {reason}.")
 
-    for method, names in METHOD_OPTIONS.items():
-        if args.method not in (None, method):
-            refuse(names, f"applies only to --method {method}")
+    for method, names in METHOD_OPTIONS.items() if args.method else ():
+        foreign = [name for name in names if name not in METHOD_OPTIONS[args.method]]
+        refuse(foreign, f"is for --method {method}, not {args.method}")
     if args.model:
         reason = "does not apply with --model, which sets the factors and their columns"
         refuse(("n_factors", "rotation", "ppca", "columns"), reason)
@@ -93,10 +94,15 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         refuse(("scores", "stream"), "needs rows, and with --n-obs the file is a matrix")
     if not args.scores:
         refuse(("score_method",), "applies only with --scores")
-    if args.method == "spectral":
-        refuse(("shared_variance", "stream"), "does not apply to --method spectral")
+    if args.command == "cluster":
+        if args.method != "ml":
+            refuse(("stream",), f"does not apply to --method {args.method}, which needs all rows")
+        if args.method == "spectral":
+            refuse(("shared_variance",), "does not apply to --method spectral")
         if not isinstance(args.n_clusters, int):
-            raise UsageError("--method spectral needs a number as --clusters.")
+            refuse(("max_iter",), "needs a number as --clusters")
+            if args.method == "spectral":
+                raise UsageError("--method spectral needs a number as --clusters.")
     if args.command == "kernel-pca":
         refuse(("stream",), "does not apply to kernel PCA, which needs all rows in memory")
         if args.kernel == "precomputed":
@@ -134,6 +140,7 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
 def _cluster_options(command: ArgumentParser, add: Add) -> None:
     _count_option(add, "n_clusters", least=1)
     add("--shared-variance", action="store_true", help="one variance for all clusters")
+    _renamed(add, "max_iter", _whole(1), "the most EM iterations, with --method ml")
     _method_options(command, add, list(METHOD_OPTIONS))
     add = command.add_argument_group("with --method spectral").add_argument
     _renamed(add, "n_neighbors", _whole(1), "link each row to its N nearest")
@@ -187,7 +194,7 @@ def _method_options(command: ArgumentParser, add: Add, methods: list[str]) -> No
     add = command.add_argument_group("with --method mcmc").add_argument
     add("--sampler", type=str.lower, choices=["auto", "gibbs", "nuts"], help="default: auto")
     _renamed(add, "num_chains", _whole(1), "default: 4")
-    _renamed(add, "num_samples", _whole(1), "draws kept from each chain")
+    _renamed(add, "num_samples", _whole(1), "draws kept from each chain, or from SVI's guide")
     _renamed(add, "num_warmup", _whole(0), "steps discarded from the start of each chain")
     add("--thin", type=_whole(1), metavar="N", help="keep every Nth draw")
     _renamed(add, "target_accept", float, "of NUTS; raise it against divergences", "X")

@@ -122,8 +122,7 @@ def _pca(args: Namespace) -> Job:
     if args.n_components == "all":
         options["n_components"] = None
     data = Input(args, args.columns, standardize=False)
-    streams = args.solver in (None, "auto", "covariance")
-    fit = data.fit(partial(lt.PCA(**options).fit, seed=args.seed), can_stream=streams)
+    fit = data.fit(partial(lt.PCA(**options).fit, seed=args.seed), can_stream=True)
     return Job(data, fit, fit.transform)
 
 

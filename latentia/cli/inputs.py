@@ -10,7 +10,7 @@ from typing import IO, Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from latentia.cli.arguments import given
+from latentia.cli.arguments import UsageError, given
 from latentia.data.files.options import Options, find_columns
 from latentia.data.files.reader import TableFile
 from latentia.data.moments import Moments, is_constant
@@ -45,6 +45,8 @@ class Input:
             command_line=True,
         )
         self._file = TableFile(args.file, options)
+        if args.stream and not self._file.streams:
+            raise UsageError(f"--stream is for text and Parquet files; {args.file} is read whole.")
         names = self._file.columns
         self._kept = find_columns(columns, names) if args.n_obs and columns else range(len(names))
         self.columns = [names[j] for j in self._kept]
@@ -56,8 +58,8 @@ class Input:
         if self._args.n_obs:
             return function(self._moments())
         size, room = self._file.n_bytes, usable_memory() / _COPIES_IN_A_FIT
-        stream = self._args.stream
-        if stream or (stream is None and can_stream and size > min(STREAM_ABOVE_BYTES, room)):
+        stream, large = self._args.stream, size > min(STREAM_ABOVE_BYTES, room)
+        if stream or (stream is None and large and can_stream and self._file.streams):
             self._streamed = True
             try:
                 with self._stream(many_passes) as rows:

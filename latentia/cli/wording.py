@@ -25,6 +25,7 @@ _PHRASES = {
     **{f"fit_{method}": f"--method {method}" for method in ("ml", "mcmc", "svi")},
     "scale=True": "--scale",
     "shared_variance=True": "--shared-variance",
+    "an lt.PPCA fit": "an lt.PPCA fit",  # advice that only Python can follow
     "lt.PPCA": "latentia factor --ppca",
 }
 # Quoted text is the user's own, such as a column that happens to be called n_obs.

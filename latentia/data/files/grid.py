@@ -29,9 +29,16 @@ class Layout:
     options: Options
 
     def source(self, blocks: Blocks, n_rows: int) -> Source:
-        place = _place(self.separator)
+        place, separator = _place(self.separator), self.separator
         return Source(
-            self.names, blocks, n_rows, place, self.separator, has_lines=True, notes=self.notes
+            self.names,
+            blocks,
+            n_rows,
+            place,
+            separator,
+            has_lines=True,
+            streams=bool(separator),
+            notes=self.notes,
         )
 
     def block(self, records: Iterable[Record], positions: Sequence[int]) -> Iterator[Block]:

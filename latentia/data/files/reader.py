@@ -90,6 +90,7 @@ class TableFile:
                 raise DataError("A pipe or a device cannot be read twice. Save it as a file first.")
             self._plan = survey(self._source, options)
         self.columns = [self._plan.names[j] for j in self._plan.numbers]
+        self.streams = self._source.streams
 
     @property
     def n_bytes(self) -> int:

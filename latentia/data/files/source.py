@@ -39,6 +39,7 @@ class Source:
     place: str = "row"  # what messages call a row's number
     separator: str | None = None
     has_lines: bool = False  # laid out by hand, so that a row can be a note or a total
+    streams: bool = False  # whether blocks come without the whole file being held
     labels: tuple[int, ...] = ()  # columns that the file itself marks as its index
     notes: tuple[str, ...] = ()
 

@@ -45,7 +45,7 @@ def parquet_source(path: Path, options: Options) -> Source:
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     labels = tuple(j for j, name in enumerate(schema.names) if name in index)
     names = ["" if name.startswith("__index_level_") else tidy(name) for name in schema.names]
-    return Source(names, blocks, n_rows, labels=labels)
+    return Source(names, blocks, n_rows, streams=True, labels=labels)
 
 
 def statistics_source(path: Path, options: Options) -> Source:

@@ -1,0 +1,209 @@
+"""Each command gives what the same call gives in Python, whole or streamed."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import latentia as lt
+from latentia.cli import inputs
+from latentia.data.files import delimited, typed
+from latentia.data.files.reader import TableFile
+from tests import reference
+from tests.cli.conftest import SCORES
+
+# Shares of each column's variance that two factors leave unexplained in `X`.
+UNIQUENESSES = [0.3545, 0.4952, 0.3116, 0.3087, 0.4105, 0.5356]
+
+
+def read_scores(name="s.csv"):
+    return pd.read_csv(name, index_col=0)
+
+
+def test_factor(run, table):
+    result = run("factor x.csv --factors 2 --rotation Promax --json --scores s.csv --save f.nc")
+    fit = lt.FactorAnalysis(2, rotation="promax").fit_ml(table)
+    assert result.err == "" and result.json["columns"] == list("abcdef")
+    assert_allclose(result.json["uniquenesses"], UNIQUENESSES, atol=1e-4)
+    assert_allclose(result.json["loadings"], fit.loadings, atol=1e-8)
+    assert result.json["fit_indices"]["df"] == 4
+    assert_allclose(read_scores(), fit.transform(table), atol=1e-8)
+    assert read_scores().index.name == "line" and read_scores().index[0] == 2
+    assert_allclose(lt.load("f.nc").loadings, result.json["loadings"], rtol=0)
+
+    run("factor x.csv --factors 2 --rotation promax --scores s.csv --score-method bartlett")
+    assert_allclose(read_scores(), fit.transform(table, method="bartlett"), atol=1e-8)
+
+
+def test_text_output_and_each_warning_once(run):
+    result = run("factor", [SCORES], "--factors 3 --scores s.csv")
+    assert result.status == 0 and "301 rows" in result.out and "warning" not in result.out.lower()
+    school, identifier = result.err.splitlines()
+    assert "'school' holds text" in school and "'id' looks like a row number" in identifier
+    assert list(pd.read_csv("s.csv"))[:2] == ["id", "school"]
+
+
+def test_ppca(run, table):
+    found = run("factor x.csv --factors 2 --ppca --json").json
+    noise = np.linalg.eigvalsh(table.cov(ddof=0))[:4].mean()
+    assert_allclose(found["noise_variances"], np.full(6, noise))
+
+
+def test_a_confirmatory_model(run):
+    Path("m.txt").write_text("visual =~ X1 + x2 + x3\nverbal =~ x4:x6\nspeed =~ x7 + x8 + x9\n")
+    result = run("factor", [SCORES], "--model m.txt --json")
+    # As lavaan's tutorial prints it.
+    assert result.json["fit_indices"]["chisq"] == pytest.approx(85.306, abs=1e-3)
+    assert result.err == "" and result.json["loadings"][0][1:] == [0, 0]
+
+
+def test_a_matrix_with_its_sample_size(run, table):
+    table.corr().where(np.tri(6, dtype=bool)).to_csv("r.csv")
+    lines = Path("r.csv").read_text().splitlines()
+    Path("ragged.csv").write_text("\n".join(line.rstrip(",") for line in lines))
+    for name in ("r.csv", "ragged.csv"):
+        result = run(f"factor {name} --n-obs 200 --factors 2 --json")
+        assert result.err == "" and result.json["n_obs"] == 200
+        assert_allclose(result.json["uniquenesses"], UNIQUENESSES, atol=1e-4)
+    part = run("pca r.csv --n-obs 200 --columns e,a,b --components all --json").json
+    variances = np.linalg.eigvalsh(table[["e", "a", "b"]].corr())[::-1]
+    assert_allclose(part["explained_variance_ratio"], variances / 3)
+    for columns in ("", "--columns a:d"):
+        run("factor r.csv --factors 1", columns).assert_refused("--n-obs", 1)
+
+
+def test_a_published_matrix(run):
+    path = str(reference.path("data/ability_cov.csv"))
+    found = run("factor", [path], "--n-obs 112 --factors 2 --json").json
+    # As R's factanal prints them.
+    assert_allclose(found["uniquenesses"], [0.455, 0.589, 0.218, 0.769, 0.052, 0.334], atol=1e-3)
+
+
+def test_choosing_the_count(run, table, blobs):
+    found = run("factor x.csv --factors auto --json").json
+    assert found["selection"]["best"] == 2
+    assert_allclose(found["uniquenesses"], UNIQUENESSES, atol=1e-4)
+    found = run("cluster b.csv --clusters 1:3 --json").json
+    assert found["selection"]["best"] == 2 and len(found["selection"]["table"]) == 3
+    assert "bic" in run("factor x.csv --factors 1:3").out.lower()
+
+
+def test_noise_has_no_factors(run):
+    pd.DataFrame(np.random.default_rng(0).normal(size=(200, 6))).to_csv("n.csv", index=False)
+    found = run("factor n.csv --json --scores s.csv").json
+    assert found["selection"]["best"] == 0 and found["loadings"] == [[]] * 6
+    assert len(read_scores()) == 200
+
+
+def test_mcmc_follows_its_seed_and_options(run, table):
+    command = "factor x.csv --factors 2 --method mcmc --chains 2 --samples 500 --json --seed"
+    first, again, other = (run(command, seed, "--save p.nc").json for seed in "112")
+    assert first == again and first["loadings"] != other["loadings"]
+    assert_allclose(first["uniquenesses"], UNIQUENESSES, atol=0.04)
+    assert lt.load("p.nc").draws["loadings"].shape == (2, 500, 6, 2)
+
+
+def test_a_fit_that_did_not_converge_says_so(run, table):
+    result = run("factor x.csv --factors 2 --method svi --max-steps 20 --samples 50 --json")
+    assert result.json["sampler"] == "svi" and result.json["converged"] is False
+    assert result.err.count("Raise --max-steps") == 1
+
+
+def test_cluster(run, blobs, y):
+    found = run("cluster b.csv --clusters 2 --json --scores s.csv").json
+    assert_allclose(sorted(found["variances"]), [0.7219, 0.9809], atol=1e-4)
+    scores = read_scores()
+    assert list(scores) == ["cluster", "probability_0", "probability_1"]
+    assert abs(np.corrcoef(scores.cluster, y)[0, 1]) == pytest.approx(1)
+    shared = run("cluster b.csv --clusters 2 --shared-variance --json").json
+    assert_allclose(shared["variances"], np.mean(found["variances"]), rtol=1e-6)
+
+
+@pytest.mark.parametrize("method", ["spectral --neighbors 12", "projection", "mcmc"])
+def test_other_ways_to_cluster(run, blobs, y, method):
+    assert run("cluster b.csv --clusters 2 --scores s.csv --method", method).status == 0
+    assert abs(np.corrcoef(read_scores().cluster, y)[0, 1]) == pytest.approx(1)
+
+
+def test_scaling_undoes_units_and_is_recorded(run, blobs):
+    (blobs * [1e3, 1] + [1e6, 0]).to_csv("units.csv", index=False)
+    found = run("cluster units.csv --clusters 2 --scale --json --save f.nc").json
+    fit = lt.SphericalMixture(2).fit_ml((blobs - blobs.mean()) / blobs.std())
+    assert_allclose(found["means"], fit.means, atol=1e-8)
+    assert_allclose(found["scaling"]["sd"], blobs.std() * [1e3, 1])
+    assert "scaled" in lt.load("f.nc").warnings[-1]
+    blobs.assign(w=0.1).to_csv("flat.csv", index=False)
+    run("cluster flat.csv --clusters 2 --scale").assert_refused("Column 'w' is constant", 1)
+
+
+def test_pca(run, table):
+    found = run("pca x.csv --json").json
+    assert_allclose(found["explained_variance"], [1.9700, 1.8235], atol=1e-4)
+    found = run("pca x.csv --scale --components 0.5 --whiten --json --scores s.csv").json
+    assert_allclose(found["explained_variance"], np.linalg.eigvalsh(table.corr())[:3:-1])
+    assert_allclose(read_scores().std(), 1)
+
+
+def test_kernel_pca(run, table):
+    found = run("kernel-pca x.csv --gamma 0.1 --components 3 --json --scores s.csv").json
+    rows, centring = table.to_numpy(), np.eye(200) - 1 / 200
+    kernel = np.exp(-0.1 * ((rows[:, None] - rows) ** 2).sum(axis=2))
+    assert_allclose(found["eigenvalues"], np.linalg.eigvalsh(centring @ kernel @ centring)[:-4:-1])
+    assert_allclose(read_scores(), found["scores"])
+    pd.DataFrame(kernel).add_prefix("r").to_csv("k.csv", index=False)
+    given = run("kernel-pca k.csv --kernel precomputed --components 3 --json").json
+    assert_allclose(given["eigenvalues"], found["eigenvalues"])
+
+
+def test_report(run, table):
+    table.assign(note="<b>").to_csv("x.csv", index=False)
+    assert run("pca x.csv --report r.html").status == 0
+    page = Path("r.html").read_text(encoding="utf-8")
+    assert "PC1" in page and "holds text" in page
+
+
+def test_options_about_the_file(run, table):
+    table.iloc[0, 0] = -99
+    text = table.to_csv(sep="\t", decimal=",", index=False, header=False)
+    Path("odd.txt").write_bytes(f"Année\n{text}fin\n".encode("cp850"))
+    options = "--separator tab --decimal , --encoding cp850 --header none --skip 1,202"
+    found = run("factor odd.txt --factors 2 --json --missing V1=-99 --row-labels v6", options).json
+    assert found["columns"] == ["V1", "V2", "V3", "V4", "V5"]
+    assert found["mean"][0] == pytest.approx(table.a[1:].mean(), abs=0.01)
+
+
+@pytest.fixture
+def large(monkeypatch):
+    """Make every file count as large, and come in several blocks."""
+    monkeypatch.setattr(inputs, "STREAM_ABOVE_BYTES", 0)
+    monkeypatch.setattr(delimited, "BLOCK_CELLS", 1)
+    monkeypatch.setattr(typed, "BLOCK_CELLS", 400)
+
+
+@pytest.mark.parametrize(
+    "command, key",
+    [
+        ("factor x.csv --factors 2", "loadings"),
+        ("factor x.csv --factors 1:3", "loadings"),
+        ("factor x.parquet --factors 2 --ppca --scale", "loadings"),
+        ("factor x.csv --model f=~a:c;g=~d:f", "loadings"),
+        ("pca x.csv --scale", "components"),
+        ("cluster b.csv --clusters 2 --scale", "means"),
+    ],
+)
+def test_a_large_file_is_never_held_whole(run, table, blobs, large, monkeypatch, command, key):
+    table.to_parquet("x.parquet")
+    whole = run(command, "--json --scores whole.csv --no-stream").json
+    monkeypatch.delattr(TableFile, "read")
+    streamed = run(command, "--json --scores s.csv").json
+    assert_allclose(streamed[key], whole[key], atol=1e-6)
+    pd.testing.assert_frame_equal(read_scores(), read_scores("whole.csv"), atol=1e-6)
+
+
+def test_a_large_file_with_gaps(run, table, large):
+    table.iloc[150, 2] = np.nan
+    table.to_csv("x.csv", index=False)
+    found = run("factor x.csv --factors 2 --json").json
+    assert_allclose(found["loadings"], lt.FactorAnalysis(2).fit_ml(table).loadings, atol=1e-5)
