@@ -79,7 +79,6 @@ def _values(data: Input, fit: Any, selection: Any) -> dict[str, Any]:
 
 
 def _factor(args: Namespace) -> Job:
-    family = lt.PPCA if args.ppca else lt.FactorAnalysis
     if args.model:
         typed = read_model(args.model)
         data = Input(args, [name for names in typed.values() for name in names], args.scale)
@@ -87,10 +86,13 @@ def _factor(args: Namespace) -> Job:
             factor: [data.columns[j] for j in find_columns(names, data.columns)]
             for factor, names in typed.items()
         }
-        fit = data.fit(partial(_fit_model, args, family(factors=factors)), can_stream=True)
+        fit = data.fit(
+            partial(_fit_model, args, lt.FactorAnalysis(factors=factors)), can_stream=True
+        )
         selection = None
     else:
         data = Input(args, args.columns, args.scale)
+        family = lt.PPCA if args.ppca else lt.FactorAnalysis
         estimate = _estimator(args, family, args.n_factors, given(args, "rotation"))
         fit, selection = data.fit(estimate, can_stream=True)
     return Job(

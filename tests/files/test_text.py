@@ -31,6 +31,7 @@ SAME = {
     "tabs": CLEAN.replace(",", "\t"),
     "bars": CLEAN.replace(",", "|"),
     "aligned with spaces": " " + CLEAN.replace(",,", ",NA,").replace(",", "   "),
+    "numpy's header": "# " + CLEAN.replace(",,", ",nan,").replace(",", " "),
     "semicolons": CLEAN.replace(",", ";"),
     "decimal commas": EUROPEAN,
     "decimal commas and tabs": EUROPEAN.replace(";", "\t"),
@@ -119,6 +120,8 @@ REFUSED = {
     "header again": (CLEAN + CLEAN, r"Line 6.*row of no numbers.*skip=\[6\]"),
     "open quote": ('a,b,c\n1,2,x\n3,4,"y\n5,6,z\n', "quote.*line 3 is not closed"),
     "numbers on top": ("400.5,401,402\n3.5,1.5,2\n4,1,1\n", "header=1 for names.*header=None"),
+    "falling years": ("who,2021,2020,2019\nA,15,25,3\nB,22,11,4\n", "header=1 for names"),
+    "codes on top": ("gene,1007,117,121\nA,1.5,2.5,3.1\nB,2.2,1.1,0.4\n", "header=1 for names"),
     "repeated name": (CLEAN.replace("b,c", "b,b"), "repeated 'b'"),
     "no numbers": ("a,b\nx,y\nz,w\n", "no column of numbers"),
     "header only": ("a,b,c\n", "no rows below the header"),
@@ -198,6 +201,11 @@ def test_numbered_columns_are_a_header(saved, X):
 def test_three_decimals_after_tabs_are_read_with_a_warning(saved):
     with pytest.warns(lt.LatentiaWarning, match="read as decimals"):
         assert lt.read_table(saved("a\tb\n1.234\t5\n2.345\t6\n"))["a"].tolist() == [1.234, 2.345]
+
+
+def test_long_text_does_not_hide_the_separator(saved):
+    rows = "".join(f'"{"word; " * 300}",{i}.5,2\n' for i in range(3))
+    assert lt.read_table(saved("note,a,b\n" + rows), columns="a").a.tolist() == [0.5, 1.5, 2.5]
 
 
 def test_percent_currency_and_truth_values(saved):

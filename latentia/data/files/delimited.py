@@ -35,7 +35,7 @@ _FEWEST_BLOCK_LINES = 64
 _FEWEST_PLAIN_LINES = 500
 _SAMPLE_BYTES = 2**22
 _SAMPLE_LINES = 200
-_SAMPLE_LINE_LENGTH = 1000
+_SAMPLE_CELLS_A_LINE = 100
 
 
 def text_source(path: Path, options: Options) -> Source:
@@ -45,7 +45,7 @@ def text_source(path: Path, options: Options) -> Source:
     encoding = options.encoding or _encoding(sample, options)
 
     with _opened(path, options, "rt", encoding=encoding) as file:
-        lines = list(islice(file, _SAMPLE_LINES))
+        lines = file.readlines(_SAMPLE_BYTES)[:_SAMPLE_LINES]
     declared = re.fullmatch(r'\ufeff?"?sep=(.)"?[,;\s]*', lines[0], re.I) if lines else None
     separator = options.separator or (declared[1] if declared else _separator(lines))
 
@@ -173,13 +173,13 @@ def _plain_block(
 
 def _separator(lines: list[str]) -> str:
     """The separator that splits most lines alike and leaves the most digits in whole numbers."""
-    lines = [line[:_SAMPLE_LINE_LENGTH] for line in lines if line.strip()]
+    lines = [line for line in lines if line.strip()]
 
     def merit(separator: str) -> tuple[bool, int]:
         rows = []
         with suppress(DataError):  # the sample may end inside a quote
             for _, cells in _records(lines, separator):
-                rows.append(cells)
+                rows.append(cells[-_SAMPLE_CELLS_A_LINE:])
         widths = Counter(len(cells) > 1 for cells in rows)
         if widths[True] <= widths[False] / 2:
             return False, 0

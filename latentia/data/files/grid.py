@@ -98,7 +98,9 @@ def find_layout(records: Iterable[Record], options: Options, separator: str | No
     if not body:
         raise DataError(f"There are no rows below the header on {place} {top}.")
 
-    width = max(_extent(cells) for _, cells in head[first:])
+    if separator == " " and top_cells[0] == "#" and len(top_cells) > len(body[0][1]):
+        top_cells = top_cells[1:]  # as numpy.savetxt writes a header
+    width = max(_extent(top_cells), *(_extent(cells) for _, cells in body))
     if separator and (named or not options.matrix):
         width = min(width, len(top_cells))
     if named:
@@ -191,15 +193,17 @@ def _find_header(head: list[Record], options: Options, place: str) -> tuple[int,
     first = min(first_data, int(bare.argmax()) if bare.any() else len(rows) - 1)
     shown = numeric[is_number[first, numeric]]
     row, below = values[first, shown], values[first + 1 :, shown]
-    rising = len(row) > 1 and bool((np.diff(row) > 0).all())
-    counts = rising and (np.diff(row) == 1).all() and row[0] % 1 == 0
-    measured = 2 * (np.abs(np.modf(below)[0]) > 0).sum() > below.size
-    if counts and measured and (len(row) > 2 or row[0] == 0):
+    steps, whole = np.diff(row), len(row) > 1 and not np.modf(row)[0].any()
+    rising = len(row) > 1 and bool((steps > 0).all())
+    counts = whole and abs(steps.sum()) == len(steps) and (np.abs(steps) == 1).all()
+    above_fractions = whole and 2 * (np.abs(np.modf(below)[0]) > 0).sum() > below.size
+    if counts and above_fractions and (len(row) > 2 or row[0] == 0):
         return first, True  # numbered columns, or years, above measurements
+    like_names = rising or counts or above_fractions
     attached = first > 0 and head[first][0] == head[first - 1][0] + 1
-    if attached and not (rising and len(row) > 2) and not tidy(rows[first - 1][0]).startswith("#"):
+    if attached and not (like_names and len(row) > 2) and tidy(rows[first - 1][0])[:1] != "#":
         return first - 1, True  # too few names: a refusal is safer than taking them for a title
-    if rising or is_word[first, numeric].any():
+    if like_names or is_word[first, numeric].any():
         raise DataError(
             f"Cannot tell whether the numbers on {place} {head[first][0]} are column names or "
             f"data. Pass {options.spell('header', head[first][0])} for names, or "

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from importlib import import_module
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import pandas as pd
 
@@ -12,7 +12,7 @@ from latentia.data.files.cells import Cell
 from latentia.errors import DataError
 
 # Cells as they were typed, or a column that the file itself gave a type.
-Column = Sequence[Cell] | pd.Series
+Column: TypeAlias = Sequence[Cell] | pd.Series
 
 
 class Block(NamedTuple):

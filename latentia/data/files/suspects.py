@@ -8,10 +8,12 @@ from latentia.data.files.options import Options
 from latentia.errors import listing
 
 # Names that say "identifier" outright, and names that do so only above a running count.
-_IDENTIFIER = re.compile(r"(?i:(.*[ _.-])?id([ _.-].*)?|unnamed: 0|rownames)|.*[a-z](ID|Id)")
+_IDENTIFIER = re.compile(
+    r"(?i:(.*[ _.-])?id([ _.-].*)?|unnamed: 0|rownames|date|timestamp)|.*[a-z](ID|Id)"
+)
 _COUNTER = re.compile(
     r"(row|case|obs|observation|record|subject|participant|respondent|person|sample|serial|index)?"
-    r"[ _.]?(id|no\.?|nr\.?|num|number|#)?|date|\.\.\.1",
+    r"[ _.]?(id|no\.?|nr\.?|num|number|#)?|\.\.\.1",
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(
