@@ -13,6 +13,7 @@ from latentia.analysis.result import Result
 from latentia.data.sources import conform, map_rows
 from latentia.data.table import BLOCK_CELLS, Columns, Label, Table
 from latentia.errors import DataError, check_count, counted
+from latentia.inference.standardized import Standardized
 from latentia.runtime import map_in_threads, require_memory, slices
 
 Arrays = dict[str, np.ndarray]
@@ -248,3 +249,13 @@ class MaximumLikelihood(ModelFit):
     def _json(self) -> dict[str, Any]:
         names = ("n_obs", "log_likelihood", "converged", "n_parameters", "aic", "bic")
         return {**{name: getattr(self, name) for name in names}, **super()._json()}
+
+
+def data_fields(data: Standardized) -> dict[str, Any]:
+    """The fields of a `ModelFit` that describe its training data."""
+    return {
+        "n_obs": data.n,
+        "_columns": data.columns,
+        "_data": None if data.table is None else data.table.snapshot(),
+        "_signature": data.signature,
+    }

@@ -148,11 +148,15 @@ def is_rotation_invariant(prior: dist.Distribution) -> bool:
     """Whether L and L Q have the same density for every rotation Q."""
     if isinstance(prior, PooledLoadings):
         return True
-    return is_centred_normal(prior) and not np.ptp(np.atleast_2d(prior.scale), axis=-1).any()
+    if type(prior) is not dist.Normal or not is_symmetric(prior):
+        return False
+    return not np.ptp(np.atleast_2d(prior.scale), axis=-1).any()
 
 
-def is_centred_normal(prior: dist.Distribution) -> bool:
-    return type(prior) is dist.Normal and not np.any(np.asarray(prior.loc))
+def is_symmetric(prior: dist.Distribution | None) -> bool:
+    """Whether a loading and its negative are known to have the same density."""
+    families = dist.Normal | dist.Laplace | dist.Cauchy | dist.StudentT | dist.Logistic
+    return prior is None or (isinstance(prior, families) and not np.any(np.asarray(prior.loc)))
 
 
 def _as_concentration(prior: Any, q: int) -> Any:

@@ -1,0 +1,1 @@
+"""Fitting factor analysis, probabilistic PCA and confirmatory models."""

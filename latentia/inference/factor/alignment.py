@@ -1,0 +1,141 @@
+"""Give every draw of the loadings the same orientation, order and signs.
+
+Raw draws wander through rotations and average to zero. Each is turned onto one reference by
+Procrustes, then taken to its own nearest optimum of the criterion, so that intervals and factor
+correlations carry the uncertainty of the rotation too.
+"""
+
+import numpy as np
+
+from latentia.inference.chains import Arrays
+from latentia.inference.factor.rotation import Rotation
+from latentia.runtime import map_in_threads, slices
+
+_RANDOM_STARTS = 30
+_REFERENCE_DRAWS = 100
+_POINT_TOLERANCE, _DRAW_TOLERANCE = 1e-9, 3e-4
+_NUMBERS_A_BLOCK = 2**16
+
+
+def uncorrelated_loadings(draws: Arrays) -> np.ndarray:
+    """A with A A' = L Phi L'."""
+    if "factor_correlations" not in draws:
+        return draws["loadings"]
+    return draws["loadings"] @ np.linalg.cholesky(draws["factor_correlations"])
+
+
+def implied_variances(draws: Arrays) -> np.ndarray:
+    loadings = uncorrelated_loadings(draws)
+    return np.einsum("...q,...q->...", loadings, loadings) + draws["noise_variances"]
+
+
+def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> list[str]:
+    """Rotate uncorrelated "loadings" (chain, draw, p, q) in place, and return any warnings.
+
+    An oblique rotation adds "factor_correlations". Factors are ordered by their sum of squared
+    standardised loadings (unrotated: by L' Psi^-1 L), and each one's loadings sum to a positive.
+    """
+    *lead, p, q = parameters["loadings"].shape
+    if q == 0:
+        return []
+    loadings = parameters["loadings"].reshape(-1, p, q)
+    some = slice(None, None, -(-len(loadings) // min(_REFERENCE_DRAWS, 1 + 2**22 // (p * q))))
+    noise = parameters["noise_variances"].reshape(-1, p)[some].mean(axis=0)
+    variances = (loadings[some] ** 2).sum(axis=2).mean(axis=0) + noise
+    scale = np.sqrt(np.full(p, variances.mean()) if common_scale else variances)[:, None]
+    reference = _principal_axes(_consensus(loadings[some] / scale), noise / scale[:, 0] ** 2)
+    searching = rotation.name != "none" and q > 1
+    start, settled = _best_rotation(reference, rotation) if searching else (np.eye(q), True)
+    tolerance = _POINT_TOLERANCE if len(loadings) == 1 else _DRAW_TOLERANCE
+    turns = np.empty((len(loadings), q, q))
+
+    def turn(block: slice) -> int:
+        standard = loadings[block] / scale
+        turns[block] = _procrustes(standard, reference)
+        unsettled = 0
+        if searching:
+            aligned = standard @ turns[block]
+            found, _, converged = rotation.search(
+                aligned, np.tile(start, (len(aligned), 1, 1)), tolerance
+            )
+            turns[block] = turns[block] @ rotation.finish(aligned, found)
+            unsettled = int((~converged).sum())
+        loadings[block] = loadings[block] @ turns[block]
+        return unsettled
+
+    blocks = slices(len(loadings), _NUMBERS_A_BLOCK // (p * q))
+    unsettled = sum(map_in_threads(turn, blocks))
+    mean = loadings.mean(axis=0) / scale
+    order = np.argsort(-(mean**2).sum(axis=0), kind="stable") if searching else np.arange(q)
+    convention = np.diag(_signs(mean.sum(axis=0)))[:, order]
+    for block in blocks:
+        loadings[block] = loadings[block] @ convention
+    parameters["loadings"] = loadings.reshape(*lead, p, q)
+    if rotation.is_oblique and q > 1:
+        axes = np.linalg.inv(turns @ convention)
+        parameters["factor_correlations"] = _unit_diagonal(axes @ axes.mT).reshape(*lead, q, q)
+    if settled and unsettled <= 0.01 * len(loadings):
+        return []
+    return [
+        f"The {rotation.name} rotation did not converge. Try fewer factors, or another rotation."
+    ]
+
+
+def align_signs(parameters: Arrays, scale: np.ndarray, markers: list[int] | None) -> None:
+    """Flip confirmatory factors in place so that all draws agree.
+
+    With `markers`, one column for each factor, those columns' loadings are positive on average.
+    """
+    standard = parameters["loadings"] / scale[:, None]
+    reference = standard[0].mean(axis=0)
+    for _ in range(3):
+        signs = _signs((standard * reference).sum(axis=-2))
+        reference = (standard * signs[..., None, :]).mean(axis=(0, 1))
+    if markers is None:
+        signs *= _signs(signs.mean(axis=(0, 1)))
+    else:
+        signs *= _signs(reference[markers, range(len(markers))])
+    # Adding zero turns the -0.0 of a flipped fixed loading back into 0.0.
+    parameters["loadings"] = parameters["loadings"] * signs[..., None, :] + 0.0
+    flips = signs[..., None, :] * signs[..., None]
+    parameters["factor_correlations"] = _unit_diagonal(parameters["factor_correlations"] * flips)
+
+
+def _consensus(draws: np.ndarray) -> np.ndarray:
+    reference = draws[0]
+    for _ in range(3 * (len(draws) > 1)):
+        reference = (draws @ _procrustes(draws, reference)).mean(axis=0)
+    return reference
+
+
+def _procrustes(draws: np.ndarray, reference: np.ndarray) -> np.ndarray:
+    left, _, right = np.linalg.svd(draws.mT @ reference)
+    return left @ right
+
+
+def _principal_axes(loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
+    """The orientation with L' Psi^-1 L diagonal and decreasing, which no start or order changes."""
+    p, q = loadings.shape
+    axes = np.linalg.svd(loadings / np.sqrt(noise)[:, None], full_matrices=q > p)[2]
+    turned = loadings @ axes.T
+    return turned * _signs(turned.sum(axis=0))
+
+
+def _best_rotation(loadings: np.ndarray, rotation: Rotation) -> tuple[np.ndarray, bool]:
+    q = loadings.shape[1]
+    count = int(np.clip(2**19 // loadings.size, 2, _RANDOM_STARTS))
+    random = np.linalg.qr(np.random.default_rng(0).standard_normal((count, q, q)))[0]
+    starts = np.concatenate([np.eye(q)[None], random])
+    found, values, _ = rotation.search(loadings[None], starts, 1e-5)
+    found, _, converged = rotation.search(
+        loadings[None], found[[values.argmin()]], _POINT_TOLERANCE
+    )
+    return found[0], bool(converged[0])
+
+
+def _signs(values: np.ndarray) -> np.ndarray:
+    return np.where(values < 0, -1.0, 1.0)
+
+
+def _unit_diagonal(correlations: np.ndarray) -> np.ndarray:
+    return np.where(np.eye(correlations.shape[-1], dtype=bool), 1.0, correlations)

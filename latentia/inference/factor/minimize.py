@@ -1,0 +1,54 @@
+"""Bounded L-BFGS that stops on the gradient, and the scale on which it sees noise variances."""
+
+from collections.abc import Callable
+
+import numpy as np
+from scipy.optimize import Bounds, minimize
+
+# On the gradient of -2 log L / n in standardised units.
+GRADIENT_TOLERANCE = 1e-5
+# Variances are searched as log(v + offset): like a logarithm when large, but linear near zero,
+# where a logarithm's gradient vanishes before the boundary is reached.
+_OFFSET = 0.05
+_LARGEST_NOISE = 1e3
+_RESTARTS = 3
+
+
+def encode_noise(noise: np.ndarray | float) -> np.ndarray:
+    return np.log(noise + _OFFSET)
+
+
+def decode_noise(coded: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
+    """The variances, and their derivative with respect to `coded`."""
+    slope = np.exp(coded)
+    return np.where(coded <= encode_noise(floor), floor, np.maximum(slope - _OFFSET, floor)), slope
+
+
+def noise_bounds(floor: float) -> tuple[np.ndarray, np.ndarray]:
+    return encode_noise(floor), encode_noise(_LARGEST_NOISE)
+
+
+def projected_gradient(point: np.ndarray, gradient: np.ndarray, bounds: Bounds) -> float:
+    return float(np.abs(np.clip(point - gradient, bounds.lb, bounds.ub) - point).max(initial=0))
+
+
+def descend(
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]],
+    start: np.ndarray,
+    bounds: Bounds,
+    max_iter: int,
+    tolerance: float = GRADIENT_TOLERANCE / 100,
+) -> tuple[np.ndarray, float, bool]:
+    """The point reached, the value there, and whether its gradient is within tolerance."""
+    point = np.clip(start, bounds.lb, bounds.ub)
+    for _ in range(_RESTARTS):
+        # ftol ends the search only once the value has stopped changing in its last digits.
+        options = {"maxiter": max_iter, "maxfun": 20 * max_iter, "gtol": tolerance, "ftol": 1e-16}
+        found = minimize(
+            objective, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+        )
+        point, max_iter = found.x, max_iter - found.nit
+        converged = projected_gradient(point, found.jac, bounds) < GRADIENT_TOLERANCE
+        if converged or max_iter <= 0:
+            break
+    return point, float(found.fun), converged

@@ -1,0 +1,106 @@
+"""Maximum likelihood from a covariance, with the loadings profiled out.
+
+For given Psi, let theta_k and v_k be the eigenvalues and vectors of Psi^-1/2 S Psi^-1/2. The best
+loadings are Psi^1/2 v_k sqrt(theta_k - 1), for the q largest theta_k above 1.
+"""
+
+import numpy as np
+from scipy import linalg
+from scipy.optimize import Bounds
+
+from latentia.inference.factor.minimize import (
+    GRADIENT_TOLERANCE,
+    decode_noise,
+    descend,
+    encode_noise,
+    noise_bounds,
+)
+from latentia.inference.factor.structure import Estimate, Optimum
+from latentia.models.gaussian import LOG_TWO_PI
+
+_SMALL_NOISE = 1e-3
+
+
+class Profile:
+    """The profile likelihood of n rows with covariance S = R'R, for R (r, p)."""
+
+    def __init__(self, root: np.ndarray, n: float, q: int, floor: float) -> None:
+        self.root, self.n, self.q, self.floor = root, n, q, floor
+        self.variances = np.einsum("ij,ij->j", root, root)
+        self.p = root.shape[1]
+        self.covariance = root.T @ root if len(root) >= self.p else None
+
+    def climb(self, noise: np.ndarray, max_iter: int) -> Optimum:
+        # A wide table's objective is a long sum, whose rounding hides the last digits.
+        tolerance = GRADIENT_TOLERANCE / (2 if self.covariance is None else 100)
+        bounds = Bounds(*noise_bounds(self.floor))
+        point, value, converged = descend(
+            self._objective, encode_noise(noise), bounds, max_iter, tolerance
+        )
+        estimate = self.estimate(decode_noise(point, self.floor)[0])
+        return Optimum(estimate, -self.n / 2 * (value + self.p * LOG_TWO_PI), converged)
+
+    def estimate(self, noise: np.ndarray) -> Estimate:
+        values, vectors = self._leading(noise)
+        loadings = np.zeros((self.p, self.q))
+        loadings[:, : len(values)] = np.sqrt(noise)[:, None] * vectors * np.sqrt(values - 1)
+        return Estimate(np.zeros(self.p), loadings, noise, np.eye(self.q))
+
+    def start(self, number: int, rng: np.random.Generator) -> np.ndarray:
+        """Noise variances: first the usual guess, then random ones."""
+        if number == 0 and self.covariance is not None:
+            unexplained = 1 / np.linalg.inv(self.covariance + 1e-6 * np.eye(self.p)).diagonal()
+            return np.maximum(unexplained * (1 - 0.5 * min(1, self.q / self.p)), self.floor)
+        if number == 0:
+            guess = self.estimate(self.variances / 2).loadings
+            return np.maximum(self.variances - (guess**2).sum(axis=1), 0.05 * self.variances)
+        noise = rng.uniform(0.05, 0.95, self.p) * self.variances
+        if number % 3 == 0:  # an optimum on the boundary can have a small basin
+            noise[rng.integers(self.p)] = 0.01
+        return noise
+
+    def _leading(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The eigenvalues above 1 among the q largest, descending, and their vectors (p, k)."""
+        weights = noise**-0.5
+        if self.covariance is not None:
+            matrix = self.covariance * weights * weights[:, None]
+        else:
+            scaled = self.root * weights
+            matrix = scaled @ scaled.T
+        size = len(matrix)
+        values, vectors = linalg.eigh(
+            matrix, subset_by_index=(max(0, size - max(1, self.q)), size - 1), check_finite=False
+        )
+        kept = np.flatnonzero(values > 1)[::-1][: self.q]
+        values, vectors = values[kept], vectors[:, kept]
+        if self.covariance is None:
+            vectors = (vectors.T @ scaled).T / np.sqrt(values)
+        return values, vectors
+
+    def _objective(self, coded: np.ndarray) -> tuple[float, np.ndarray]:
+        noise, slope = decode_noise(coded, self.floor)
+        values, vectors = self._leading(noise)
+        if noise.min() > _SMALL_NOISE:
+            left_over = self.variances / noise - vectors**2 @ values
+        else:  # the same numbers, without subtracting two huge ones
+            scaled = self.root / np.sqrt(noise)
+            left_over = ((scaled - scaled @ vectors @ vectors.T) ** 2).sum(axis=0)
+        value = np.log(noise).sum() + (np.log(values) + 1).sum() + left_over.sum()
+        return value, (1 - (vectors**2).sum(axis=1) - left_over) * slope / noise
+
+
+def principal_optimum(root: np.ndarray, n: float, q: int) -> Optimum:
+    """PPCA in closed form (Tipping and Bishop, 1999).
+
+    s^2 is the mean of the p - q discarded eigenvalues of S, and L = V_q (Lambda_q - s^2 I)^1/2.
+    """
+    p = root.shape[1]
+    _, singular, axes = np.linalg.svd(root, full_matrices=False)
+    values = singular**2
+    noise = max(values[q:].sum() / max(1, p - q), np.finfo(float).tiny)
+    kept = np.maximum(values[:q], noise)
+    loadings = np.zeros((p, q))
+    loadings[:, : len(kept)] = axes[:q].T * np.sqrt(kept - noise)
+    log_det = np.log(kept).sum() + (p - len(kept)) * np.log(noise)
+    estimate = Estimate(np.zeros(p), loadings, np.full(p, noise), np.eye(q))
+    return Optimum(estimate, -n / 2 * (log_det + p + p * LOG_TWO_PI), True)
