@@ -1,0 +1,1 @@
+"""Results of the spherical mixture, and checks on them."""

@@ -1,0 +1,1 @@
+"""Engines for the spherical mixture: projection, EM and its search, Gibbs, relabelling."""

@@ -1,0 +1,187 @@
+"""Rows made ready for a mixture: checked, shifted near zero, and sampled for the start."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentia.data.sources import Rows
+from latentia.data.table import Table
+from latentia.errors import DataError, counted, listing
+from latentia.inference.mixture.clusters import Block, Clusters, Totals, indicators
+from latentia.inference.mixture.em import EM
+from latentia.inference.mixture.passes import Passes
+
+_SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER, _SAMPLED_CELLS = 20_000, 100, 2**25
+_ROWS_FOR_ORIGIN = 255
+_FLOOR_SHARE_OF_SPREAD = 1e-20
+_USABLE_SQUARES = (1e-120, 1e120)
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Engines work on `rows - origin`, so that a large offset costs no digits."""
+
+    n_clusters: int
+    shared_variance: bool
+    passes: Passes  # over all rows
+    sample: Table  # shifted, with no empty row
+    sample_weights: np.ndarray | None
+    sample_is_all: bool
+    floor: float
+    # Small weights are scaled up to count about a row each; this turns totals back.
+    weight_unit: float
+
+    @property
+    def origin(self) -> np.ndarray:
+        return self.passes.origin
+
+    @property
+    def em(self) -> EM:
+        return EM(self.passes, self.shared_variance, self.floor)
+
+    @property
+    def sample_em(self) -> EM:
+        passes = Passes(self.sample, np.zeros_like(self.origin), self.sample_weights)
+        return replace(self.em, expect=passes)
+
+    @cached_property
+    def filled_sample(self) -> np.ndarray:
+        """For choosing starts only: no estimate rests on a filled cell."""
+        return _filled(self.sample)
+
+    def require_distinct_rows(self) -> None:
+        distinct: set[bytes] = set()
+        for row in self.filled_sample:
+            distinct.add((row + 0.0).tobytes())
+            if len(distinct) == self.n_clusters:
+                return
+        where = "The data have" if self.sample_is_all else "A large sample of the data has"
+        raise DataError(
+            f"{where} {counted(len(distinct), 'distinct row')}, too few for "
+            f"{counted(self.n_clusters, 'cluster')}. Ask for fewer clusters."
+        )
+
+    def clusters_of(self, labels: np.ndarray, near: Clusters | None = None) -> Clusters:
+        """Each group's own Gaussian, for `labels` (..., m) of the sample.
+
+        Variances keep all their digits if residuals are taken from clusters `near` the answer.
+        """
+        shape = (*labels.shape[:-1], self.n_clusters)
+        if near is None:
+            means = np.broadcast_to(self.filled_sample.mean(axis=0), (*shape, len(self.origin)))
+            near = Clusters(np.ones(shape), means, np.full(shape, np.inf))
+
+        def totals(part: slice) -> Totals:
+            shares = indicators(labels[..., part], self.n_clusters)
+            if self.sample_weights is not None:
+                shares *= self.sample_weights[part]
+            return Block(self.sample.values[part]).totals(near, shares)
+
+        parts = map(totals, near.block_slices(len(self.sample)))
+        return self.em.maximize(near, reduce(Totals.merge, parts))
+
+
+def prepare(
+    rows: Rows,
+    n_clusters: int,
+    shared_variance: bool,
+    seed: int,
+    weights: Any = None,
+    size: int | None = None,
+) -> Problem:
+    """Check `rows`, and draw the sample that starts are chosen on, of `size` rows if given."""
+    if size is None:
+        size = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(rows.columns))
+        size = max(size, _SAMPLED_ROWS_PER_CLUSTER * n_clusters)
+    unit, sample_weights = 1.0, None
+    if weights is None:
+        sample = rows.sample(size, seed)
+        sample_is_all = sample is rows or len(sample) < size
+    elif not isinstance(rows, Table):
+        raise DataError("Row weights need a table in memory; they cannot follow streamed rows.")
+    else:
+        weights = _checked_weights(weights, rows)
+        used = np.flatnonzero(weights)
+        unit = min(1.0, weights[used].mean())
+        weights = weights / unit
+        if sample_is_all := len(used) <= size:
+            sample, sample_weights = rows.take(used), weights[used]
+            sample_weights = sample_weights[~np.isnan(sample.values).all(axis=1)]
+        else:
+            shares = weights / weights.sum()
+            sample = rows.take(np.random.default_rng(seed).choice(len(rows), size, p=shares))
+    if not sample_is_all and (unseen := np.isnan(sample.values).all(axis=0)).any():
+        raise DataError(
+            f"Column {listing(rows.columns.where(unseen))} is observed in none of "
+            f"{counted(len(sample), 'sampled row')}. Leave it out."
+        )
+    sample.require_observed_columns()
+    sample = sample.without_empty_rows()
+    origin, spread = _origin_and_spread(sample)
+    if origin.any():
+        sample = Table(sample.values - origin, sample.columns, sample.index)
+    return Problem(
+        n_clusters=n_clusters,
+        shared_variance=shared_variance,
+        passes=Passes(rows, origin, weights),
+        sample=sample,
+        sample_weights=sample_weights,
+        sample_is_all=sample_is_all,
+        floor=_FLOOR_SHARE_OF_SPREAD * spread,
+        weight_unit=unit,
+    )
+
+
+def _filled(table: Table) -> np.ndarray:
+    values = table.values
+    return np.where(np.isnan(values), np.nanmean(values, 0), values) if table.has_gaps else values
+
+
+def _origin_and_spread(sample: Table) -> tuple[np.ndarray, float]:
+    """A typical row, and a cell's typical squared distance from it. Outliers move neither."""
+    low, high = np.nanmin(sample.values, axis=0), np.nanmax(sample.values, axis=0)
+    if (low == high).all():
+        raise DataError(
+            f"No column varies in the {counted(len(sample), 'row')}: there is 1 distinct row, and "
+            "a mixture needs more rows than clusters."
+        )
+    with np.errstate(over="ignore", under="ignore"):
+        widths = (high - low) ** 2
+    if not _USABLE_SQUARES[0] < widths.max() < _USABLE_SQUARES[1]:
+        widest = np.argmax(high / 2 - low / 2)
+        raise DataError(
+            f"Column {listing(sample.columns.where([widest]))} runs from {low[widest]:.3g} to "
+            f"{high[widest]:.3g}, too extreme a scale for squared distances. Change the units."
+        )
+    spaced = _filled(sample)[:: -(-len(sample) // _ROWS_FOR_ORIGIN)]
+    origin = np.sort(spaced, axis=0)[len(spaced) // 2]
+    spread = float(np.median(np.mean((spaced - origin) ** 2, axis=1)) or widths.mean())
+    # Rows that already lie around zero are spared a subtraction in every pass.
+    return (origin if np.abs(origin).max() > np.sqrt(spread) else np.zeros_like(origin)), spread
+
+
+def _checked_weights(weights: Any, table: Table) -> np.ndarray:
+    try:
+        values = np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan)
+    except (TypeError, ValueError) as error:
+        raise DataError("weights must be numbers, one for each row.") from error
+    if values.shape != (len(table),):
+        raise DataError(
+            f"weights must hold one number for each of the {counted(len(table), 'row')}; got "
+            f"shape {values.shape}."
+        )
+    labelled = isinstance(weights, pd.Series) and table.columns.named
+    if labelled and not weights.index.equals(table.index):
+        raise DataError("weights has another index than the data. Reindex it to match.")
+    if (unusable := ~(np.isfinite(values) & (values >= 0))).any():
+        first = np.argmax(unusable)
+        raise DataError(
+            f"The weight of row {listing([table.index[first]])} is {values[first]}. Weights must "
+            "be finite and not negative."
+        )
+    if not values.any():
+        raise DataError("Every weight is zero. Give some rows a positive weight.")
+    return values

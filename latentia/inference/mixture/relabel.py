@@ -1,0 +1,59 @@
+"""Undo label switching, within and across chains, by assignment on membership probabilities."""
+
+import numpy as np
+from scipy.optimize import linear_sum_assignment
+
+from latentia.inference.mixture.clusters import Block, Clusters, standard_order
+from latentia.runtime import slices
+
+_PROBE_ROWS_PER_CLUSTER = 40
+_MEMBERSHIPS_AT_ONCE = 2**17
+_MOST_ROUNDS = 5
+_SETTLED_SHARE = 0.99
+
+
+def relabel(draws: Clusters, rows: np.ndarray, reference: Clusters) -> Clusters:
+    """`draws` (chains, samples, ...), each permuted to share out the rows as the others do.
+
+    A draw is only ever permuted, whole, so chains in different modes still disagree afterwards.
+    The clusters end in `standard_order` of their posterior means.
+    """
+    shape = draws.weights.shape
+    flat = Clusters(*(part.reshape(-1, *part.shape[2:]) for part in draws))
+    probe = Block(_probe_rows(rows, reference))
+    target = probe.memberships(reference)[0]
+    orders = np.full(flat.weights.shape, -1)
+    for _ in range(_MOST_ROUNDS):
+        previous = orders
+        orders, target = _assign(flat, probe, target)
+        # Chains that each keep one labelling need no second look.
+        by_chain = orders.reshape(shape)
+        steady = (by_chain == by_chain[:, :1]).all()
+        if steady or (orders == previous).all(axis=1).mean() >= _SETTLED_SHARE:
+            break
+    final = standard_order(flat.permuted(orders).means.mean(axis=0))
+    return draws.permuted(orders[:, final].reshape(shape))
+
+
+def _probe_rows(rows: np.ndarray, reference: Clusters) -> np.ndarray:
+    """Some rows of each cluster, so that a small cluster is matched as surely as a large one."""
+    labels = np.concatenate(
+        [
+            Block(rows[part]).memberships(reference)[0].argmax(axis=0)
+            for part in reference.block_slices(len(rows))
+        ]
+    )
+    groups = (np.flatnonzero(labels == c) for c in np.unique(labels))
+    spaced = [group[:: -(-len(group) // _PROBE_ROWS_PER_CLUSTER)] for group in groups]
+    return rows[np.concatenate(spaced)]
+
+
+def _assign(flat: Clusters, probe: Block, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each draw's order nearest to `target` (k, m) in squared error, and the new mean target."""
+    orders, total = np.empty(flat.weights.shape, dtype=int), np.zeros_like(target)
+    for part in slices(len(orders), _MEMBERSHIPS_AT_ONCE // target.size):
+        shares = probe.memberships(flat.take(part))[0]
+        agreement = target @ shares.mT
+        orders[part] = [linear_sum_assignment(matrix, maximize=True)[1] for matrix in agreement]
+        total += shares[np.arange(len(shares))[:, None], orders[part]].sum(axis=0)
+    return orders, total / len(orders)
