@@ -99,10 +99,13 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
             refuse(("stream",), f"does not apply to --method {args.method}, which needs all rows")
         if args.method == "spectral":
             refuse(("shared_variance",), "does not apply to --method spectral")
-        if not isinstance(args.n_clusters, int):
-            refuse(("max_iter",), "needs a number as --clusters")
-            if args.method == "spectral":
-                raise UsageError("--method spectral needs a number as --clusters.")
+        if args.method == "spectral" and not isinstance(args.n_clusters, int):
+            raise UsageError("--method spectral needs a number as --clusters.")
+    count = getattr(args, "n_factors", getattr(args, "n_clusters", 0))
+    if not (args.model or isinstance(count, int)):
+        refuse(("max_iter",), "does not apply while the count is being chosen; give a number")
+    if args.stream:
+        refuse(("batch_size",), "needs all rows in memory, and so not --stream")
     if args.command == "kernel-pca":
         refuse(("stream",), "does not apply to kernel PCA, which needs all rows in memory")
         if args.kernel == "precomputed":
@@ -118,7 +121,7 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
         "--rotation",
         type=str.lower,
         metavar="NAME",
-        help="varimax (default), quartimax, promax, oblimin, geomin or none",
+        help="varimax (default), quartimax, promax, oblimin, geomin or none (default for PPCA)",
     )
     add("--ppca", action="store_true", help="probabilistic PCA: one noise variance for all columns")
     add(
@@ -140,7 +143,6 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
 def _cluster_options(command: ArgumentParser, add: Add) -> None:
     _count_option(add, "n_clusters", least=1)
     add("--shared-variance", action="store_true", help="one variance for all clusters")
-    _renamed(add, "max_iter", _whole(1), "the most EM iterations, with --method ml")
     _method_options(command, add, list(METHOD_OPTIONS))
     add = command.add_argument_group("with --method spectral").add_argument
     _renamed(add, "n_neighbors", _whole(1), "link each row to its N nearest")
@@ -191,6 +193,7 @@ def _matrix_option(add: Add) -> None:
 
 def _method_options(command: ArgumentParser, add: Add, methods: list[str]) -> None:
     add("--method", type=str.lower, choices=methods, default="ml", help="default: ml")
+    _renamed(add, "max_iter", _whole(1), "the most iterations, with --method ml")
     add = command.add_argument_group("with --method mcmc").add_argument
     add("--sampler", type=str.lower, choices=["auto", "gibbs", "nuts"], help="default: auto")
     _renamed(add, "num_chains", _whole(1), "default: 4")

@@ -79,6 +79,7 @@ def _values(data: Input, fit: Any, selection: Any) -> dict[str, Any]:
 
 
 def _factor(args: Namespace) -> Job:
+    streams = args.batch_size is None
     if args.model:
         typed = read_model(args.model)
         data = Input(args, [name for names in typed.values() for name in names], args.scale)
@@ -87,14 +88,14 @@ def _factor(args: Namespace) -> Job:
             for factor, names in typed.items()
         }
         fit = data.fit(
-            partial(_fit_model, args, lt.FactorAnalysis(factors=factors)), can_stream=True
+            partial(_fit_model, args, lt.FactorAnalysis(factors=factors)), can_stream=streams
         )
         selection = None
     else:
         data = Input(args, args.columns, args.scale)
         family = lt.PPCA if args.ppca else lt.FactorAnalysis
         estimate = _estimator(args, family, args.n_factors, given(args, "rotation"))
-        fit, selection = data.fit(estimate, can_stream=True)
+        fit, selection = data.fit(estimate, can_stream=streams)
     return Job(
         data, fit, partial(fit.transform, method=args.score_method or "regression"), selection
     )

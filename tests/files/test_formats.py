@@ -52,7 +52,7 @@ def test_every_format_gives_the_same_frame(tmp_path, frame, name, write):
 
 @pytest.mark.parametrize("name", ["a.xlsx", "a.xls", "a.parquet", "a.sav", "a.dta"])
 def test_a_damaged_file(saved, name):
-    with pytest.raises(lt.DataError, match=f"{name}: The file is damaged"):
+    with pytest.raises(lt.DataError, match=f"{name}: (The file is damaged|Cannot read)"):
         lt.read_table(saved("a,b\n1,2\n", name))
 
 
@@ -61,7 +61,7 @@ def test_a_damaged_file(saved, name):
     [
         ("a.xlsx", "openpyxl", "excel"),
         ("a.xls", "xlrd", "excel"),
-        ("a.parquet", "pyarrow.parquet", "parquet"),
+        ("a.parquet", "pyarrow", "parquet"),
         ("a.sav", "pyreadstat", "stats"),
     ],
 )

@@ -17,12 +17,12 @@ from latentia.data.files.source import Block
 from latentia.data.files.survey import survey
 from latentia.data.files.typed import parquet_source, statistics_source
 from latentia.data.files.workbook import workbook_source
+from latentia.data.parquet import is_parquet
 from latentia.errors import DataError, warn
 from latentia.runtime import progress_bar, require_memory
 
 _FORMATS = {
     **dict.fromkeys([".xlsx", ".xlsm", ".xls"], workbook_source),
-    **dict.fromkeys([".parquet", ".pq"], parquet_source),
     **dict.fromkeys([".sav", ".zsav", ".dta"], statistics_source),
 }
 
@@ -82,7 +82,7 @@ class TableFile:
         if not file.exists():
             raise FileNotFoundError(f"There is no file {path}.")
         with self._naming_the_file():
-            if file.is_dir():
+            if is_parquet(file):
                 self._source = parquet_source(file, options)
             elif file.is_file():
                 self._source = _FORMATS.get(file.suffix.lower(), text_source)(file, options)

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 from pandas.api import types
 
+from latentia.data import parquet
 from latentia.data.files.cells import tidy
 from latentia.data.files.options import Options
 from latentia.data.files.source import Block, Column, Plain, Source, import_extra, reading
@@ -16,31 +17,26 @@ from latentia.errors import DataError
 def parquet_source(path: Path, options: Options) -> Source:
     """One file, or a folder of files with the same columns."""
     options.allow_only([], "Parquet")
-    parquet = import_extra("pyarrow.parquet", "parquet", "Parquet files")
-    with reading("Parquet"):
-        files = import_extra("pyarrow.dataset", "parquet", "Parquet files").dataset(path).files
-        if not files:
-            raise DataError("The folder holds no Parquet files.")
-        schema = parquet.read_schema(files[0])
-        n_rows = 0
-        for file in files:
-            if set(parquet.read_schema(file).names) != set(schema.names):
+    files, n_rows = parquet._files(path), 0
+    with parquet._opened(files[0]) as reader:
+        schema = reader.schema_arrow
+    for file in files:
+        with parquet._opened(file) as reader:
+            if set(reader.schema_arrow.names) != set(schema.names):
                 raise DataError(f"{file} and {files[0]} have different columns.")
-            n_rows += parquet.read_metadata(file).num_rows
+            n_rows += reader.metadata.num_rows
 
     def blocks(positions: Sequence[int], _: Plain) -> Iterator[Block]:
-        wanted = [schema.names[j] for j in positions]
-        done = 0
-        with reading("Parquet"):
-            for file in files:
-                # Unbuffered, a whole row group would be held, however large.
-                with parquet.ParquetFile(file, buffer_size=2**16, pre_buffer=False) as reader:
-                    size = max(1, BLOCK_CELLS // len(wanted))
-                    for batch in reader.iter_batches(size, columns=wanted):
-                        columns = (_column(batch.column(name).to_pandas()) for name in wanted)
-                        places = range(done + 1, done + len(batch) + 1)
-                        yield Block(places, dict(zip(positions, columns)))
-                        done += len(batch)
+        wanted, done = [schema.names[j] for j in positions], 0
+        for file in files:
+            with parquet._opened(file) as reader:
+                for batch in reader.iter_batches(
+                    max(1, BLOCK_CELLS // len(wanted)), columns=wanted
+                ):
+                    columns = (_column(batch.column(name).to_pandas()) for name in wanted)
+                    places = range(done + 1, done + len(batch) + 1)
+                    yield Block(places, dict(zip(positions, columns)))
+                    done += len(batch)
 
     index = (schema.pandas_metadata or {}).get("index_columns", [])
     labels = tuple(j for j, name in enumerate(schema.names) if name in index)
