@@ -169,8 +169,8 @@ class KernelPCA:
 class SpectralClustering:
     """k-means on the bottom eigenvectors of I - D^-1/2 W D^-1/2, for an affinity graph W.
 
-    `affinity` is "nearest_neighbors", which links each row to `n_neighbors` others (by default about
-    log2 n); "rbf", exp(-gamma |x - y|^2) with `gamma` by default from the distances between
+    `affinity` is "nearest_neighbors", which links each row to `n_neighbors` others (by default
+    about log2 n); "rbf", exp(-gamma |x - y|^2) with `gamma` by default from the distances between
     neighbours; or "precomputed". "auto" is "rbf" if `gamma` is given, else "nearest_neighbors".
     """
 

@@ -13,7 +13,6 @@ from scipy import linalg
 EPSILON = float(np.finfo(float).eps)
 TOLERANCE = 1e-8
 MAX_PRODUCTS = 500
-_SPARE_VECTORS = 6
 
 
 class Eigenpairs(NamedTuple):
@@ -67,14 +66,16 @@ def krylov_eigenpairs(
     tolerance: float = TOLERANCE,
     max_products: int = MAX_PRODUCTS,
     noise: float = 0.0,
+    spare: int = 6,
 ) -> KrylovPairs:
     """The `count` largest eigenpairs of a symmetric A, by restarted block Lanczos iteration.
 
     `multiply` maps rows V (b, size) to V A. A pair has converged when |A v - lambda v| is at most
     `tolerance` * |lambda|, or down to rounding, of which `noise` is the part that A's own size
-    does not show. A random block finds repeated eigenvalues, which a single vector would miss.
+    does not show. A random block finds repeated eigenvalues, which a single vector would miss;
+    its `spare` vectors beyond `count` save steps and make each one dearer.
     """
-    width = min(count + _SPARE_VECTORS, size)
+    width = min(count + spare, size)
     capacity = min(max(8 * width, 96), size)
     basis, images = np.empty((2, capacity, size))
     projected = np.empty((capacity, capacity))

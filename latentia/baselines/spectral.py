@@ -117,7 +117,7 @@ def _iterate(
         pairs = krylov_eigenpairs(lambda v: 2 * v - laplacian(v), n, count, rng, max_products=most)
         converged = pairs.converged
     if can_invert and not converged:
-        pairs = krylov_eigenpairs(invert(weights, ~isolated + _SHIFT), n, count, rng)
+        pairs = krylov_eigenpairs(invert(weights, ~isolated + _SHIFT), n, count, rng, spare=1)
     values = np.einsum("ij,ji->i", laplacian(pairs.vectors.T), pairs.vectors)
     order = np.argsort(values, kind="stable")
     return values[order], pairs.vectors[:, order], pairs.converged
@@ -137,6 +137,7 @@ def _sparse_inverse(graph: sparse.csr_array, weights: np.ndarray, diagonal: np.n
         (sparse.diags_array(diagonal) - scaling @ graph @ scaling).tocsc(),
         permc_spec="MMD_AT_PLUS_A",
         diag_pivot_thresh=0.0,
+        panel_size=2,
         options={"SymmetricMode": True},
     )
     return lambda vectors: factor.solve(vectors.T).T
