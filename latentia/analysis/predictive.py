@@ -43,6 +43,16 @@ def table_statistics(values: np.ndarray, reference: np.ndarray) -> dict[str, flo
     return {name: float(value) for name, value in found.items()}
 
 
+def tail_statistics(values: np.ndarray, distances: np.ndarray) -> dict[str, float]:
+    """From rows (m, p) and the squared Mahalanobis distances (m,) of their observed cells."""
+    per_cell = distances / (~np.isnan(values)).sum(axis=1)
+    return {
+        "tails: spread of row distances": per_cell.std(),
+        "tails: largest row distance": per_cell.max(),
+        "tails: mean excess kurtosis": np.nanmean(excess_kurtosis(values)),
+    }
+
+
 def excess_kurtosis(values: np.ndarray) -> np.ndarray:
     """Of each column; NaN for a constant one."""
     squares = (values - np.nanmean(values, axis=0)) ** 2
@@ -51,5 +61,5 @@ def excess_kurtosis(values: np.ndarray) -> np.ndarray:
 
 
 def checked_columns(p: int) -> np.ndarray:
-    """All columns, or for a wide table a fixed random few, so that no check forms a p x p matrix."""
+    """All columns or, of a wide table, a fixed random few: no check forms a p x p matrix."""
     return np.sort(np.random.default_rng(0).permutation(p)[:_CHECKED_COLUMNS])

@@ -3,10 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from scipy import linalg
 
-from latentia.inference.chains import Chain, bartlett_factors
+from latentia.inference.chains import Arrays, Chain, bartlett_factors
 from latentia.inference.standardized import Standardized
 from latentia.models.gaussian import LOG_TWO_PI
 from latentia.runtime import single_threaded_blas
@@ -15,7 +14,7 @@ _MOST_ITERATIONS = 2_000
 _TOLERANCE = 1e-7
 _SINGULAR = 1e-10
 # The conjugate prior: covariance ~ InverseWishart(p + 2, I), mean ~ N(0, covariance / weight).
-PRIOR_MEAN_WEIGHT = 0.01
+_PRIOR_MEAN_WEIGHT = 0.01
 
 
 class Saturated(NamedTuple):
@@ -41,19 +40,20 @@ def complete_rows(
     With K = Sigma^-1, the missing cells have covariance K_mm^-1 and mean -K_mm^-1 K_mo x_o.
     """
     root = np.linalg.cholesky(covariance)
-    precision = linalg.cho_solve((root, True), np.eye(len(root)))
+    inverse = linalg.lapack.dtrtri(root, lower=1)[0]
+    precision = inverse.T @ inverse
     gaps = np.isnan(values)
     centred, sizes = np.where(gaps, 0.0, values - mean), gaps.sum(axis=1)
     log_dets = 2 * np.log(root.diagonal()).sum() + (len(root) - sizes) * LOG_TWO_PI
     blocks = []
-    for size, rows in pd.Series(sizes).groupby(sizes).indices.items():
-        if size:
-            missing = gaps[rows].nonzero()[1].reshape(len(rows), size)
-            inner = precision[missing[:, :, None], missing[:, None, :]]
-            pull = np.take_along_axis(centred[rows] @ precision, missing, axis=1)
-            blocks.append(Block(rows, missing, np.linalg.inv(inner)))
-            centred[rows[:, None], missing] = -np.matvec(blocks[-1].covariances, pull)
-            log_dets[rows] += np.linalg.slogdet(inner)[1]
+    for size in np.unique(sizes[sizes > 0]):
+        rows = np.flatnonzero(sizes == size)
+        missing = gaps[rows].nonzero()[1].reshape(len(rows), size)
+        inner = precision[missing[:, :, None], missing[:, None, :]]
+        pull = np.take_along_axis(centred[rows] @ precision, missing, axis=1)
+        blocks.append(Block(rows, missing, np.linalg.inv(inner)))
+        centred[rows[:, None], missing] = -np.matvec(blocks[-1].covariances, pull)
+        log_dets[rows] += np.linalg.slogdet(inner)[1]
     densities = -0.5 * (log_dets + (centred @ precision * centred).sum(axis=1))
     return np.where(gaps, mean + centred, values), densities, blocks
 
@@ -101,16 +101,24 @@ def posterior_chain(data: Standardized, rng: np.random.Generator) -> Chain:
     """Exact, independent draws for complete data; with gaps, a Gibbs sampler over them."""
     incomplete = (data.incomplete - data.center) / data.scale
     mean, covariance = rng.standard_normal(data.p), np.eye(data.p) * rng.uniform(0.5, 2, data.p)
-    weight, count = data.n + PRIOR_MEAN_WEIGHT, 1 if data.has_gaps else max(1, 2**16 // data.p**2)
+    count = 1 if data.has_gaps else max(1, 2**16 // data.p**2)
     while True:
         average, scatter = _moments(data, draw_gaps(incomplete, mean, covariance, rng))
-        scatter += np.eye(data.p) + np.outer(average, average) * data.n * PRIOR_MEAN_WEIGHT / weight
-        factors = bartlett_factors(rng, data.n + data.p + 2, data.p, count)
-        roots = np.linalg.solve(factors, np.linalg.cholesky(scatter).T).mT
-        errors = np.matvec(roots, rng.standard_normal((count, data.p)))
-        means, covariances = average * data.n / weight + errors / np.sqrt(weight), roots @ roots.mT
-        mean, covariance = means[-1], covariances[-1]
-        yield {"mean": means, "covariance": covariances}
+        block = conjugate_draws(data.n, average, scatter, count, rng)
+        mean, covariance = block["mean"][-1], block["covariance"][-1]
+        yield block
+
+
+def conjugate_draws(
+    n: int, average: np.ndarray, scatter: np.ndarray, count: int, rng: np.random.Generator
+) -> Arrays:
+    """From the posterior given n complete rows; with n = 0, from the prior."""
+    p, weight = len(average), n + _PRIOR_MEAN_WEIGHT
+    scatter = scatter + np.eye(p) + np.outer(average, average) * n * _PRIOR_MEAN_WEIGHT / weight
+    factors = bartlett_factors(rng, n + p + 2, p, count)
+    roots = np.linalg.solve(factors, np.linalg.cholesky(scatter).T).mT
+    errors = np.matvec(roots, rng.standard_normal((count, p)))
+    return {"mean": average * n / weight + errors / np.sqrt(weight), "covariance": roots @ roots.mT}
 
 
 def _moments(data: Standardized, filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -9,6 +9,7 @@ from latentia.data.moments import Moments, gather, is_constant
 from latentia.data.sources import Rows, as_moments
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError, listing
+from latentia.models.gaussian import LOG_TWO_PI
 from latentia.models.likelihood import Sufficient, summarize
 
 
@@ -54,6 +55,11 @@ class Standardized:
         return float(-self.counts @ np.log(self.scale))
 
     @property
+    def independent_log_likelihood(self) -> float:
+        """The maximum for uncorrelated columns, each standardised by its own scale."""
+        return float(-0.5 * self.counts.sum() * (LOG_TWO_PI + 1))
+
+    @property
     def signature(self) -> np.ndarray:
         return np.concatenate([[self.n], self.center, self.variances])
 
@@ -66,7 +72,10 @@ class Standardized:
         data = self.sufficient
         if data.gaps is None:
             return data.rows[:-1] / np.sqrt(self.n), self.n
-        rows = np.vstack([data.rows, data.gaps.values])
+        return self.pairwise_root(np.vstack([data.rows, data.gaps.values]))
+
+    def pairwise_root(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
+        """The same for other standardised `rows`, which hold zeros where this table has gaps."""
         if len(rows) < self.p:
             return rows / np.sqrt(self.counts), float(np.mean(self.counts) ** 2 / self.n)
         pairs = self.pair_counts()

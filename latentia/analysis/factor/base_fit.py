@@ -161,6 +161,14 @@ class FactorFit(ModelFit):
         bartlett = check_choice("method", method, ("regression", "bartlett")) == "bartlett"
         return self._map_rows(X, partial(self._scores, bartlett), self._factors)
 
+    def reconstruction_error(self, X: Any) -> Any:
+        """|x - mean - L E[z | x]|^2 over the observed cells of each row of X (n, p)."""
+        return self._map_rows(X, self._reconstruction_errors, "reconstruction_error")
+
+    def _reconstruction_errors(self, table: Table) -> np.ndarray:
+        fitted = self._in_blocks(Conditionals(self._draws).reconstruct, table.values)
+        return np.nansum((table.values - fitted) ** 2, axis=1)
+
     def _scores(self, bartlett: bool, table: Table) -> np.ndarray:
         scores = self._in_blocks(partial(Conditionals(self._draws).scores, bartlett), table.values)
         if (undefined := np.isnan(scores).any(axis=1)).any():

@@ -41,6 +41,15 @@ class Conditionals:
             total[piece.rows] += self._reported(piece, scores).sum(axis=0)
         return total / self.count
 
+    def reconstruct(self, values: np.ndarray) -> np.ndarray:
+        """(m, p): mean + L E[z | x]."""
+        total = np.zeros(values.shape)
+        for piece in self._pieces(values):
+            total[piece.rows] += np.tensordot(
+                piece.scores, self.loadings[piece.draws], ([0, 2], [0, 2])
+            )
+        return self.means.mean(axis=0) + total / self.count
+
     def latent_moments(self, values: np.ndarray) -> np.ndarray:
         """(m, 1 + q, q): for each row, the mean of z above its covariance."""
         first, second = np.zeros((len(values), self.q)), np.zeros((len(values), self.q, self.q))

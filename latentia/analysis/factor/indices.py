@@ -7,7 +7,6 @@ from scipy.special import chdtrc, chndtr, ndtri
 
 from latentia.inference.saturated import Saturated
 from latentia.inference.standardized import Standardized
-from latentia.models.gaussian import LOG_TWO_PI
 
 INDICES = (
     "chisq",
@@ -39,8 +38,8 @@ def fit_indices(
     """`log_likelihood` and `covariance` are the model's, for the standardised columns."""
     n, p = data.n, data.p
     chisq = max(0.0, 2 * (saturated.log_likelihood - log_likelihood))
-    independent = -0.5 * data.counts.sum() * (LOG_TWO_PI + 1)
-    baseline, baseline_df = 2 * (saturated.log_likelihood - independent), p * (p - 1) / 2
+    baseline = 2 * (saturated.log_likelihood - data.independent_log_likelihood)
+    baseline_df = p * (p - 1) / 2
     spread = np.sqrt(saturated.covariance.diagonal())
     residuals = (saturated.covariance - covariance) / np.outer(spread, spread)
     excess = max(chisq - df, 0.0)

@@ -9,7 +9,7 @@ from latentia.analysis.diagnosis import Monitored
 from latentia.analysis.factor.base_fit import FactorFit
 from latentia.analysis.model_fit import Arrays, Finding
 from latentia.analysis.posterior import Posterior
-from latentia.analysis.predictive import CHECKED_ROWS, checked_columns, excess_kurtosis
+from latentia.analysis.predictive import CHECKED_ROWS, checked_columns, tail_statistics
 from latentia.analysis.storage import stored
 from latentia.errors import counted, listing
 from latentia.inference.factor.alignment import uncorrelated_loadings
@@ -115,7 +115,7 @@ class FactorPosterior(Posterior, FactorFit):
         loadings, noise = uncorrelated_loadings(draws)[0], draws["noise_variances"][0]
         gaps = find_gaps(values - draws["mean"][0])
         seen = gaps.observed[gaps.pattern]
-        distances = condition_rows(gaps.values, gaps, loadings, noise).distances / seen.sum(axis=1)
+        distances = condition_rows(gaps.values, gaps, loadings, noise).distances
         some = checked_columns(len(noise))
         spread = np.sqrt((loadings[some] ** 2).sum(axis=1) + noise[some])
         centred, standard = gaps.values[:, some] / spread, loadings[some] / spread[:, None]
@@ -125,9 +125,7 @@ class FactorPosterior(Posterior, FactorFit):
         return {
             "rms residual correlation": np.sqrt((residuals**2).sum() / max(1, len(residuals))),
             "largest |residual correlation|": np.abs(residuals).max(initial=0),
-            "tails: spread of row distances": distances.std(),
-            "tails: largest row distance": distances.max(),
-            "tails: mean excess kurtosis": np.nanmean(excess_kurtosis(values)),
+            **tail_statistics(values, distances),
         }
 
     def _loading_tables(self) -> dict[str, pd.DataFrame]:

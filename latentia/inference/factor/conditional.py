@@ -83,7 +83,7 @@ def _many_draws(
     gaps: Gaps, chunk: slice, means: np.ndarray, loadings: np.ndarray, noise: np.ndarray
 ) -> Iterator[Piece]:
     """Woodbury's identity, with draws on the last axis so that every operation is a long one."""
-    count, p, q = loadings.shape
+    q = loadings.shape[-1]
     weights, means = (1 / noise).T, means.T
     own = np.ascontiguousarray(loadings.transpose(1, 2, 0))
     weighted = own * weights[:, None]

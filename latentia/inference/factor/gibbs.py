@@ -30,9 +30,10 @@ from latentia.runtime import double_precision
 DEFAULT_WARMUP = 250
 _MOST_SWEEPS_A_CALL = 125
 _MOST_COLLAPSED_STEPS = 6
-_MOST_THINNING = 20
-_AIMED_AUTOCORRELATION_TIME = 4.0
-_PILOT_COLUMNS = 48
+_MOST_THINNING = 25
+# Autocorrelation times, in draws: past the first, sample again with thinning aimed at the second.
+_LONGEST_TIME, _AIMED_TIME = 4.0, 2.5
+_WATCHED_COLUMNS = 32
 
 
 def obstacle(priors: ResolvedPriors, structure: Structure, n: int) -> str | None:
@@ -80,13 +81,15 @@ def run_gibbs(
     generators = np.random.default_rng(seed).spawn(len(starts))
     chains = [sampler.chain(start, rng) for start, rng in zip(starts, generators)]
     num_warmup = DEFAULT_WARMUP if num_warmup is None else num_warmup
-    discard = num_warmup
-    if thin is None:
-        thin = _pilot_thinning(chains, num_warmup, sampler.most_thinning, progress)
-        # A chain that mixes slowly also forgets its start slowly.
-        discard = (thin - 1) * num_warmup // 4
-        num_warmup += discard
-    parameters = collect(chains, num_samples, discard=discard, thin=thin, progress=progress)
+    most = thin or sampler.most_thinning
+    thin = thin or 1
+    parameters = collect(chains, num_samples, discard=num_warmup, thin=thin, progress=progress)
+    while thin < most and (time := _autocorrelation_time(parameters)) > _LONGEST_TIME:
+        # The draws so far become warm-up, which a chain that mixes slowly needs more of anyway.
+        num_warmup += thin * num_samples
+        thin = min(most, int(np.ceil(thin * time / _AIMED_TIME)))
+        parameters.clear()
+        parameters = collect(chains, num_samples, thin=thin, progress=progress)
     stats = {"acceptance_rate": parameters.pop("acceptance_rate")}
     require_finite(
         parameters, "A noise variance probably ran to zero; look for columns that others determine."
@@ -95,29 +98,14 @@ def run_gibbs(
     return Draws(parameters, stats, how + (f", one every {thin} sweeps" if thin > 1 else ""))
 
 
-def _pilot_thinning(chains: list[Chain], num_warmup: int, most: int, progress: bool) -> int:
-    """Run the warm-up, and from its later part judge how many sweeps make a useful draw."""
-
-    def watched(block: Arrays) -> Arrays:
-        some = slice(None, None, -(-block["mean"].shape[1] // _PILOT_COLUMNS))
-        loadings = uncorrelated_loadings(block)[:, some]
-        covariances = (loadings * np.roll(loadings, 1, axis=1)).sum(axis=2)
-        return {
-            "watched": np.hstack(
-                [block["noise_variances"][:, some], covariances[:, : loadings.size]]
-            )
-        }
-
-    if num_warmup == 0:
-        return 1
-    early = num_warmup // 5
-    pilot = collect(chains, num_warmup - early, discard=early, keep=watched, progress=progress)
-    draws = pilot["watched"]
-    _, ess = rhat_and_ess(draws[..., np.ptp(draws, axis=(0, 1)) > 0])
-    if not (len(ess) and np.isfinite(ess).all()):
-        return 1
-    time = draws[..., 0].size / ess.min()
-    return int(np.clip(np.ceil(time / _AIMED_AUTOCORRELATION_TIME), 1, most))
+def _autocorrelation_time(draws: Arrays) -> float:
+    """Draws for each independent one, at worst, among some quantities that need no alignment."""
+    some = slice(None, None, -(-draws["mean"].shape[-1] // _WATCHED_COLUMNS))
+    loadings = uncorrelated_loadings({**draws, "loadings": draws["loadings"][:, :, some]})
+    covariances = np.einsum("cdpq,cdpq->cdp", loadings[:, :, 1:], loadings[:, :, :-1])
+    watched = [draws["noise_variances"][..., some], covariances[..., : loadings.size]]
+    _, ess = rhat_and_ess(np.concatenate(watched, axis=-1))
+    return float(draws["mean"][..., 0].size / ess.min())
 
 
 class _Sampler:

@@ -19,6 +19,7 @@ _SHARED_NOISE_FLOOR = 1e-16
 _SAME_OPTIMUM = 1e-6  # in log-likelihood a row
 _CHEAP_COLUMNS = 200
 _MANY_GAPS = 0.1
+_EM_TRIAL_STEPS = 80
 _START_FLOOR = 0.005
 _TRACY_WIDOM_99 = 2.02
 
@@ -42,6 +43,9 @@ def maximise(
     profile = Profile(root, n, structure.q, floor)
     likelihood = Likelihood(data, structure, floor)
     climb = partial(em.climb, likelihood) if method == "em" else likelihood.climb
+    # EM can crawl for thousands of steps, so only its best start is run to the end.
+    remaining = max(0, max_iter - _EM_TRIAL_STEPS) if method == "em" else 0
+    max_iter -= remaining
     tried: list[float] = []
 
     def attempt(number: int) -> Optimum | None:
@@ -68,7 +72,8 @@ def maximise(
     if n_starts is not None or structure.q == 0:
         fewest = most = n_starts or 1
     with single_threaded_blas() if data.p <= _CHEAP_COLUMNS else nullcontext():
-        return _best(attempt, fewest, most, floor, data.n)
+        best = _best(attempt, fewest, most, floor, data.n)
+        return climb(best.estimate, remaining) if remaining and not best.converged else best
 
 
 def _best(

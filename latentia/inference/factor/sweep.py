@@ -152,7 +152,7 @@ def _collapsed_update(
     posterior is the proposal. Plain Gibbs crawls where psi_j is small beside t.
     """
     loadings, noise = current
-    p, q = loadings.shape
+    p = len(loadings)
     j = variates["column"][step]
     is_j, free, column = jnp.arange(p) == j, fixed.free[j], rows[:, j]
     weighted = jnp.where(is_j[:, None], 0.0, loadings / noise[:, None])
