@@ -39,7 +39,9 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
     data, fit, scores, selection = commands[args.command](args)
 
     def caveats() -> list[str]:
-        return list(dict.fromkeys([*warned(), *fit.warnings]))
+        # A selection quotes the warnings of the fit that it recommends.
+        found = list(dict.fromkeys([*warned(), *fit.warnings]))
+        return [one for one in found if not any(one in other for other in found if other != one)]
 
     if args.scores:
         with replacing(args.scores) as scratch:
@@ -72,7 +74,10 @@ def _values(data: Input, fit: Any, selection: Any) -> dict[str, Any]:
         values["fit_indices"] = values["fit_indices"].to_dict()
     if selection is not None:
         table = selection.table.reset_index().to_dict("records")
-        values["selection"] = {"best": selection.best, "table": table}
+        values["selection"] = {
+            name: getattr(selection, name) for name in ("best", "rule", "choices")
+        }
+        values["selection"]["table"] = table
     if data.scaling is not None:
         values["scaling"] = dict(zip(["mean", "sd"], data.scaling))
     return values

@@ -1,5 +1,6 @@
 """Each command gives what the same call gives in Python, whole or streamed."""
 
+import inspect
 from pathlib import Path
 
 import numpy as np
@@ -90,6 +91,11 @@ def test_choosing_the_count(run, table, blobs):
     assert "bic" in run("factor x.csv --factors 1:3").out.lower()
 
 
+def test_a_warning_of_the_chosen_fit_is_given_once(run):
+    Path("r.csv").write_text("a,b,c\n1,.8,.7\n.8,1,.4\n.7,.4,1\n")
+    assert run("factor r.csv --n-obs 100").err.count("Heywood") == 1
+
+
 def test_noise_has_no_factors(run):
     pd.DataFrame(np.random.default_rng(0).normal(size=(200, 6))).to_csv("n.csv", index=False)
     found = run("factor n.csv --json --scores s.csv").json
@@ -105,10 +111,25 @@ def test_mcmc_follows_its_seed_and_options(run, table):
     assert lt.load("p.nc").draws["loadings"].shape == (2, 500, 6, 2)
 
 
+def test_svi_gets_its_options(run, table, monkeypatch):
+    signature, calls = inspect.signature(lt.FactorAnalysis.fit_svi), []
+
+    def record(model, data, **options):  # compiling SVI would double this file's time
+        signature.bind(model, data, **options)
+        calls.append(options)
+        return model.fit_ml(data)
+
+    monkeypatch.setattr(lt.FactorAnalysis, "fit_svi", record)
+    options = "--batch-size 50 --learning-rate 0.1 --max-steps 20 --samples 9 --seed 3"
+    assert run("factor x.csv --factors 2 --method svi", options).status == 0
+    assert calls == [
+        {"batch_size": 50, "learning_rate": 0.1, "max_steps": 20, "num_samples": 9, "seed": 3}
+    ]
+
+
 def test_a_fit_that_did_not_converge_says_so(run, table):
-    result = run("factor x.csv --factors 2 --method svi --max-steps 20 --samples 50 --json")
-    assert result.json["sampler"] == "svi" and result.json["converged"] is False
-    assert result.err.count("Raise --max-steps") == 1
+    result = run("factor x.csv --factors 2 --max-iter 1 --json")
+    assert result.json["converged"] is False and result.err.count("Raise --max-iter") == 1
 
 
 def test_cluster(run, blobs, y):

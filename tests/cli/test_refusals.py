@@ -69,7 +69,7 @@ def test_misuse(run, command, text):
         ("pca x.csv --n-obs 50", "must be a square matrix"),
         ("kernel-pca x.csv --kernel linear --gamma 2", "gamma has no effect"),
         ("factor x.csv --factors 2 --rotation spin", "'spin'"),
-        ("factor x.csv --factors 4", "3"),
+        ("factor x.csv --factors 4", "at most 3"),
         ("factor x.csv --model f=~a+b+z", "There is no column 'z'"),
     ],
 )
