@@ -223,8 +223,9 @@ def test_a_large_file_is_never_held_whole(run, table, blobs, large, monkeypatch,
     pd.testing.assert_frame_equal(read_scores(), read_scores("whole.csv"), atol=1e-6)
 
 
-def test_a_large_file_with_gaps(run, table, large):
+@pytest.mark.parametrize("count", ["2", "1:2"])
+def test_a_large_file_with_gaps(run, table, large, count):
     table.iloc[150, 2] = np.nan
     table.to_csv("x.csv", index=False)
-    found = run("factor x.csv --factors 2 --json").json
+    found = run("factor x.csv --json --factors", count).json
     assert_allclose(found["loadings"], lt.FactorAnalysis(2).fit_ml(table).loadings, atol=1e-5)
