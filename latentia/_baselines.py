@@ -11,7 +11,7 @@ from latentia.analysis.kernel_pca_fit import KernelPCAFit, kernel_pca_result
 from latentia.analysis.pca_fit import PCAFit, pca_result
 from latentia.analysis.spectral_fit import METHOD, SpectralFit, spectral_result
 from latentia.baselines import eigen, graph, kernel_pca, pca_solvers
-from latentia.baselines.gram import FORMULAS, KERNEL_GAPS_WAY_OUT, Gram, Kernel
+from latentia.baselines.gram import FORMULAS, SMALLEST_SPREAD, Gram, Kernel, require_measurable
 from latentia.baselines.neighbors import neighbourhood_radius, typical_distance
 from latentia.baselines.spectral import spectrum
 from latentia.data.sources import as_source, in_memory
@@ -251,7 +251,9 @@ def _inverse(size: float) -> float:
 
 
 def _require_distinct_rows(table: Table, least: int, method: str) -> None:
-    table.require_complete(method, KERNEL_GAPS_WAY_OUT)
+    require_measurable(table, method)
+    if 0 < np.ptp(table.values, axis=0).max() < SMALLEST_SPREAD:
+        raise DataError("The rows differ by too little to square. Use smaller units.")
     seen: set[bytes] = set()
     for row in table.values:
         seen.add((row + 0.0).tobytes())

@@ -8,7 +8,7 @@ import pandas as pd
 
 from latentia.analysis.result import Result
 from latentia.analysis.storage import stored
-from latentia.baselines.gram import KERNEL_GAPS_WAY_OUT, Kernel
+from latentia.baselines.gram import Kernel, require_measurable
 from latentia.baselines.graph import require_affinities
 from latentia.baselines.kmeans import kmeans, nearest_centre
 from latentia.baselines.neighbors import nearest
@@ -93,7 +93,7 @@ class SpectralFit(Result):
         return pd.DataFrame(values, self._index, names, copy=True)
 
     def _labels_of(self, table: Table) -> np.ndarray:
-        table.require_complete(METHOD, KERNEL_GAPS_WAY_OUT)
+        require_measurable(table, METHOD)
         if self._rows is None:
             require_affinities(table)
             if (unlinked := ~table.values.any(axis=1)).any():
@@ -177,6 +177,8 @@ def _graph_notes(
             f"Row {listing(table.index[found.isolated])} has no affinity to any other and is a "
             f"piece of the graph by itself. Leave it out, or {join}."
         )
+    if n_clusters == 1:
+        return notes
     if found.n_pieces > n_clusters:
         notes.append(
             f"The graph is disconnected: it has {'' if found.pieces_counted else 'at least '}"

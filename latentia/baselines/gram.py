@@ -24,7 +24,8 @@ FORMULAS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
 }
 # Wide enough for a matrix that was computed in single precision.
 GIVEN_MATRIX_TOLERANCE = 1e-5
-KERNEL_GAPS_WAY_OUT = "Drop those rows, or fill them with the impute of an lt.PPCA fit."
+SMALLEST_SPREAD = 1e-145
+_GAPS_WAY_OUT = "Drop those rows, or fill them with the impute of an lt.PPCA fit."
 _CALLABLE_FORM = "A kernel function takes arrays (n, p) and (m, p) and returns their (n, m) matrix"
 
 
@@ -46,7 +47,7 @@ class Kernel:
         return ", ".join([self.name, *(f"{k}={v:.4g}" for k, v in self.options.items())])
 
     def check(self, table: Table, method: str) -> None:
-        table.require_complete(method, KERNEL_GAPS_WAY_OUT)
+        require_measurable(table, method)
         if self.name == "cosine" and (zero := ~table.values.any(axis=1)).any():
             raise DataError(
                 f"Row {listing(table.index[zero])} is all zeros and has no direction, so its "
@@ -151,6 +152,14 @@ class Gram:
         return np.concatenate(
             [self.block(s, s).diagonal().copy() for s in slices(len(self), SMALL)]
         )
+
+
+def require_measurable(table: Table, method: str) -> None:
+    """Complete rows, small enough for squared distances to be finite."""
+    table.require_complete(method, _GAPS_WAY_OUT)
+    if max(table.values.max(), -table.values.min()) > 1 / SMALLEST_SPREAD:
+        cell = table.describe_cell(np.abs(table.values) > 1 / SMALLEST_SPREAD)
+        raise DataError(f"The value at {cell} is too large to square. Use larger units.")
 
 
 def _require_symmetric(matrix: np.ndarray, index: Any, what: str) -> None:

@@ -6,6 +6,7 @@ from scipy.spatial.distance import pdist
 
 from latentia.baselines.eigen import EPSILON
 from latentia.data.table import BLOCK_CELLS
+from latentia.errors import DataError
 from latentia.runtime import core_count, map_in_threads, slices
 
 _MOST_COLUMNS_FOR_TREE = 8
@@ -84,7 +85,11 @@ def _some(rows: np.ndarray, size: int) -> np.ndarray:
 def _search_tree(
     queries: np.ndarray, rows: np.ndarray, count: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    return KDTree(rows).query(queries, range(1, count + 1), workers=core_count())
+    distances, positions = KDTree(rows).query(queries, range(1, count + 1), workers=core_count())
+    # The tree marks an infinite distance with a position past the last row.
+    if np.isinf(distances).any():
+        raise DataError("Squared distances between these rows overflow. Use larger units.")
+    return distances, positions
 
 
 def _smallest(values: np.ndarray, count: int) -> np.ndarray:

@@ -25,6 +25,7 @@ _ROUNDING = 4 * EPSILON
 _SMALLEST_SIDE_TO_ITERATE = 2000
 _SIDE_PER_COMPONENT_TO_ITERATE = 50
 _WIDE_RANGE = 1e5
+_SMALLEST_SQUARE = 1e-290
 
 Wanted = int | float | None
 
@@ -179,6 +180,7 @@ def _iterate_on_rows(
 
     with np.errstate(over="ignore"):
         squares = sum(np.einsum("ij,ij->j", block, block) for block in centred()) - n * offset**2
+    _refuse_underflow(squares, rows)
     margins = Margins(n, mean + offset, np.maximum(squares, 0.0), standardize)
 
     def multiply(vectors: np.ndarray) -> np.ndarray:
@@ -217,8 +219,15 @@ def _iterate(
 
 def _svd_of_rows(rows: Rows, wanted: Wanted, standardize: bool) -> Decomposition:
     n, origin, offset, root = rows.reduce(factor_block, merge_factors)
-    margins = Margins(n, origin + offset, np.einsum("ij,ij->j", root, root), standardize)
-    return _svd(root, margins, wanted, from_scatter=False)
+    squares = np.einsum("ij,ij->j", root, root)
+    _refuse_underflow(squares, root)
+    return _svd(root, Margins(n, origin + offset, squares, standardize), wanted, from_scatter=False)
+
+
+def _refuse_underflow(squares: np.ndarray, values: np.ndarray) -> None:
+    for j in np.flatnonzero(squares < _SMALLEST_SQUARE):
+        if 0 < np.ptp(values[:, j]) < _SMALLEST_SQUARE**0.5:
+            raise DataError(f"Squares underflow in the column at position {j}. Use smaller units.")
 
 
 def _svd(root: np.ndarray, margins: Margins, wanted: Wanted, from_scatter: bool) -> Decomposition:

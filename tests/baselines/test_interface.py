@@ -67,6 +67,8 @@ def test_bad_tables_are_refused(model, frame):
         (frame.assign(c=pd.array([pd.NA] * 200, "Float64")), "missing.*'c'"),
         (frame["a"].to_numpy(), "2-D"),
         (frame[:0], "2-D"),
+        (frame * 1e200, "larger units"),
+        (frame * 1e-200, "smaller units"),
     ]:
         with pytest.raises(lt.DataError, match=message):
             model.fit(bad)

@@ -177,6 +177,8 @@ def test_unusable_tables_are_refused(X):
         (lt.PCA(), np.where(X > 2.5, np.nan, X), "missing.*PPCA"),
         (lt.PCA(), np.ma.masked_greater(X, 2.5), "missing.*PPCA"),
         (lt.PCA(solver="svd"), iter([np.where(X > 2.5, np.nan, X)]), "missing.*PPCA"),
+        (lt.PCA(solver="svd"), X * [1e-170, 1, 1, 1, 1, 1], "underflow"),
+        (lt.PCA(solver="randomized"), X * [1e-170, 1, 1, 1, 1, 1], "underflow"),
         (lt.PCA(1), X[:1], "at least 2 rows"),
         (lt.PCA(), np.full((9, 3), 0.1), "constant"),
         (lt.PCA(solver="gram"), X, "no more rows than columns"),
