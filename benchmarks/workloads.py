@@ -32,7 +32,8 @@ def factor_data(n, p, q, seed=0, strength=0.7):
     """Loadings N(0, 0.15^2) plus `strength` at row j, column j mod q; noise U(0.3, 0.7)."""
     rng = np.random.default_rng(seed)
     loadings = rng.normal(0, 0.15, (p, q))
-    loadings[np.arange(p), np.arange(p) % q] += strength
+    if q:
+        loadings[np.arange(p), np.arange(p) % q] += strength
     noise_variances = rng.uniform(0.3, 0.7, p)
     rows = rng.standard_normal((n, p))
     rows *= np.sqrt(noise_variances)

@@ -1,0 +1,157 @@
+"""Calibration of the factor samplers, and the coverage of their intervals."""
+
+import warnings
+from contextlib import contextmanager
+from functools import partial
+from unittest import mock
+
+import numpy as np
+import numpyro.distributions as dist
+from scipy import optimize, stats
+
+import latentia as lt
+from benchmarks.workloads import FACTOR_SHAPES, factor_data
+from evidence.calibration import DRAWS, Check, calibration
+from latentia.inference.factor import gibbs
+from latentia.models import PooledLoadings
+
+N, P, Q = 40, 6, 2
+PATTERN = np.kron(np.eye(Q), np.ones((3, 1)))
+# The same gaps every time, so that the sampler compiles once.
+GAPS = np.random.default_rng(0).random((N, P)) < 0.15
+MODELS = {
+    "fa": "factor analysis",
+    "gaps": "factor analysis with gaps",
+    "ppca": "PPCA",
+    "cfa": "confirmatory factor analysis",
+    "normal": "factor analysis, normal and inverse-gamma priors",
+}
+
+
+def simulate(kind, rng):
+    """The model, and parameters drawn from its prior by SciPy alone.
+
+    The priors are the defaults, in absolute units: one that followed the data could not be drawn.
+    """
+    priors = {"mean": dist.Normal(0.0, 10.0), "noise_variances": dist.Exponential(1.0)}
+    noise = rng.exponential(1.0, 1 if kind == "ppca" else P) * np.ones(P)
+    loadings = rng.standard_normal((P, Q))
+    if kind == "cfa":
+        priors["loadings"] = dist.Normal(0.0, 1.0)
+        correlation = rng.uniform(-1, 1)
+        loadings = loadings * PATTERN @ np.linalg.cholesky([[1, correlation], [correlation, 1]])
+    elif kind == "normal":
+        priors.update(loadings=dist.Normal(0.0, 1.0), noise_variances=dist.InverseGamma(3.0, 2.0))
+        noise = stats.invgamma(3.0, scale=2.0).rvs(P, random_state=rng)
+    else:
+        priors["loadings"] = PooledLoadings(0.5)
+        pool = stats.invwishart(Q + 2, np.eye(Q)).rvs(random_state=rng)
+        loadings = 0.5 * loadings @ np.linalg.cholesky(pool).T
+    priors = lt.FactorPriors(**priors, units="absolute")
+    if kind == "cfa":
+        model = lt.FactorAnalysis(factors={"a": [0, 1, 2], "b": [3, 4, 5]}, priors=priors)
+    else:
+        model = (lt.PPCA if kind == "ppca" else lt.FactorAnalysis)(Q, "none", priors=priors)
+    return model, rng.normal(0, 10, P), loadings, noise
+
+
+def identified(rows, mean, loadings, noise):
+    """Quantities that no rotation changes. The last depends on the data, and is the keenest."""
+    common = loadings @ loadings.T
+    covariance = common + np.diag(noise)
+    centred = rows - mean
+    fit = (
+        np.linalg.slogdet(covariance)[1]
+        + np.mean(centred * np.linalg.solve(covariance, centred.T).T) * P
+    )
+    return [
+        mean[0],
+        noise[0],
+        noise[-1],
+        common[0, 0],
+        common[0, 1],
+        common[1, -1],
+        common.trace(),
+        fit,
+    ]
+
+
+def replicate(kind, sampler, rng):
+    model, mean, loadings, noise = simulate(kind, rng)
+    rows = rng.multivariate_normal(mean, loadings @ loadings.T + np.diag(noise), N)
+    complete = ~GAPS.any(axis=1) if kind == "gaps" else slice(None)
+    post = model.fit_mcmc(
+        np.where(GAPS, np.nan, rows) if kind == "gaps" else rows,
+        sampler,
+        num_chains=1,
+        num_samples=DRAWS,
+        num_warmup=200,
+        thin=12 if sampler == "gibbs" else 3,
+        seed=int(rng.integers(2**31)),
+        progress=False,
+    )
+    draws = {name: values.values[0] for name, values in post.draws.items()}
+    if kind == "cfa":
+        draws["loadings"] = draws["loadings"] @ np.linalg.cholesky(draws["factor_correlations"])
+    of = partial(identified, rows[complete])
+    found = map(of, draws["mean"], draws["loadings"], draws["noise_variances"])
+    return np.array(of(mean, loadings, noise)), np.array(list(found))
+
+
+@contextmanager
+def broken_gibbs():
+    """A plausible slip: every Wishart in the sweep has a fifth too few degrees of freedom."""
+    correct = gibbs.bartlett_factors
+    with mock.patch.object(
+        gibbs, "bartlett_factors", lambda rng, df, *rest: correct(rng, round(0.8 * df), *rest)
+    ):
+        yield
+
+
+def calibration_of(kind, sampler):
+    name, replications = ("Gibbs", 500) if sampler == "gibbs" else ("NUTS", 200)
+    return [calibration(f"{MODELS[kind]}, {name}", partial(replicate, kind, sampler), replications)]
+
+
+def calibration_of_broken():
+    with broken_gibbs():
+        what = "Gibbs broken on purpose (Wishart degrees of freedom cut by a fifth)"
+        return [calibration(what, partial(replicate, "fa", "gibbs"), 200, broken=True)]
+
+
+def coverage(workload, method, replications):
+    """The truth is the true loadings' own varimax, matched in order and sign only."""
+    n, p, q = FACTOR_SHAPES[workload]
+    model, shares = lt.FactorAnalysis(q), []
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", lt.LatentiaWarning)
+        for seed in range(replications):
+            rows, loadings, noise = factor_data(n, p, q, seed)
+            post = getattr(model, f"fit_{method}")(rows, seed=seed, progress=False)
+            truth = model.with_parameters(loadings, noise).rotate("varimax").loadings.to_numpy()
+            agreement = post.loadings.to_numpy().T @ truth
+            _, order = optimize.linear_sum_assignment(-np.abs(agreement))
+            truth = truth[:, order] * np.sign(agreement[range(q), order])
+            lower, upper = post.interval("loadings", 0.9)
+            shares.append(((lower <= truth) & (truth <= upper)).to_numpy().mean())
+    share, error = np.mean(shares), stats.sem(shares)
+    judged = method == "mcmc"
+    return [
+        Check(
+            f"Coverage of 90% intervals of varimax loadings: {workload}, {method.upper()}",
+            f"{share:.1%} (se {error:.1%}) over {replications} tables",
+            "87% to 93%" if judged else "",
+            bool(0.87 <= share <= 0.93) if judged else None,
+        )
+    ]
+
+
+CASES = {
+    **{f"sbc-gibbs-{kind}": partial(calibration_of, kind, "gibbs") for kind in MODELS},
+    **{f"sbc-nuts-{kind}": partial(calibration_of, kind, "nuts") for kind in list(MODELS)[:4]},
+    "sbc-broken": calibration_of_broken,
+    "coverage-small-mcmc": partial(coverage, "FA-small", "mcmc", 100),
+    "coverage-medium-mcmc": partial(coverage, "FA-medium", "mcmc", 60),
+    "coverage-small-svi": partial(coverage, "FA-small", "svi", 100),
+    "coverage-medium-svi": partial(coverage, "FA-medium", "svi", 60),
+}
