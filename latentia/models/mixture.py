@@ -60,7 +60,7 @@ def mixture_model(
         weights = numpyro.deterministic("weights", jnp.ones(1))
     else:
         weights = numpyro.sample("weights", dist.Dirichlet(priors.weights * jnp.ones(k)))
-    means = sample_array("means", priors.means, (k, d))
+    means = jnp.asarray(sample_array("means", priors.means, (k, d)))
     stated = sample_variances(
         "variances", (1,) if shared_variance else (k,), priors.variances, priors.sds
     )

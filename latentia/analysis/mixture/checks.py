@@ -70,7 +70,9 @@ def misfit_findings(clusters: Clusters, rows: Table) -> list[Finding]:
     scores, excess = shape.scores[:, *upper], shape.excess[:, *upper]
     cluster, entry = np.unravel_index(np.abs(scores).argmax(), scores.shape)
     largest = scores[cluster, entry]
-    chance = min(chdtrc(scores.size, np.sum(scores**2)), scores.size * chdtrc(1, largest**2 / 2))
+    # Both allow for scores that are neither quite normal nor independent in small clusters.
+    together = chdtrc(scores.size, np.sum(scores**2) / 1.25)
+    chance = min(together, scores.size * chdtrc(1, largest**2 / 2))
     if chance < _MISFIT_P_VALUE and abs(excess[cluster, entry]) > _MISFIT_SIZE:
         one, other = upper[0][entry], upper[1][entry]
         covariance = shape.excess[cluster] + np.eye(shape.excess.shape[1])

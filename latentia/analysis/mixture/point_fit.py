@@ -82,13 +82,12 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
     (k, d), n_rows = clusters.means.shape, float(totals.counts.sum())
     fields = _fields(problem, clusters, n_rows)
     rows, weights = problem.passes.rows, problem.passes.weights
-    if isinstance(rows, Table) and weights is None:
-        fields["_data"] = rows.without_empty_rows().snapshot()
-    else:
-        fields["_signature"] = problem.passes.signature()
-        fields["_signature"][0] *= unit
     n_obs = round(n_rows)
-    if isinstance(rows, Table) and weights is not None:
+    if isinstance(rows, Table) and weights is None:
+        kept = rows if n_obs == len(rows) else rows.without_empty_rows()
+        # A copy of a long table would make the memory of the fit grow with its rows.
+        fields["_data"] = kept.snapshot() if problem.sample_is_all else kept
+    elif isinstance(rows, Table) and weights is not None:
         n_obs = np.count_nonzero((weights > 0) & ~np.isnan(rows.values).all(axis=1))
 
     if not (optimum.converged or fields["degenerate"]):
@@ -154,5 +153,6 @@ def _fields(problem: Problem, clusters: Clusters, n_rows: float) -> dict[str, An
         "degenerate": bool(collapsed.any()),
         "warnings": warnings + units_warnings(clusters, problem.sample),
         "_columns": problem.sample.columns,
+        "_signature": problem.signature(),
         "_parameters": in_units._asdict(),
     }

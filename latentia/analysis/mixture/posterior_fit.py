@@ -60,6 +60,7 @@ def from_draws(
         _columns=bayes.table.columns,
         _parameters=draws.parameters,
         _data=bayes.table.snapshot(),
+        _signature=bayes.problem.signature(),
         _how=draws.how,
         _stats=draws.stats,
         **fields,

@@ -41,11 +41,13 @@ class Clusters(NamedTuple):
 
     def permuted(self, order: np.ndarray) -> "Clusters":
         """Cluster c becomes what cluster `order[..., c]` was."""
-        return Clusters(
+        parts = (
             np.take_along_axis(self.weights, order, -1),
             np.take_along_axis(self.means, order[..., None], -2),
             np.take_along_axis(self.variances, order, -1),
         )
+        # Memory order decides how sums round, and a saved fit comes back in C order.
+        return Clusters(*map(np.ascontiguousarray, parts))
 
     @property
     def pooled_variance(self) -> np.ndarray:

@@ -48,13 +48,12 @@ class Passes:
         """Of the membership probabilities, summed over rows."""
         return float(self._reduce(_entropy, add, clusters))
 
-    def signature(self) -> np.ndarray:
-        """The weighted count of rows, then each column's mean, then each column's variance."""
-        d = len(self.origin)
-        sums = self._reduce(_column_sums, add, Clusters(np.ones(1), np.zeros((1, d)), np.ones(1)))
-        n_rows, (cells, first, second) = sums[0], sums[1:].reshape(3, d)
-        means = first / cells
-        return np.r_[n_rows, self.origin + means, second / cells - means**2]
+    def column_sums(self) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
+        """The count of rows, and each column's count of cells, sum and sum of squares."""
+        one = Clusters(np.ones(1), np.zeros((1, len(self.origin))), np.ones(1))
+        sums = self._reduce(_column_sums, add, one)
+        cells, first, second = sums[1:].reshape(3, -1)
+        return sums[0], cells, first, second
 
     @cached_property
     def _shift(self) -> np.ndarray | None:

@@ -52,6 +52,12 @@ class Problem:
         """For choosing starts only: no estimate rests on a filled cell."""
         return _filled(self.sample)
 
+    def signature(self) -> np.ndarray:
+        """The weighted count of rows, then each column's mean, then each column's variance."""
+        n_rows, cells, first, second = self.passes.column_sums()
+        means = first / cells
+        return np.r_[self.weight_unit * n_rows, self.origin + means, second / cells - means**2]
+
     def require_distinct_rows(self) -> None:
         distinct: set[bytes] = set()
         for row in self.filled_sample:

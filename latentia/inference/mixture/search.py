@@ -17,6 +17,7 @@ _WORK_OF_A_ROUND, _FEWEST_STARTS, _MOST_STARTS = 2**23, 4, 48
 _TRIAL_CYCLES, _LONG_CYCLES = 3, 25
 # The search ends after two rounds in a row without gain, or after one if a pass is this costly.
 _COSTLY_PASS = 2**26
+_USUAL_SOUND_SHARE = 0.75
 # Log-likelihoods closer than this, for each thousand rows, are not told apart.
 _SAME_HEIGHT = 0.01
 _FINALISTS = 4
@@ -59,7 +60,7 @@ def _search_sample(problem: Problem, rng: np.random.Generator) -> Peaks:
     """Climb from many starts, then rearrange the best until that stops paying."""
     k, (n, d) = problem.n_clusters, problem.sample.values.shape
     if k == 1:
-        return _round(problem, np.zeros((1, n), dtype=int))
+        return _round(problem, np.zeros((1, n), dtype=int))[0]
     work = work_of_pass(n, d, k)
     count = min(max(_WORK_OF_A_ROUND // work, _FEWEST_STARTS, k // 2), _MOST_STARTS)
     scores = project(problem.filled_sample, k)
@@ -68,19 +69,20 @@ def _search_sample(problem: Problem, rng: np.random.Generator) -> Peaks:
     for i in range(1, count):
         space = points if i % 2 else scores
         starts.append(by_kmeans(space, k, rng, problem.sample_weights, n_starts=1, max_iter=0))
-    peaks = _round(problem, np.array(starts))
-    failures = 0
+    peaks, _ = _round(problem, np.array(starts))
+    failures = 0.0
     for _ in range(10 + 2 * k):
         moves = _rearrangements(problem, peaks.clusters.take(0), points, rng)
-        found = _round(problem, np.array([next(moves) for _ in range(count)]))
+        found, sound_share = _round(problem, np.array([next(moves) for _ in range(count)]))
         gained = found.heights[0] > peaks.heights[0] + 10 * _resolution(problem)
         peaks = _distinct(
             Clusters.concatenate([peaks.clusters, found.clusters]),
             np.concatenate([peaks.heights, found.heights]),
             _resolution(problem),
         )
-        failures = 0 if gained else failures + 1
-        if failures == (2 if work < _COSTLY_PASS else 1):
+        # A round in which most starts collapsed has shown little.
+        failures = 0 if gained else failures + np.clip(sound_share / _USUAL_SOUND_SHARE, 0.25, 1)
+        if failures >= (2 if work < _COSTLY_PASS else 1):
             break
     return peaks
 
@@ -90,15 +92,20 @@ def _resolution(problem: Problem) -> float:
     return _SAME_HEIGHT * max(1, (len(problem.sample) if weights is None else weights.sum()) / 1000)
 
 
-def _round(problem: Problem, labels: np.ndarray) -> Peaks:
-    """A short climb from each partition in `labels` (s, n), and a long one from the promising."""
+def _round(problem: Problem, labels: np.ndarray) -> tuple[Peaks, float]:
+    """A short climb from each partition in `labels` (s, n), and a long one from the promising.
+
+    Also returns the share of the short climbs that did not collapse.
+    """
     em, resolution = problem.sample_em, _resolution(problem)
     starts = problem.clusters_of(labels)
     least = _NARROWEST_START * starts.pooled_variance[:, None]
     starts = starts._replace(variances=np.maximum(starts.variances, least))
-    trials = _distinct(*em.climb(starts, _TRIAL_CYCLES, resolution)[:2], resolution)
-    promising = trials.clusters.take(slice(max(2, len(labels) // 4)))
-    return _distinct(*em.climb(promising, _LONG_CYCLES, resolution / 10)[:2], resolution)
+    trials, heights, _ = em.climb(starts, _TRIAL_CYCLES, resolution)
+    ranked = _distinct(trials, heights, resolution).clusters
+    promising = ranked.take(slice(max(2, len(labels) // 4)))
+    peaks = _distinct(*em.climb(promising, _LONG_CYCLES, resolution / 10)[:2], resolution)
+    return peaks, float(np.isfinite(heights).mean())
 
 
 def _distinct(clusters: Clusters, heights: np.ndarray, resolution: float) -> Peaks:
