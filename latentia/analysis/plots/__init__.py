@@ -1,0 +1,1 @@
+"""The plots that `latentia.plots` offers and the report embeds."""
