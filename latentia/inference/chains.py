@@ -2,7 +2,7 @@
 
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, as_completed
 from typing import NamedTuple
 
 import numpy as np
@@ -50,6 +50,8 @@ def collect(
     stop, storing = threading.Event(), threading.Lock()
 
     def run(number: int) -> None:
+        if stop.is_set():
+            return
         with TRACING:
             block = next(chains[number])
         done = filled = 0
@@ -75,7 +77,9 @@ def collect(
         ThreadPoolExecutor(_thread_count(len(chains))) as pool,
     ):
         try:
-            list(pool.map(double_precision()(run), range(len(chains))))
+            running = [pool.submit(double_precision()(run), i) for i in range(len(chains))]
+            for finished in as_completed(running):
+                finished.result()
         finally:
             stop.set()
     return stored

@@ -133,7 +133,7 @@ def heat_map(
         width = max(width / 2, width - 72 * text_inches(rows))
     cell = width / len(columns)
     slant: dict[str, Any] = {"rotation": 90} if 72 * text_inches(columns) > 0.9 * cell else {}
-    size = min(LABEL_POINTS, 1.05 * cell)
+    size = min(LABEL_POINTS, 0.9 * cell)
     ax.set_xticks(range(len(columns)), columns, fontsize=size, **slant, **PLAIN)
     ax.tick_params(length=0)
     ax.grid(False)

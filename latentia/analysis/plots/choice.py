@@ -19,6 +19,7 @@ from latentia.errors import DataError, check_count, counted
 from latentia.inference.standardized import Standardized, standardize
 
 _CRITERIA = {"bic": "BIC", "sbic": "singular BIC", "icl": "ICL"}
+_DASHES = ("-", "--", "-.", ":")
 _MOST_MODELS = 60
 
 
@@ -96,16 +97,18 @@ def _ranking(table: pd.DataFrame, ax: Axes | None) -> Axes:
             "elpd below the best",
         )
     names, rows, finite = short_names(table.index), np.arange(len(table)), np.isfinite(gaps)
-    ax = canvas.prepared(ax, 4.8 + canvas.text_inches(names), 1.6 + 0.3 * len(table))
+    ax = canvas.prepared(ax, 5.2 + canvas.text_inches(names), 1.6 + 0.3 * len(table))
     ax.axvline(0, color=canvas.GREY, linewidth=0.8)
     notes = ["Nearer zero is better."]
     if "dse" in table:
         ax.hlines(rows, gaps - 2 * table["dse"], gaps + 2 * table["dse"], color=canvas.BLUE)
         notes.append("Bars reach two standard errors of the difference.")
     notes += _marks(ax, gaps[finite], rows[finite], table["warning"][finite], 0)
-    for row in rows[~finite]:
-        place = ax.get_yaxis_transform()
-        ax.text(0.98, row, "degenerate", ha="right", va="center", transform=place, fontsize=8)
+    # One hopeless model squeezes the others together, so the numbers stand beside the marks.
+    for row, gap in enumerate(gaps):
+        text = f"{gap:,.0f}" if abs(gap) >= 100 else f"{gap:.3g}"
+        text = text if np.isfinite(gap) else "degenerate"
+        ax.text(1.02, row, text, va="center", transform=ax.get_yaxis_transform(), fontsize=8)
     notes += [f"Showing the first {len(table)} of {total:,} fits."] * (len(table) < total)
     canvas.name_rows(ax, names)
     canvas.name_axes(ax, axis)
@@ -119,7 +122,8 @@ def _selection(selection: Any, ax: Axes | None) -> Axes:
         gaps["LOO, as -2 elpd"] = 2 * table["elpd_diff"]
     ax, notes = canvas.prepared(ax, 5.4, 4.0), []
     for number, (name, values) in enumerate(gaps.items()):
-        ax.plot(table.index, values, label=name, markersize=5, **canvas.style(number))
+        look = {"linestyle": _DASHES[number], "markersize": 5, **canvas.style(number)}
+        ax.plot(table.index, values, label=name, **look)
         notes = _marks(ax, table.index, values, table["warning"], number)
     ax.axvline(selection.best, color=canvas.GREY, linestyle=":", zorder=0)
     # Differences of 5 decide, and differences of 5,000 are common.

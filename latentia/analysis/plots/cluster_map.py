@@ -116,10 +116,14 @@ def _in_a_plane(
 ) -> tuple[np.ndarray, list[str]]:
     """Coordinates along the top right singular vectors of `leading`, and the axes' names."""
     if len(columns) == 2:
-        return values, short_names(columns.labels)
+        return values, _axis_names(columns)
     padded = np.vstack([leading, np.zeros(len(columns))])
     directions = np.linalg.svd(padded, full_matrices=False)[2][:2].T
     return (values - origin) @ (directions * signs(directions)), ["Direction 1", "Direction 2"]
+
+
+def _axis_names(columns: Columns) -> list[str]:
+    return short_names(columns.labels if columns.named else (f"Column {j}" for j in columns.labels))
 
 
 def _scatter(
@@ -149,7 +153,7 @@ def _histogram(ax: Axes | None, values: np.ndarray, labels: np.ndarray, columns:
         ax.hist(
             parts, 40, density=True, stacked=True, alpha=0.4, color=[c["color"] for c in colours]
         )
-    canvas.name_axes(ax, short_names(columns.labels)[0], "Density")
+    canvas.name_axes(ax, _axis_names(columns)[0], "Density")
     return ax
 
 

@@ -20,7 +20,8 @@ def short_names(labels: Iterable[Any], width: int = _LONGEST) -> list[str]:
             by_opening[name[: width // 2]].append(position)
     for group in by_opening.values():
         if len(group) > 1:
-            start = _near_end(commonprefix([names[position] for position in group]), width // 4)
+            shared = commonprefix([names[position] for position in group])  # noqa: RUF071  (not paths)
+            start = _near_end(shared, width // 4)
             for position in group:
                 names[position] = "…" + names[position][start:]
     names = [_without_middle(name, width) for name in names]

@@ -36,7 +36,7 @@ def scores(
     *,
     factors: Sequence[Any] | None = None,
     prob: float = 0.9,
-    max_ellipses: int = 12,
+    max_ellipses: int = 7,
     max_rows: int = subsets.MOST_ROWS,
     seed: int = 0,
     ax: Axes | None = None,
@@ -65,7 +65,7 @@ def scores(
         reach = np.sqrt(chdtri(len(points.factors), 1 - prob))
         _uncertainty(ax, xy[marked], covariances * reach**2)
         shapes = "Bars" if flat else "Ellipses"
-        notes = [f"{shapes} hold {100 * prob:g}% of the probability of each marked row's factors."]
+        notes = [f"{shapes} hold {100 * prob:g}% of the probability for the marked rows."]
     if flat:
         canvas.name_axes(ax, "Rows, from the lowest score", points.names[0])
     else:
@@ -160,7 +160,7 @@ def _uncertainty(ax: Axes, xy: np.ndarray, shapes: np.ndarray) -> None:
     for centre, squares, axes in zip(xy, *np.linalg.eigh(shapes)):
         width, height = 2 * np.sqrt(squares.clip(0))
         angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
-        look = {"fill": False, "edgecolor": canvas.ORANGE, "linewidth": 0.9}
+        look: Any = {"facecolor": (canvas.ORANGE, 0.07), "edgecolor": canvas.ORANGE, "lw": 0.9}
         ax.add_patch(Ellipse(centre, width, height, angle=angle, **look))
 
 

@@ -35,7 +35,8 @@ def judge(result: Result) -> tuple[Verdict, list[Block]]:
         checks, unusual = _predictive_checks(result)
         blocks = [*_convergence(result), checks]
         if unusual:
-            facts.append(f"Predictive checks find the data unusual in: {'; '.join(unusual)}.")
+            count = counted(len(unusual), "predictive check")
+            facts.append(f"The data stand out in {count} ({'; '.join(unusual)}). See Diagnostics.")
     if warnings and level != "bad":
         level, headline = "caution", f"{headline} Read the {counted(len(warnings), 'warning')}."
     return Verdict(level, headline.strip(), warnings, facts), blocks

@@ -1,0 +1,352 @@
+"""scikit-learn estimators over latentia's models. Each keeps the whole fit in `result_`."""
+
+from dataclasses import fields
+from numbers import Integral
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+import latentia as lt
+from latentia.data.table import is_dask
+from latentia.errors import DataError, check_choice, counted, warn
+
+try:
+    from sklearn.base import (
+        BaseEstimator,
+        ClassNamePrefixFeaturesOutMixin,
+        ClusterMixin,
+        DensityMixin,
+        TransformerMixin,
+    )
+    from sklearn.utils import check_random_state
+    from sklearn.utils.validation import check_is_fitted, validate_data
+except ImportError as error:
+    raise ImportError(
+        "latentia.sklearn needs scikit-learn: pip install 'latentia[sklearn]'"
+    ) from error
+
+__all__ = ["PCA", "PPCA", "FactorAnalysis", "KernelPCA", "SpectralClustering", "SphericalMixture"]
+
+_ENGINES = ("ml", "mcmc", "svi")
+
+
+class _Estimator(BaseEstimator):
+    """Parameters are those of the latentia model that `_model_name` names."""
+
+    random_state: Any
+    _model_name: ClassVar[str]
+    # Attributes of the result that appear here as arrays, with a trailing underscore.
+    _estimates: ClassVar[tuple[str, ...]]
+    _fewest_columns: ClassVar[int] = 1
+
+    def fit(self, X: Any, y: Any = None) -> Self:
+        """Fit rows X (n, p). `y` is ignored."""
+        model = getattr(lt, self._model_name)(**self._options())
+        rows = self._validated(
+            X, reset=True, ensure_min_samples=2, ensure_min_features=self._fewest_columns
+        )
+        if hasattr(self, "feature_names_in_"):
+            index = X.index if isinstance(X, pd.DataFrame) else None
+            rows = pd.DataFrame(rows, index, self.feature_names_in_, copy=False)
+        self.result_ = self._fit(model, rows)
+        for name in self._estimates:
+            setattr(self, f"{name}_", np.array(getattr(self.result_, name)))
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "result_")
+
+    def _options(self) -> dict[str, Any]:
+        return {f.name: getattr(self, f.name) for f in fields(getattr(lt, self._model_name))}
+
+    def _fit(self, model: Any, rows: Any) -> Any:
+        return model.fit(rows, seed=self._seed())
+
+    def _seed(self) -> int:
+        if isinstance(self.random_state, Integral):
+            return int(self.random_state)
+        return int(check_random_state(self.random_state).randint(2**31 - 1))
+
+    def _validated(self, X: Any, **options: Any) -> Any:
+        # scikit-learn would gather a Dask table, and would read the values behind a mask.
+        if is_dask(X):
+            raise DataError(f"Pass Dask collections to lt.{self._model_name}, not to its estimator.")
+        if np.ma.isMaskedArray(X) and X.dtype.kind in "fiub":
+            X = X.astype(float).filled(np.nan)
+        gaps = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
+        return validate_data(self, X, dtype=np.float64, ensure_all_finite=gaps, **options)
+
+    def _per_row(self, method: str, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return np.array(getattr(self.result_, method)(self._validated(X, reset=False)))
+
+
+class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
+    _per_row: Any
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Scores (n, k) of rows X (n, p)."""
+        return self._per_row("transform", X)
+
+
+class _Density(_Estimator):
+    priors: Any
+    method: str
+    fit_options: dict[str, Any] | None
+
+    def score_samples(self, X: Any) -> np.ndarray:
+        """log p(x_i) (n,) of rows X (n, p), over their observed cells."""
+        return self._per_row("score_samples", X)
+
+    def score(self, X: Any, y: Any = None) -> float:
+        """The mean log density of rows X (n, p). Higher is better."""
+        return float(self.score_samples(X).mean())
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = True
+        return tags
+
+    def _fit(self, model: Any, rows: Any) -> Any:
+        self.method_ = self._engine(model, rows.shape[1])
+        if self.method_ == "ml" and self.priors is not None:
+            raise ValueError("Maximum likelihood uses no priors. Set method='mcmc' or 'svi'.")
+        fit = getattr(model, f"fit_{self.method_}")
+        return fit(rows, seed=self._seed(), **(self.fit_options or {}))
+
+    def _engine(self, model: Any, n_columns: int) -> str:
+        return check_choice("method", self.method, _ENGINES)
+
+
+class _Factors(_Transformer, _Density):
+    _estimates = ("loadings", "noise_variances", "mean", "factor_correlations")
+    _fewest_columns = 2
+    loadings_: np.ndarray
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.loadings_.shape[1]
+
+
+class FactorAnalysis(_Factors):
+    """`lt.FactorAnalysis` as a transformer and density model. It accepts NaN.
+
+    `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit. "auto" is "ml" unless
+    there are `priors`, or too few columns to identify the factors: then "mcmc", with a warning
+    in the second case. With neither `n_factors` nor `factors`, there is one factor.
+    """
+
+    _model_name = "FactorAnalysis"
+
+    def __init__(
+        self,
+        n_factors: int | None = None,
+        *,
+        rotation: str | None = None,
+        factors: Any = None,
+        priors: Any = None,
+        method: str = "auto",
+        fit_options: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_factors = n_factors
+        self.rotation = rotation
+        self.factors = factors
+        self.priors = priors
+        self.method = method
+        self.fit_options = fit_options
+        self.random_state = random_state
+
+    def _options(self) -> dict[str, Any]:
+        unspecified = self.n_factors is None and self.factors is None
+        return {**super()._options(), "n_factors": 1 if unspecified else self.n_factors}
+
+    def _engine(self, model: Any, n_columns: int) -> str:
+        if check_choice("method", self.method, ("auto", *_ENGINES)) != "auto":
+            return self.method
+        if self.priors is not None:
+            return "mcmc"
+        p, q = n_columns, model.n_factors
+        if self.factors is not None or (q < p and (p - q) ** 2 >= p + q):
+            return "ml"
+        warn(
+            f"{counted(p, 'column')} cannot identify {counted(q, 'factor')} by maximum likelihood, "
+            "so this fit is a posterior from MCMC. Set method to choose for yourself."
+        )
+        return "mcmc"
+
+
+class PPCA(_Factors):
+    """`lt.PPCA` as a transformer and density model. It accepts NaN.
+
+    `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit.
+    """
+
+    _model_name = "PPCA"
+
+    def __init__(
+        self,
+        n_factors: int = 1,
+        *,
+        rotation: str | None = None,
+        priors: Any = None,
+        method: str = "ml",
+        fit_options: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_factors = n_factors
+        self.rotation = rotation
+        self.priors = priors
+        self.method = method
+        self.fit_options = fit_options
+        self.random_state = random_state
+
+
+class SphericalMixture(DensityMixin, _Density):
+    """`lt.SphericalMixture` as a density model that also assigns clusters. It accepts NaN.
+
+    `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit.
+    """
+
+    _model_name = "SphericalMixture"
+    _estimates = ("weights", "means", "variances")
+
+    def __init__(
+        self,
+        n_clusters: int = 2,
+        *,
+        shared_variance: bool = False,
+        priors: Any = None,
+        method: str = "ml",
+        fit_options: dict[str, Any] | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.shared_variance = shared_variance
+        self.priors = priors
+        self.method = method
+        self.fit_options = fit_options
+        self.random_state = random_state
+
+    # DensityMixin's own is an empty placeholder.
+    score = _Density.score
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The most probable cluster (n,) of rows X (n, p)."""
+        return self._per_row("predict", X)
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """P(c | x_i) (n, k) of rows X (n, p)."""
+        return self._per_row("predict_proba", X)
+
+    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+        """Fit rows X (n, p) and give their clusters (n,)."""
+        return self.fit(X).predict(X)
+
+
+class _Projection(_Transformer, _Estimator):
+    def inverse_transform(self, X: Any) -> np.ndarray:
+        """Rows (n, p) from their scores X (n, k)."""
+        check_is_fitted(self)
+        return np.array(self.result_.inverse_transform(np.asarray(X)))
+
+    @property
+    def _n_features_out(self) -> int:
+        return self.result_.n_components
+
+
+class PCA(_Projection):
+    """`lt.PCA` as a transformer."""
+
+    _model_name = "PCA"
+    _estimates = (
+        "components",
+        "explained_variance",
+        "explained_variance_ratio",
+        "singular_values",
+        "mean",
+    )
+
+    def __init__(
+        self,
+        n_components: int | float | None = 2,
+        *,
+        scale: bool = False,
+        whiten: bool = False,
+        solver: str = "auto",
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.scale = scale
+        self.whiten = whiten
+        self.solver = solver
+        self.random_state = random_state
+
+
+class KernelPCA(_Projection):
+    """`lt.KernelPCA` as a transformer."""
+
+    _model_name = "KernelPCA"
+    _estimates = ("eigenvalues",)
+
+    def __init__(
+        self,
+        n_components: int = 2,
+        *,
+        kernel: Any = "rbf",
+        gamma: float | None = None,
+        degree: int | None = None,
+        coef0: float | None = None,
+        solver: str = "auto",
+        rank: int | None = None,
+        tolerance: float | None = None,
+        max_iter: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_components = n_components
+        self.kernel = kernel
+        self.gamma = gamma
+        self.degree = degree
+        self.coef0 = coef0
+        self.solver = solver
+        self.rank = rank
+        self.tolerance = tolerance
+        self.max_iter = max_iter
+        self.random_state = random_state
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.kernel == "precomputed"
+        return tags
+
+
+class SpectralClustering(ClusterMixin, _Estimator):
+    """`lt.SpectralClustering` as a clusterer that can also place new rows."""
+
+    _model_name = "SpectralClustering"
+    _estimates = ("labels", "embedding", "eigenvalues")
+
+    def __init__(
+        self,
+        n_clusters: int = 2,
+        *,
+        affinity: str = "auto",
+        gamma: float | None = None,
+        n_neighbors: int | None = None,
+        random_state: Any = 0,
+    ) -> None:
+        self.n_clusters = n_clusters
+        self.affinity = affinity
+        self.gamma = gamma
+        self.n_neighbors = n_neighbors
+        self.random_state = random_state
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Clusters (n,) for new rows X (n, p)."""
+        return self._per_row("predict", X)
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.pairwise = self.affinity == "precomputed"
+        return tags

@@ -1,0 +1,68 @@
+"""Slow, plain computations to check the fast ones against."""
+
+import arviz_stats.base
+import numpy as np
+from scipy import optimize, stats
+
+HS_FACTORS = {
+    "visual": ["x1", "x2", "x3"],
+    "textual": ["x4", "x5", "x6"],
+    "speed": ["x7", "x8", "x9"],
+}
+
+
+def log_densities(rows, mean, covariance):
+    """Of each row's observed cells."""
+    mean, covariance, found = np.asarray(mean), np.asarray(covariance), []
+    for row in np.asarray(rows):
+        seen = ~np.isnan(row)
+        law = stats.multivariate_normal(mean[seen], covariance[seen][:, seen]) if seen.any() else None
+        found.append(law.logpdf(row[seen]) if law else 0.0)
+    return np.array(found)
+
+
+def conditional(row, mean, covariance):
+    """The mean and covariance of the NaN entries of `row` given the others."""
+    seen = ~np.isnan(row)
+    gain = np.linalg.solve(covariance[seen][:, seen], covariance[seen][:, ~seen]).T
+    return (
+        mean[~seen] + gain @ (row - mean)[seen],
+        covariance[~seen][:, ~seen] - gain @ covariance[seen][:, ~seen],
+    )
+
+
+def matching(loadings, target):
+    """The signed permutation P that brings `loadings @ P` closest to `target`."""
+    loadings, target = np.asarray(loadings), np.asarray(target)
+    a, b = loadings[:, :, None], target[:, None]
+    same, flipped = ((a - b) ** 2).sum(axis=0), ((a + b) ** 2).sum(axis=0)
+    rows, columns = optimize.linear_sum_assignment(np.minimum(same, flipped))
+    permutation = np.zeros_like(same)
+    permutation[rows, columns] = np.where(same <= flipped, 1, -1)[rows, columns]
+    return permutation
+
+
+def covariance_draws(loadings, noise, correlations=None):
+    loadings, noise = np.asarray(loadings), np.asarray(noise)
+    structure = loadings if correlations is None else loadings @ np.asarray(correlations)
+    return structure @ loadings.mT + noise[..., None] * np.eye(noise.shape[-1])
+
+
+def invariants(draws):
+    """(chain, draw, k): the mean, the noise variances and the covariance's lower triangle."""
+    covariance = covariance_draws(
+        draws["loadings"], draws["noise_variances"], draws.get("factor_correlations")
+    )
+    lower = covariance[(..., *np.tril_indices(covariance.shape[-1]))]
+    return np.concatenate([draws["mean"], draws["noise_variances"], lower], axis=-1)
+
+
+def assert_same_law(first, second):
+    """Means and sds of two sets of draws (chain, draw, k) within 4.5 Monte Carlo errors."""
+    for method, statistic in (("mean", np.mean), ("sd", np.std)):
+        errors = [
+            arviz_stats.base.array_stats.mcse(draws, chain_axis=0, draw_axis=1, method=method)
+            for draws in (first, second)
+        ]
+        gap = statistic(first, axis=(0, 1)) - statistic(second, axis=(0, 1))
+        assert np.abs(gap / np.hypot(*errors)).max() < 4.5, method
