@@ -193,7 +193,8 @@ def given(
         and (stray := parameters["loadings"] * ~structure.pattern).any()
     ):
         raise DataError(
-            f"Column {listing(columns.where(stray.any(axis=1)))} has a loading that factors= fixes at zero."
+            f"Column {listing(columns.where(stray.any(axis=1)))} has a loading that factors= "
+            "fixes at zero."
         )
     if correlations is not None:
         phi = parameters["factor_correlations"] = checked(

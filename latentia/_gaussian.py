@@ -43,8 +43,9 @@ class FullGaussian(Model):
         found = saturated.fit_saturated(standardized) if n > p else None
         if found is None or np.isnan(found.log_likelihood) or not standardized.pair_counts().all():
             raise DataError(
-                f"A full covariance of {p:,} columns cannot be estimated from these {n:,} rows: there "
-                "are too few, or columns are dependent or never observed together. Use fit_mcmc."
+                f"A full covariance of {p:,} columns cannot be estimated from these {n:,} rows: "
+                "there are too few, or columns are dependent or never observed together. Use "
+                "fit_mcmc."
             )
         estimate = {"mean": found.mean[None, None], "covariance": found.covariance[None, None]}
         return GaussianMLFit(

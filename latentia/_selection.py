@@ -180,8 +180,8 @@ def _cautions(
     if best == table.index.max() and best > possible[0]:
         if of_clusters:
             why = (
-                "Try more; but if it keeps rising, the clusters are probably not spheres, and extra "
-                "ones only tile their shape."
+                "Try more; but if it keeps rising, the clusters are probably not spheres, and "
+                "extra ones only tile their shape."
             )
         else:
             why = "Try more." if best < possible[1] else "These columns cannot identify more."

@@ -71,7 +71,9 @@ class _Estimator(BaseEstimator):
     def _validated(self, X: Any, **options: Any) -> Any:
         # scikit-learn would gather a Dask table, and would read the values behind a mask.
         if is_dask(X):
-            raise DataError(f"Pass Dask collections to lt.{self._model_name}, not to its estimator.")
+            raise DataError(
+                f"Pass Dask collections to lt.{self._model_name}, not to its estimator."
+            )
         if np.ma.isMaskedArray(X) and X.dtype.kind in "fiub":
             X = X.astype(float).filled(np.nan)
         gaps = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True

@@ -68,21 +68,37 @@ def test_the_true_family_wins(X, B):
         "full": lt.FullGaussian(),
         "mixture": lt.SphericalMixture(2),
     }
-    by_loo = lt.compare({name: model.fit_mcmc(X, num_samples=250) for name, model in models.items()})
+    by_loo = lt.compare(
+        {name: model.fit_mcmc(X, num_samples=250) for name, model in models.items()}
+    )
     assert list(by_loo.index) == ["factors", "full", "mixture", "diagonal"]
-    assert by_loo["weight"].sum() == pytest.approx(1) and "fits poorly" in by_loo["warning"].iloc[-1]
+    assert (
+        by_loo["weight"].sum() == pytest.approx(1) and "fits poorly" in by_loo["warning"].iloc[-1]
+    )
     assert by_loo.loc["diagonal", "elpd_diff"] > 4 * by_loo.loc["diagonal", "dse"]
     by_bic = lt.compare({name: model.fit_ml(X) for name, model in models.items()})
     assert by_bic.index[0] == "factors" and by_bic.attrs["criterion"] == "bic"
-    assert by_bic["n_parameters"].to_dict() == {"diagonal": 12, "factors": 23, "full": 27, "mixture": 15}
+    assert by_bic["n_parameters"].to_dict() == {
+        "diagonal": 12,
+        "factors": 23,
+        "full": 27,
+        "mixture": 15,
+    }
     del models["factors"]
-    assert lt.compare({name: model.cross_validate(B, folds=4) for name, model in models.items()}).index[0] == "mixture"
+    assert (
+        lt.compare(
+            {name: model.cross_validate(B, folds=4) for name, model in models.items()}
+        ).index[0]
+        == "mixture"
+    )
 
 
 def test_k_fold_scores_each_row_under_a_fit_without_it(X):
     found = lt.DiagonalGaussian().cross_validate(X[:12], folds=12)
     others = X[1:12]
-    assert found.elpd_i[0] == pytest.approx(stats.norm(others.mean(0), others.std(0)).logpdf(X[0]).sum())
+    assert found.elpd_i[0] == pytest.approx(
+        stats.norm(others.mean(0), others.std(0)).logpdf(X[0]).sum()
+    )
 
 
 def test_held_out_rows_rank_any_fits(X):
@@ -90,7 +106,9 @@ def test_held_out_rows_rank_any_fits(X):
     fits = {"ml": FA.fit_ml(train), "posterior": FA.fit_mcmc(train)}
     table = lt.compare(fits, test=test)
     assert table.loc["ml", "elpd"] == pytest.approx(fits["ml"].score_samples(test).sum())
-    table = lt.compare({**fits, "pca": lt.PCA(2).fit(train), "kernel": lt.KernelPCA(2).fit(train)}, test=test)
+    table = lt.compare(
+        {**fits, "pca": lt.PCA(2).fit(train), "kernel": lt.KernelPCA(2).fit(train)}, test=test
+    )
     assert "reconstruction" in table.attrs["criterion"] and table["error"].is_monotonic_increasing
     ml = fits["ml"]
     rebuilt = ml.mean.to_numpy() + ml.transform(test).to_numpy() @ ml.loadings.to_numpy().T
@@ -102,7 +120,14 @@ def test_incomparable_fits_are_refused(X):
     for other in (10 * X, X[1:], lt.Moments.from_data(10 * X)):
         with pytest.raises(lt.DataError, match="different data"):
             lt.compare({"a": fit, "b": FA.fit_ml(other)})
-    assert len(lt.compare({"a": fit, "b": FA.fit_ml(lt.Moments.from_data(X)), "c": FA.fit_ml(X[:, ::-1])})) == 3
+    assert (
+        len(
+            lt.compare(
+                {"a": fit, "b": FA.fit_ml(lt.Moments.from_data(X)), "c": FA.fit_ml(X[:, ::-1])}
+            )
+        )
+        == 3
+    )
     post = FA.fit_mcmc(X)
     for other in (fit, FA.cross_validate(X, folds=2), lt.PCA(2).fit(X)):
         with pytest.raises(ValueError, match="one criterion"):
@@ -110,8 +135,12 @@ def test_incomparable_fits_are_refused(X):
 
 
 def test_select_finds_factors_and_none_in_noise():
-    found = lt.select(lt.FactorAnalysis, factor_data(500, 12, 3).rows, range(1, 5), rotation="oblimin")
-    assert found.best == 3 and set(found.choices.values()) == {3} and list(found.fits) == [1, 2, 3, 4]
+    found = lt.select(
+        lt.FactorAnalysis, factor_data(500, 12, 3).rows, range(1, 5), rotation="oblimin"
+    )
+    assert (
+        found.best == 3 and set(found.choices.values()) == {3} and list(found.fits) == [1, 2, 3, 4]
+    )
     assert found.fits[3].rotation == "oblimin" and "Recommended: 3 factors" in repr(found)
     assert (found.table["sbic"] <= found.table["bic"] + 1e-6).all()
     noise = np.random.default_rng(0).normal(size=(500, 12))

@@ -75,9 +75,9 @@ def _require_same_data(fits: Mapping[Any, Any]) -> None:
         for name, mark in known.items():
             if not same(known[first], mark):
                 raise DataError(
-                    f"{listing([first])} and {listing([name])} were fitted to different data (other "
-                    "rows, row order, columns or units), so their scores cannot be compared. Fit "
-                    "both to the same table."
+                    f"{listing([first])} and {listing([name])} were fitted to different data "
+                    "(other rows, row order, columns or units), so their scores cannot be "
+                    "compared. Fit both to the same table."
                 )
 
 

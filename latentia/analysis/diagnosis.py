@@ -101,8 +101,8 @@ def mixing_findings(table: pd.DataFrame, divergences: int, num_chains: int) -> l
         )
         found.append(
             Finding(
-                f"The chains disagree: R-hat is {worst['max_rhat']:.3f} for {worst['max_rhat_at']}, "
-                f"and should be below {MOST_RHAT}. {advice}"
+                f"The chains disagree: R-hat is {worst['max_rhat']:.3f} for "
+                f"{worst['max_rhat_at']}, and should be below {MOST_RHAT}. {advice}"
             )
         )
     worst = table.loc[table["min_ess"].idxmin()]
@@ -110,7 +110,8 @@ def mixing_findings(table: pd.DataFrame, divergences: int, num_chains: int) -> l
         found.append(
             Finding(
                 f"Poor mixing or too few draws: bulk ESS is {worst['min_ess']:.0f} for "
-                f"{worst['min_ess_at']}, and should be above {LEAST_ESS}. Raise num_samples or thin."
+                f"{worst['min_ess_at']}, and should be above {LEAST_ESS}. Raise num_samples or "
+                "thin."
             )
         )
     if divergences:

@@ -1,4 +1,4 @@
-"""Expected log predictive density, by Pareto-smoothed importance sampling or from held-out folds."""
+"""Expected log predictive density, by Pareto-smoothed importance sampling or held-out folds."""
 
 from dataclasses import dataclass, field
 from typing import Any, Self

@@ -116,7 +116,8 @@ class FactorPriors:
         if self._reference is not None:
             if len(self._reference[0]) != len(center):
                 raise ValueError(
-                    f"The priors were scaled to {len(self._reference[0])} columns, not {len(center)}."
+                    f"The priors were scaled to {len(self._reference[0])} columns, not "
+                    f"{len(center)}."
                 )
             center, scale = self._reference
         p = len(center)

@@ -1,4 +1,4 @@
-"""The factor model's likelihood with z integrated out, on rows or on their sufficient statistics."""
+"""The factor model's likelihood with z integrated out, on rows or their sufficient statistics."""
 
 from typing import Any, NamedTuple
 

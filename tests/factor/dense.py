@@ -16,7 +16,9 @@ def log_densities(rows, mean, covariance):
     mean, covariance, found = np.asarray(mean), np.asarray(covariance), []
     for row in np.asarray(rows):
         seen = ~np.isnan(row)
-        law = stats.multivariate_normal(mean[seen], covariance[seen][:, seen]) if seen.any() else None
+        law = (
+            stats.multivariate_normal(mean[seen], covariance[seen][:, seen]) if seen.any() else None
+        )
         found.append(law.logpdf(row[seen]) if law else 0.0)
     return np.array(found)
 

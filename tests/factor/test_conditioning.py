@@ -31,7 +31,10 @@ def joint(loadings, noise, mean, phi):
 def test_conditioning_a_bivariate_normal_gives_the_textbook_answer():
     mean, covariance = condition([1, 2], [[4, 3], [3, 9]], [1], [5])
     assert_allclose([mean[0], covariance[0, 0]], [1 + 3 / 9 * 3, 4 - 9 / 9])
-    assert condition([1, 2], [[4, 3], [3, 9]], [False, True], [[5], [2]]).mean.tolist() == [[2], [1]]
+    assert condition([1, 2], [[4, 3], [3, 9]], [False, True], [[5], [2]]).mean.tolist() == [
+        [2],
+        [1],
+    ]
 
 
 def test_conditioning_names_what_is_wrong():

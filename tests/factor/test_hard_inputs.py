@@ -61,7 +61,10 @@ def test_ppca_says_that_units_matter(X):
         (lambda X: np.c_[np.full(200, np.nan), X], "No value is observed in column 0"),
         (lambda X: np.c_[X, np.full(200, 0.1)], "Column 6 is constant"),
         (lambda X: np.c_[X, X[:, 0]], "Columns 0, 6 are linearly dependent"),
-        (lambda X: np.c_[X, np.eye(3)[np.arange(200) % 3]], "Columns 6, 7, 8 are linearly dependent"),
+        (
+            lambda X: np.c_[X, np.eye(3)[np.arange(200) % 3]],
+            "Columns 6, 7, 8 are linearly dependent",
+        ),
         (lambda X: np.tile(X[:3], (30, 1)), "rank 2.*no noise"),
         (lambda X: X[0], "2-D"),
         (lambda X: X[None], "2-D"),
@@ -109,7 +112,9 @@ def test_too_many_factors(X, count):
 def test_a_uniqueness_at_zero_is_named(method):
     matrix = pd.DataFrame([[1, 0.8, 0.7], [0.8, 1, 0.4], [0.7, 0.4, 1]], columns=list("abc"))
     with pytest.warns(lt.LatentiaWarning, match="column 'a' is on its lower boundary"):
-        fit = lt.FactorAnalysis(1).fit_ml(lt.Moments.from_covariance(matrix, 100), method=method, n_starts=2)
+        fit = lt.FactorAnalysis(1).fit_ml(
+            lt.Moments.from_covariance(matrix, 100), method=method, n_starts=2
+        )
     assert fit.heywood == ["a"] and fit.converged and (fit.uniquenesses > 0).all()
     assert_allclose(fit.uniquenesses, [0, 0.36, 0.51], atol=1e-4)
 

@@ -49,15 +49,21 @@ def random_problem(seed, kind, gaps):
     data = standardize(as_table(rows), "test", kind == "ppca")
     likelihood = Likelihood(data, Structure(("a", "b"), kind == "ppca", pattern), 1e-6)
     root = np.array([[1, 0], [0.6, 0.8]]) if kind == "cfa" else np.eye(2)
-    return likelihood, Estimate(rng.normal(size=6), rng.normal(size=(6, 2)), rng.uniform(0.2, 1, 6), root)
+    return likelihood, Estimate(
+        rng.normal(size=6), rng.normal(size=(6, 2)), rng.uniform(0.2, 1, 6), root
+    )
 
 
-problems = given(st.integers(0, 10**6), st.sampled_from(["fa", "ppca", "cfa"]), st.sampled_from([0, 0.2]))
+problems = given(
+    st.integers(0, 10**6), st.sampled_from(["fa", "ppca", "cfa"]), st.sampled_from([0, 0.2])
+)
 
 
 @problems
 def test_em_never_lowers_the_likelihood(seed, kind, gaps):
-    values = [sums.log_likelihood for _, sums in islice(em.ascent(*random_problem(seed, kind, gaps)), 15)]
+    values = [
+        sums.log_likelihood for _, sums in islice(em.ascent(*random_problem(seed, kind, gaps)), 15)
+    ]
     assert (np.diff(values) > -1e-8).all() and values[-1] > values[0]
 
 
@@ -85,11 +91,24 @@ def test_a_rotation_changes_only_the_bookkeeping(hs, name):
     assert_allclose(fit.covariance, before.covariance)
     assert_allclose(fit.uniquenesses, before.uniquenesses)
     loadings, phi = fit.loadings.to_numpy(), fit.factor_correlations.to_numpy()
-    centred, weighted = (hs - hs.mean()).to_numpy(), loadings / fit.noise_variances.to_numpy()[:, None]
+    centred, weighted = (
+        (hs - hs.mean()).to_numpy(),
+        loadings / fit.noise_variances.to_numpy()[:, None],
+    )
     assert_allclose(loadings @ phi @ loadings.T + np.diag(fit.noise_variances), fit.covariance)
-    assert_allclose(fit.transform(hs), centred @ np.linalg.solve(fit.covariance, loadings @ phi), atol=1e-9)
-    assert_allclose(fit.transform(hs, "bartlett"), centred @ weighted @ np.linalg.inv(loadings.T @ weighted), atol=1e-9)
-    assert_allclose(fit.latent(hs).covariance, np.linalg.inv(np.linalg.inv(phi) + loadings.T @ weighted), atol=1e-9)
+    assert_allclose(
+        fit.transform(hs), centred @ np.linalg.solve(fit.covariance, loadings @ phi), atol=1e-9
+    )
+    assert_allclose(
+        fit.transform(hs, "bartlett"),
+        centred @ weighted @ np.linalg.inv(loadings.T @ weighted),
+        atol=1e-9,
+    )
+    assert_allclose(
+        fit.latent(hs).covariance,
+        np.linalg.inv(np.linalg.inv(phi) + loadings.T @ weighted),
+        atol=1e-9,
+    )
     assert fit.variance_explained["ss_loadings"].sum() == pytest.approx(fit.communalities.sum())
     assert (fit.standardized_loadings.sum() > 0).all()
 
@@ -111,7 +130,9 @@ def test_a_rotation_is_as_good_as_a_grid_search(hs, name):
     if name in ("oblimin", "geomin"):
         pairs = [(a, b) for a in angles for b in angles if a < b]
     best = min(criterion(start @ np.linalg.inv([np.cos(pair), np.sin(pair)]).T) for pair in pairs)
-    assert best - 0.01 < criterion(fit.rotate(name).standardized_loadings.to_numpy()) <= best + 1e-12
+    assert (
+        best - 0.01 < criterion(fit.rotate(name).standardized_loadings.to_numpy()) <= best + 1e-12
+    )
 
 
 @settings(max_examples=10)
@@ -121,7 +142,9 @@ def test_order_seed_and_units_do_not_change_the_solution(hs, seed, name):
     units = 10.0 ** rng.uniform(-8, 8, 9)
     changed = (hs * units).iloc[rng.permutation(301), rng.permutation(9)]
     fit, other = model.fit_ml(hs, n_starts=2), model.fit_ml(changed, seed=seed, n_starts=2)
-    assert_allclose(other.standardized_loadings.loc[hs.columns], fit.standardized_loadings, atol=1e-4)
+    assert_allclose(
+        other.standardized_loadings.loc[hs.columns], fit.standardized_loadings, atol=1e-4
+    )
     assert other.log_likelihood == pytest.approx(fit.log_likelihood - 301 * np.log(units).sum())
 
 
@@ -141,7 +164,9 @@ def test_fit_indices_follow_their_definitions(hs):
     ratio = np.linalg.solve(fit.covariance, sample)
     chisq = 301 * (ratio.trace() - np.linalg.slogdet(ratio)[1] - 9)
     baseline = -301 * np.linalg.slogdet(hs.corr())[1]
-    assert_allclose(indices[["chisq", "df", "pvalue"]], [chisq, 24, stats.chi2(24).sf(chisq)], rtol=1e-6)
+    assert_allclose(
+        indices[["chisq", "df", "pvalue"]], [chisq, 24, stats.chi2(24).sf(chisq)], rtol=1e-6
+    )
     assert indices.cfi == pytest.approx(1 - (chisq - 24) / (baseline - 36))
     assert indices.tli == pytest.approx((baseline / 36 - chisq / 24) / (baseline / 36 - 1))
     assert stats.ncx2(24, indices.rmsea_upper**2 * 24 * 301).cdf(chisq) == pytest.approx(0.05)
@@ -162,7 +187,11 @@ def test_standard_errors_match_the_spread_of_repeated_fits():
     truth = model.with_parameters(loadings, 0.4, factor_correlations=[[1, 0.4], [0.4, 1]])
     gaps = np.random.default_rng(0).random((600, 6)) < 0.15
     fits = [model.fit_ml(truth.sample(600, seed).mask(gaps), n_starts=1) for seed in range(60)]
-    for name, entry in (("loadings", (0, 0)), ("noise_variances", 2), ("factor_correlations", (0, 1))):
+    for name, entry in (
+        ("loadings", (0, 0)),
+        ("noise_variances", 2),
+        ("factor_correlations", (0, 1)),
+    ):
         estimates = [getattr(fit, name).iloc[entry] for fit in fits]
         errors = [fit.standard_errors[name].iloc[entry] for fit in fits]
         assert np.std(estimates, ddof=1) / np.mean(errors) == pytest.approx(1, abs=3 / np.sqrt(120))
@@ -184,7 +213,9 @@ def test_an_unidentified_or_misspelt_model_is_refused_by_name(hs):
 def test_factors_that_are_one_factor_are_flagged():
     matrix = 0.4 + 0.6 * np.eye(6) + 0.1 * np.kron(1 - np.eye(2), np.ones((3, 3)))
     with pytest.warns(lt.LatentiaWarning, match="'a', 'b' are all but perfectly correlated"):
-        lt.FactorAnalysis(factors={"a": [0, 1, 2], "b": [3, 4, 5]}).fit_ml(lt.Moments.from_covariance(matrix, 300))
+        lt.FactorAnalysis(factors={"a": [0, 1, 2], "b": [3, 4, 5]}).fit_ml(
+            lt.Moments.from_covariance(matrix, 300)
+        )
 
 
 def test_every_row_may_have_its_own_gaps():
@@ -194,7 +225,9 @@ def test_every_row_may_have_its_own_gaps():
     fit = lt.FactorAnalysis(2).fit_ml(rows, n_starts=2)
     truth = dense.log_densities(rows, np.zeros(30), dense.covariance_draws(loadings, noise)).sum()
     assert fit.converged
-    assert stats.chi2(fit.n_parameters + 30).cdf(2 * (fit.log_likelihood - truth)) == pytest.approx(0.5, abs=0.499)
+    assert stats.chi2(fit.n_parameters + 30).cdf(2 * (fit.log_likelihood - truth)) == pytest.approx(
+        0.5, abs=0.499
+    )
 
 
 def test_gaps_that_depend_on_other_cells_leave_the_mean_unbiased():
@@ -241,7 +274,10 @@ def test_results_are_labelled_copies_and_names_stay_text(hs):
         (lambda: lt.FactorAnalysis(2, "equamax"), "rotation must be one of"),
         (lambda: lt.FactorAnalysis(factors=dense.HS_FACTORS, rotation="promax"), "not rotated"),
         (lambda: lt.FactorAnalysis(factors={"a": "x1"}), "list of columns"),
-        (lambda: lt.FactorAnalysis(2, priors=lt.FactorPriors(factor_correlations=2)), "confirmatory"),
+        (
+            lambda: lt.FactorAnalysis(2, priors=lt.FactorPriors(factor_correlations=2)),
+            "confirmatory",
+        ),
         (lambda: lt.PPCA(1).fit_ml(np.eye(5), min_uniqueness=0.1), "not of PPCA"),
         (lambda: lt.PPCA(1).fit_mcmc(np.eye(5), "gibbs", target_accept=0.9), "option of NUTS"),
     ],

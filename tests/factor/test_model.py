@@ -41,7 +41,9 @@ def pooled_log_density(loadings):
     """By the chain rule: each row of a matrix t is multivariate t given the rows before it."""
     q, unit = loadings.shape[1], loadings / 0.5
     rows = [
-        stats.multivariate_t(np.zeros(q), (np.eye(q) + unit[:j].T @ unit[:j]) / (3 + j), df=3 + j).logpdf(row)
+        stats.multivariate_t(
+            np.zeros(q), (np.eye(q) + unit[:j].T @ unit[:j]) / (3 + j), df=3 + j
+        ).logpdf(row)
         for j, row in enumerate(unit)
     ]
     return sum(rows) - loadings.size * np.log(0.5)
@@ -118,18 +120,22 @@ def test_ppca_and_confirmatory_densities(X):
 def test_predictive_rows_have_the_marginal_law(explicit):
     n, fixed = 50_000, {name: value[None] for name, value in SITES.items()}
     predictive = Predictive(factor_model, fixed)
-    found = jax.jit(lambda key: predictive(key, n_factors=2, shape=(n, 6), explicit_latent=explicit))(
-        jax.random.key(0)
-    )
+    found = jax.jit(
+        lambda key: predictive(key, n_factors=2, shape=(n, 6), explicit_latent=explicit)
+    )(jax.random.key(0))
     rows, slack = np.array(found["x"][0]), 5 * COVARIANCE.max() * np.sqrt(2 / n)
     assert_allclose(np.cov(rows.T), COVARIANCE, atol=slack)
     if explicit:
-        assert_allclose(np.cov(np.array(found["z"][0]).T, rows.T)[:2, 2:], SITES["loadings"].T, atol=slack)
+        assert_allclose(
+            np.cov(np.array(found["z"][0]).T, rows.T)[:2, 2:], SITES["loadings"].T, atol=slack
+        )
 
 
 def test_the_pooled_prior_samples_its_own_marginal():
     draws = jax.jit(lambda key: PooledLoadings(2.0, (3, 2)).sample(key, (5000,)))(jax.random.key(0))
-    assert stats.kstest(np.array(draws)[:, 1, 1], stats.t(3, scale=2 / np.sqrt(3)).cdf).pvalue > 0.001
+    assert (
+        stats.kstest(np.array(draws)[:, 1, 1], stats.t(3, scale=2 / np.sqrt(3)).cdf).pvalue > 0.001
+    )
 
 
 def test_the_model_is_part_of_a_larger_one_under_plain_svi(X):
@@ -149,14 +155,18 @@ def test_the_model_is_part_of_a_larger_one_under_plain_svi(X):
 
 def test_priors_print_scale_and_check_themselves(X):
     priors = lt.FactorPriors(noise_sds=dist.HalfNormal(2.0), units="absolute")
-    assert "noise_sds ~ HalfNormal(scale=2), in absolute units" in repr(lt.FactorAnalysis(2, priors=priors))
+    assert "noise_sds ~ HalfNormal(scale=2), in absolute units" in repr(
+        lt.FactorAnalysis(2, priors=priors)
+    )
     assert "PooledLoadings" in repr(priors) and "Exponential" not in repr(priors)
     with pytest.warns(lt.LatentiaWarning, match="standardised columns"):
         density(lambda: factor_model(100 * X, 2), SITES)
     sites = {"mean": 100 * SITES["mean"], "loadings": 100 * SITES["loadings"]}
     sites["noise_variances"] = 1e4 * SITES["noise_variances"]
     large, small = (
-        density(lambda s=scale: factor_model(s * X, 2, priors=lt.FactorPriors().scaled_to(s * X)), at)
+        density(
+            lambda s=scale: factor_model(s * X, 2, priors=lt.FactorPriors().scaled_to(s * X)), at
+        )
         for scale, at in ((100, sites), (1, SITES))
     )
     assert small - large == pytest.approx((X.size + 6 + 12 + 12) * np.log(100))

@@ -34,7 +34,10 @@ def test_draws_are_aligned_labelled_and_converged(hs, hs_posterior):
     summary = az.summary(hs_posterior.to_arviz(), round_to="none")
     assert summary["r_hat"].max() < 1.01 and summary["ess_bulk"].min() > 400
     assert hs_posterior.diagnose().ok and "covariance" in hs_posterior.diagnose().table.index
-    assert "[90% interval]" in repr(hs_posterior) and "Exponential" in hs_posterior.priors["noise_variances"]
+    assert (
+        "[90% interval]" in repr(hs_posterior)
+        and "Exponential" in hs_posterior.priors["noise_variances"]
+    )
 
 
 @pytest.mark.parametrize("name", ["none", "promax", "geomin"])
@@ -44,7 +47,9 @@ def test_rotating_a_posterior_keeps_each_draws_covariance(hs, hs_posterior, name
     ml = lt.FactorAnalysis(3, name).fit_ml(hs)
     turn = dense.matching(post.loadings, ml.loadings)
     assert_allclose(post.loadings @ turn, ml.loadings, atol=0.06)
-    assert_allclose(turn.T @ post.factor_correlations.to_numpy() @ turn, ml.factor_correlations, atol=0.05)
+    assert_allclose(
+        turn.T @ post.factor_correlations.to_numpy() @ turn, ml.factor_correlations, atol=0.05
+    )
 
 
 @SHORT
@@ -63,7 +68,10 @@ def test_predictions_average_over_the_draws(hs, gappy):
 
     densities = each(lambda point: dense.log_densities(rows, point.mean, point.covariance))
     assert_allclose(post.score_samples(rows), logsumexp(densities, axis=0) - np.log(40))
-    scores, filled = each(lambda point: point.transform(rows)), each(lambda point: point.impute(rows))
+    scores, filled = (
+        each(lambda point: point.transform(rows)),
+        each(lambda point: point.impute(rows)),
+    )
     assert_allclose(post.transform(rows), scores.mean(axis=0))
     assert_allclose(post.impute(rows), filled.mean(axis=0))
     within = each(lambda point: point.impute_sd(rows) ** 2).mean(axis=0)
@@ -142,4 +150,7 @@ def test_the_prior_check_notices_a_prior_in_the_wrong_units(X):
     priors = lt.FactorPriors(
         loadings=dist.Normal(0.0, 1.0), noise_variances=dist.Exponential(1.0), units="absolute"
     )
-    assert lt.FactorAnalysis(2, priors=priors).prior_predictive_check(100 * X).loc[spread, "p_value"] == 0
+    assert (
+        lt.FactorAnalysis(2, priors=priors).prior_predictive_check(100 * X).loc[spread, "p_value"]
+        == 0
+    )

@@ -26,7 +26,9 @@ def assert_indices(case, fit, expected):
     indices = fit.fit_indices
     assert fit.converged and fit.n_parameters == expected["n_params"]
     assert_matches(case, "loglik", fit.log_likelihood, expected["loglik"])
-    assert_matches(case, "rmsea_ci90", indices[["rmsea_lower", "rmsea_upper"]], expected["rmsea_ci90"])
+    assert_matches(
+        case, "rmsea_ci90", indices[["rmsea_lower", "rmsea_upper"]], expected["rmsea_ci90"]
+    )
     for name in INDICES:
         assert_matches(case, name, indices[name], expected[name])
 
@@ -40,12 +42,16 @@ def test_maximum_likelihood(name):
         free, fit = model.fit_ml(data), model.fit_ml(data, min_uniqueness=0.005)
         assert free.converged
         assert_matches(case, "loglik_no_floor", free.log_likelihood, expected["loglik_no_floor"])
-        assert_matches(case, "uniquenesses_no_floor", free.uniquenesses, expected["uniquenesses_no_floor"])
+        assert_matches(
+            case, "uniquenesses_no_floor", free.uniquenesses, expected["uniquenesses_no_floor"]
+        )
         assert_indices(case, fit, expected)
         assert_matches(case, "uniquenesses", fit.uniquenesses, expected["uniquenesses"])
         assert_matches(case, "loadings", fit.standardized_loadings, expected["loadings"])
         assert_matches(case, "bic_with_means", fit.bic_with_means, expected["bic_with_means"])
-        assert_matches(case, "chisq_bartlett", fit.fit_indices.chisq_bartlett, expected["chisq_bartlett"])
+        assert_matches(
+            case, "chisq_bartlett", fit.fit_indices.chisq_bartlett, expected["chisq_bartlett"]
+        )
         assert fit.heywood == [case["data"]["columns"][j] for j in expected["heywood"]]
 
 
@@ -62,7 +68,9 @@ def test_rotations_and_scores(name):
     for rotation, expected in case["expected"]["rotations"].items():
         fit = unrotated.rotate(**options.get(rotation, {"name": rotation}))
         assert_matches(case, "loadings", fit.standardized_loadings, expected["loadings"])
-        assert_matches(case, "factor_correlations", fit.factor_correlations, expected["factor_correlations"])
+        assert_matches(
+            case, "factor_correlations", fit.factor_correlations, expected["factor_correlations"]
+        )
         for method in ("regression", "bartlett"):
             scores = fit.transform(rows[:5], method) * np.sqrt(1 - 1 / len(rows))
             assert_matches(case, f"scores_{method}", scores, expected[f"scores_{method}"])
@@ -81,7 +89,9 @@ def test_ppca(name):
 @pytest.mark.parametrize("method", ["auto", "em"])
 def test_full_information_likelihood(method):
     case = reference.case("bfi_fiml")
-    fit = lt.FactorAnalysis(5).fit_ml(reference.frame(case), method=method, n_starts=None if method == "auto" else 1)
+    fit = lt.FactorAnalysis(5).fit_ml(
+        reference.frame(case), method=method, n_starts=None if method == "auto" else 1
+    )
     found = {
         "loglik": fit.log_likelihood,
         "means": fit.mean,
@@ -103,7 +113,9 @@ def test_confirmatory(method):
     fit = lt.FactorAnalysis(factors=case["params"]["factors"]).fit_ml(whole_file, method=method)
     expected = case["expected"]
     assert_indices(case, fit, expected)
-    assert_matches(case, "loadings_standardized", fit.standardized_loadings, expected["loadings_standardized"])
+    assert_matches(
+        case, "loadings_standardized", fit.standardized_loadings, expected["loadings_standardized"]
+    )
     for ours, errors in fit.standard_errors.items():
         theirs = ours.replace("noise", "residual")
         assert_matches(case, theirs, getattr(fit, ours), expected[theirs])
@@ -121,12 +133,19 @@ def test_adequacy():
 def test_mcmcpack_posterior(sampler):
     case = reference.case("hs_bayes")
     priors = lt.FactorPriors(
-        loadings=dist.Normal(0.0, 1.0), noise_variances=dist.InverseGamma(1.0, 0.5), units="absolute"
+        loadings=dist.Normal(0.0, 1.0),
+        noise_variances=dist.InverseGamma(1.0, 0.5),
+        units="absolute",
     )
     post = lt.FactorAnalysis(3, priors=priors).fit_mcmc(reference.frame(case), sampler)
     draws = post.draws["noise_variances"].values.reshape(-1, 9)
     lower, upper = post.interval("noise_variances", 0.9)
-    for name, value in {"mean": draws.mean(0), "sd": draws.std(0), "q05": lower, "q95": upper}.items():
+    for name, value in {
+        "mean": draws.mean(0),
+        "sd": draws.std(0),
+        "q05": lower,
+        "q95": upper,
+    }.items():
         assert_matches(case, f"uniqueness_{name}", value, case["expected"][f"uniqueness_{name}"])
 
 
@@ -136,7 +155,9 @@ def test_default_sampler_converges_on_bfi():
     assert diagnosis.ok and diagnosis.max_rhat < 1.01 and diagnosis.min_ess > 400
 
 
-@pytest.mark.parametrize(("name", "sampler"), [("simple", "gibbs"), ("cross", "gibbs"), ("cross", "nuts")])
+@pytest.mark.parametrize(
+    ("name", "sampler"), [("simple", "gibbs"), ("cross", "gibbs"), ("cross", "nuts")]
+)
 def test_blavaan_posteriors(name, sampler):
     published = pd.read_csv(reference.path("published/holzinger_swineford_reference.csv"))
     priors = lt.FactorPriors(
@@ -148,7 +169,9 @@ def test_blavaan_posteriors(name, sampler):
         units="absolute",
     )
     rows = pd.read_csv(reference.path("published/holzinger_swineford.csv"))
-    ours = lt.FactorAnalysis(factors=dense.HS_FACTORS, priors=priors).fit_mcmc(rows, sampler).summary()
+    ours = (
+        lt.FactorAnalysis(factors=dense.HS_FACTORS, priors=priors).fit_mcmc(rows, sampler).summary()
+    )
     names = {
         "loading": "loadings[{}, {}]",
         "factor_correlation": "factor_correlations[{}, {}]",
@@ -171,7 +194,10 @@ def exchange_rates():
 
 def test_exchange_rate_solution(exchange_rates):
     fit = lt.FactorAnalysis(2).fit_ml(exchange_rates, min_uniqueness=0.005)
-    published = [[0.216, 0.250, 0.503, 0.976, 0.829, 0.826], [0.974, 0.881, 0.354, 0.177, 0.229, 0.229]]
+    published = [
+        [0.216, 0.250, 0.503, 0.976, 0.829, 0.826],
+        [0.974, 0.881, 0.354, 0.177, 0.229, 0.229],
+    ]
     assert_allclose(fit.standardized_loadings.T, published, atol=1e-3)
     assert_allclose(fit.uniquenesses, [0.005, 0.162, 0.621, 0.016, 0.260, 0.266], atol=1e-3)
     assert fit.heywood == ["usd"]
@@ -191,7 +217,9 @@ def test_exchange_rate_criteria(exchange_rates):
     assert_allclose(published[:3], [-429.000, -191.611, -70.044], atol=2e-3)
     penalties = [fit.bic / 2 + fit.log_likelihood for fit in fits]
     published[3] = -68.938  # three factors fit on a ridge, along which that expression varies
-    assert_allclose(np.subtract(published, penalties), [-443.889, -221.388, -112.228, -121.048], atol=2e-3)
+    assert_allclose(
+        np.subtract(published, penalties), [-443.889, -221.388, -112.228, -121.048], atol=2e-3
+    )
     singular = np.array(list(singular_bic(dict(enumerate(published)), n, p).values())) / -2
     assert_allclose(singular, [-443.889, -221.388, -112.228, -116.106], atol=2e-3)
     with pytest.warns(lt.LatentiaWarning):

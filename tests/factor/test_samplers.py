@@ -29,7 +29,10 @@ def test_gibbs_nuts_and_plain_numpyro_with_explicit_z_agree(X):
         textbook = jax.device_get(plain.get_samples(group_by_chain=True))
     dense.assert_same_law(dense.invariants(gibbs.draws), dense.invariants(nuts.draws))
     dense.assert_same_law(dense.invariants(gibbs.draws), dense.invariants(textbook))
-    dense.assert_same_law(gibbs.draws["loadings"].values.reshape(4, -1, 12), nuts.draws["loadings"].values.reshape(4, -1, 12))
+    dense.assert_same_law(
+        gibbs.draws["loadings"].values.reshape(4, -1, 12),
+        nuts.draws["loadings"].values.reshape(4, -1, 12),
+    )
 
 
 @SHORT
@@ -73,7 +76,9 @@ def test_svi_says_when_it_fails_or_stops_short(X):
 
 
 def test_svi_fits_a_confirmatory_model_with_gaps_and_any_prior(gappy):
-    priors = lt.FactorPriors(loadings=dist.LogNormal(0.0, 1.0), cross_loadings=dist.Laplace(0.0, 0.01))
+    priors = lt.FactorPriors(
+        loadings=dist.LogNormal(0.0, 1.0), cross_loadings=dist.Laplace(0.0, 0.01)
+    )
     model = lt.FactorAnalysis(factors=dense.HS_FACTORS, priors=priors)
     found, ml = model.fit_svi(gappy), lt.FactorAnalysis(factors=dense.HS_FACTORS).fit_ml(gappy)
     assert_allclose(found.loadings, ml.loadings, atol=0.08)
@@ -92,7 +97,9 @@ def test_auto_falls_back_to_nuts_for_a_prior_gibbs_cannot_take(X):
 def test_a_small_noise_variance_is_recovered():
     loadings = np.array([[0.995], [0.9], [0.9], [0.85], [0.8], [0.8]])
     noise = 1 - loadings[:, 0] ** 2
-    post = lt.FactorAnalysis(1).fit_mcmc(lt.FactorAnalysis(1).with_parameters(loadings, noise).sample(1000))
+    post = lt.FactorAnalysis(1).fit_mcmc(
+        lt.FactorAnalysis(1).with_parameters(loadings, noise).sample(1000)
+    )
     lower, upper = post.interval("uniquenesses", 0.99)
     assert lower[0] < 0.01 < upper[0] < 0.03 and post.diagnose().ok
 
@@ -105,7 +112,9 @@ def test_a_wide_posterior_is_not_inflated():
 
 
 @SHORT
-@pytest.mark.parametrize("fit", [partial(FA.fit_mcmc, thin=1), partial(FA.fit_mcmc, sampler="nuts"), FA.fit_svi])
+@pytest.mark.parametrize(
+    "fit", [partial(FA.fit_mcmc, thin=1), partial(FA.fit_mcmc, sampler="nuts"), FA.fit_svi]
+)
 def test_seeds_reproduce_and_new_data_compile_nothing(X, fit, compilations):
     first = fit(X, num_samples=50, seed=1)
     compilations.clear()
@@ -131,7 +140,9 @@ def test_repeated_fits_hold_no_memory():
 def test_a_matrix_gives_the_posterior_of_its_rows(X):
     matrix = lt.Moments.from_covariance(np.cov(X.T, ddof=0), 200, mean=X.mean(axis=0))
     post = FA.fit_mcmc(matrix)
-    dense.assert_same_law(dense.invariants(post.draws), dense.invariants(FA.fit_mcmc(X, seed=1).draws))
+    dense.assert_same_law(
+        dense.invariants(post.draws), dense.invariants(FA.fit_mcmc(X, seed=1).draws)
+    )
     with pytest.raises(lt.DataError, match="LOO needs the rows"):
         post.loo()
 

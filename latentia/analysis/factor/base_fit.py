@@ -156,7 +156,8 @@ class FactorFit(ModelFit):
     def transform(self, X: Any, method: str = "regression") -> Any:
         """Factor scores (n, q) of the rows X (n, p), from their observed cells.
 
-        "regression" is E[z | x]. "bartlett" is (L' Psi^-1 L)^-1 L' Psi^-1 (x - mean), unbiased for z.
+        "regression" is E[z | x]. "bartlett" is (L' Psi^-1 L)^-1 L' Psi^-1 (x - mean), which is
+        unbiased for z.
         """
         bartlett = check_choice("method", method, ("regression", "bartlett")) == "bartlett"
         return self._map_rows(X, partial(self._scores, bartlett), self._factors)

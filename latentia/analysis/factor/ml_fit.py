@@ -54,7 +54,7 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
         return self._indices.copy()
 
     def summary(self) -> pd.DataFrame:
-        """For each column: its loadings and noise, and in a confirmatory fit their standard errors."""
+        """For each column: its loadings and noise, with standard errors if confirmatory."""
         if self._errors is None:
             return super().summary()
         errors = self.standard_errors
@@ -97,7 +97,7 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
         }
 
     def _facts(self) -> list[str]:
-        # With many gaps the saturated model is a long fit of its own, which a repr should not start.
+        # With many gaps the saturated model is a long fit, which a repr should not start.
         if self._moments is None and self._rows("").values.size > _QUICK_GAP_CELLS:
             return super()._facts()
         found = self._indices

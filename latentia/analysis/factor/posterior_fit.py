@@ -69,8 +69,8 @@ class FactorPosterior(Posterior, FactorFit):
         if collapsed.any() and not self._shared_noise:
             found.append(
                 Finding(
-                    f"The noise variance of column {listing(self._columns.where(collapsed))} is all "
-                    "but zero. If other columns determine it, leave it out."
+                    f"The noise variance of column {listing(self._columns.where(collapsed))} is "
+                    "all but zero. If other columns determine it, leave it out."
                 )
             )
         return found + self._misfit()

@@ -22,7 +22,7 @@ _LEAST_START_NOISE = 0.01
 
 
 class BayesianProblem:
-    """The model is fitted in its priors' units: standardised if relative, the data's if absolute."""
+    """Fitted in the priors' units: standardised if they are relative, the data's if absolute."""
 
     def __init__(self, data: Standardized, structure: Structure, priors: FactorPriors) -> None:
         self.data, self.structure = data, structure

@@ -32,7 +32,8 @@ def unidentified(structure: Structure, columns: Columns) -> str | None:
     loose_loadings = _unflatten(loose, pattern)["loadings"] > 0
     factors = [name for name, flag in zip(structure.factors, loose_loadings.any(axis=0)) if flag]
     return (
-        f"The model is not identified: no data can settle the loadings of factor {listing(factors)} "
+        "The model is not identified: no data can settle the loadings of factor "
+        f"{listing(factors)} "
         f"on column {listing(columns.where(loose_loadings.any(axis=1)))}. Give each factor three "
         "columns of its own, or two if it correlates with another factor."
     )

@@ -83,7 +83,7 @@ def _quartimin(loadings: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def _orthomax(
     loadings: np.ndarray, start: np.ndarray, weight: float, tolerance: float
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Jacobi sweeps: each pair of factors, seen as complex numbers, has a closed-form best angle."""
+    """Jacobi sweeps: each pair of factors, as complex numbers, has a closed-form best angle."""
     p, q = loadings.shape[1:]
     # (q, stack, p + q): the rotation rides below the loadings and is turned with them.
     columns = np.concatenate([loadings @ start, start], axis=1).transpose(2, 0, 1).copy()
