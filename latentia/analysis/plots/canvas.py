@@ -8,6 +8,7 @@ import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.layout_engine import ConstrainedLayoutEngine
 
 # Okabe and Ito's colours, less the yellow that is faint on white. Markers repeat the distinction.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
@@ -27,9 +28,14 @@ class _OwnFigure(Figure):
     """A figure whose size the plot may choose."""
 
 
+def _layout() -> ConstrainedLayoutEngine:
+    # The margin also absorbs a browser's font being wider than the one that was measured.
+    return ConstrainedLayoutEngine(w_pad=0.1, h_pad=0.08)
+
+
 def detached_axes() -> Axes:
     """Axes that pyplot knows nothing of, and that a plot sizes as if it had made them."""
-    return _OwnFigure(layout="constrained").add_subplot()
+    return _OwnFigure(layout=_layout()).add_subplot()
 
 
 def is_given(ax: Axes | None) -> bool:
@@ -41,7 +47,7 @@ def prepared(ax: Axes | None, width: float, height: float) -> Axes:
     if ax is None:
         import matplotlib.pyplot as plt
 
-        ax = plt.figure(layout="constrained").add_subplot()
+        ax = plt.figure(layout=_layout()).add_subplot()
     elif is_given(ax):
         return ax
     assert isinstance(ax.figure, Figure)
@@ -95,7 +101,7 @@ def add_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options
 def titled(ax: Axes, title: str, notes: Sequence[str] = (), inches: float = 3.6) -> Axes:
     """Under the title, `notes` say how to read the plot and what it leaves out."""
     width = int(min(inches * 72, extent(ax)[0]) / (0.52 * _NOTE_POINTS))
-    lines = textwrap.wrap(" ".join(notes), max(width, 20), break_on_hyphens=False)
+    lines = _wrapped(notes, max(width, 20))
     if lines:
         ax.annotate(
             "\n".join(lines),
@@ -111,6 +117,17 @@ def titled(ax: Axes, title: str, notes: Sequence[str] = (), inches: float = 3.6)
         )
     ax.set_title(title, fontsize=11, pad=8 + 1.25 * _NOTE_POINTS * len(lines), **PLAIN)
     return ax
+
+
+def _wrapped(notes: Sequence[str], width: int) -> list[str]:
+    """Notes share a line only if both fit on it whole."""
+    lines: list[str] = []
+    for note in notes:
+        if lines and len(lines[-1]) + len(note) < width:
+            lines[-1] += f" {note}"
+        else:
+            lines += textwrap.wrap(note, width, break_on_hyphens=False)
+    return lines
 
 
 def nothing_to_draw(ax: Axes | None, reason: str) -> Axes:
@@ -148,10 +165,16 @@ def heat_map(
         ax.text(
             column,
             row,
-            f"{value:z.2f}" if 0.05 <= limit < 10 else f"{value:z.2g}",
+            _cell_text(value, limit),
             ha="center",
             va="center",
             fontsize=_NOTE_POINTS,
             color="white" if abs(value) > 0.6 * limit else "black",
             in_layout=False,
         )
+
+
+def _cell_text(value: float, limit: float) -> str:
+    if 0.05 <= limit < 10:
+        return f"{value:z.2f}"
+    return f"{value:,.0f}" if 10 <= abs(value) < 1e5 else f"{value:z.2g}"

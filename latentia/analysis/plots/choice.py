@@ -33,7 +33,7 @@ def scree(source: Any, *, max_factors: int = 20, seed: int = 0, ax: Axes | None 
     if isinstance(source, Result):
         wanted = "data, or the fit of a factor model, PCA or kernel PCA"
         subsets.require_kind(source, FactorFit | Projection | Adequacy, "scree", wanted)
-    names, notes = ("Number", "Eigenvalue of the correlations"), []
+    names, notes = ("Factor", "Eigenvalue of the correlations"), []
     if isinstance(source, Projection):
         shares = 100 * source.explained_variance_ratio.to_numpy()
         lines = {"Each component": shares, "Cumulative": shares.cumsum()}
@@ -132,7 +132,7 @@ def _selection(selection: Any, ax: Axes | None) -> Axes:
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     noun = str(table.index.name).removeprefix("n_")
-    canvas.name_axes(ax, f"Number of {noun}", "Criterion above its lowest value")
+    canvas.name_axes(ax, f"Number of {noun}", "Above the lowest (log scale past 10)")
     canvas.add_legend(ax, *ax.get_legend_handles_labels(), loc="best")
     choice = f"Recommended: {counted(selection.best, noun[:-1])}, by {selection.rule}."
     if len(lost := table.index[table["bic"].isna()]):

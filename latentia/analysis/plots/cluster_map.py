@@ -63,9 +63,11 @@ def clusters(
     leading = np.vstack([between, _TIE_BREAK * _some_centred(values) / sds.max()])
     xy, names = _in_a_plane(np.vstack([means, values]), fit._origin, leading, fit._columns)
     centres = xy[: len(means)]
-    ax = _scatter(ax, xy[len(means) :], labels, dict(enumerate(centres)), names)
+    ax = _scatter(ax, xy[len(means) :], labels, names)
     for k, (centre, radius) in enumerate(zip(centres, sds * np.sqrt(chdtri(2, 1 - prob)))):
         ax.add_patch(Circle(centre, radius, fill=False, edgecolor=canvas.style(k)["color"]))
+        _number(ax, k, (centre[0], centre[1] + radius))
+    ax.plot(*centres.T, "+", color="black")
     ax.autoscale_view()
     title = "Clusters" + " in the spectral projection" * (len(fit._columns) > 2)
     return _finished(ax, title, weights, [f"A circle holds {100 * prob:g}% of a cluster.", *notes])
@@ -98,9 +100,10 @@ def _graph_clusters(fit: SpectralFit, data: Any, max_rows: int, seed: int, ax: A
         ax = _histogram(ax, values[:, 0], labels, columns)
     else:
         xy, names = _in_a_plane(values, values.mean(axis=0), _some_centred(values), columns)
-        # A ring's mean is not on the ring, so only the embedding has centres to number.
-        centres = {k: xy[labels == k].mean(axis=0) for k in np.unique(labels) if data is None}
-        ax = _scatter(ax, xy, labels, centres, names)
+        ax = _scatter(ax, xy, labels, names)
+        for k in np.unique(labels):
+            own = xy[labels == k]
+            _number(ax, k, own[own[:, 1].argmax()])
     return _finished(ax, title, fit.summary()["share"].to_numpy(), notes)
 
 
@@ -126,24 +129,23 @@ def _axis_names(columns: Columns) -> list[str]:
     return short_names(columns.labels if columns.named else (f"Column {j}" for j in columns.labels))
 
 
-def _scatter(
-    ax: Axes | None,
-    xy: np.ndarray,
-    labels: np.ndarray,
-    centres: dict[int, np.ndarray],
-    names: list[str],
-) -> Axes:
+def _scatter(ax: Axes | None, xy: np.ndarray, labels: np.ndarray, names: list[str]) -> Axes:
     ax = canvas.prepared(ax, 6.0, 4.8)
     size, alpha = (18, 0.7) if len(xy) <= 500 else (8, 0.5)
     for k in np.unique(labels):
         ax.scatter(*xy[labels == k].T, size, alpha=alpha, linewidths=0, **canvas.style(k))
-    for k, centre in centres.items():
-        colour = canvas.style(k)["color"]
-        disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": colour}
-        ax.text(*centre, str(k), ha="center", va="center", fontsize=8, color="black", bbox=disc)
+    ax.margins(0.09)
     ax.set_aspect("equal", adjustable="datalim")
     canvas.name_axes(ax, *names)
     return ax
+
+
+def _number(ax: Axes, k: int, top: Any) -> None:
+    """Above the cluster, because on its centre the number would hide a tight one."""
+    colour = canvas.style(k)["color"]
+    disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": colour}
+    look: Any = {"ha": "center", "va": "center", "fontsize": 8, "color": "black", "bbox": disc}
+    ax.annotate(str(k), top, (0, 10), textcoords="offset points", **look)
 
 
 def _histogram(ax: Axes | None, values: np.ndarray, labels: np.ndarray, columns: Columns) -> Axes:

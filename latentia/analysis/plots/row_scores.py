@@ -99,6 +99,8 @@ def biplot(
         table, what = table * fit._score_units, "components" + " times their sd" * fit.whiten
     arrows = table.to_numpy()[:, points.factors]
     shown = subsets.strongest(arrows, check_count("max_columns", max_columns))
+    if arrows.any():  # columns held at zero would only pile their names on the origin
+        shown = shown[arrows[shown].any(axis=1)]
     reach = np.abs(points.scores).max() or 1.0
     stretch = float(f"{0.75 * reach / (np.abs(arrows).max() or 1.0):.2g}")
     all_names = short_names(table.index)
@@ -191,7 +193,8 @@ def _biplot_in_a_plane(
     _scatter(ax, points.scores, canvas.COLOURS[5])
     ax.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
     if keyed:
-        key = [f"{number}  {name}" for number, name in enumerate(names, 1)]
+        ax.set_anchor("W")
+        key = [f"{number}: {name}" for number, name in enumerate(names, 1)]
         blanks = [Line2D([], [], linestyle="")] * len(key)
         canvas.add_legend(ax, blanks, key, handlelength=0, handletextpad=0)
         names = [str(number) for number in range(1, len(names) + 1)]

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from numbers import Integral
+from numbers import Integral, Real
 from typing import Any, TypeVar
 
 import numpy as np
@@ -30,7 +30,7 @@ def require_kind(fit: Any, kinds: Any, plot: str, wanted: str) -> None:
 
 
 def check_probability(prob: float) -> None:
-    if not 0 < prob < 1:
+    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
         raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
 
 

@@ -9,7 +9,8 @@ import pandas as pd
 
 from latentia.analysis.result import format_number
 
-MOST_ROWS, _MOST_COLUMNS = 200, 30
+MOST_ROWS, _MOST_FOLDED_ROWS, _MOST_COLUMNS = 200, 1_000, 30
+_ROWS_IN_VIEW = 20  # before a table scrolls
 _ESTIMATE_AND_SPREAD = re.compile(r"\s*(-?[\d.e+-]+) +([\[(].*)")
 
 
@@ -34,7 +35,7 @@ class Cell(NamedTuple):
 
 class Grid(NamedTuple):
     caption: str
-    header: list[str]
+    header: list[tuple[str, bool]]  # a name, and whether its cells have asides
     rows: list[tuple[str, list[Cell]]]
     note: str
     folded: bool
@@ -55,16 +56,19 @@ def grid(
     prose: bool = False,
 ) -> Grid:
     """A table, cut to a size that a page can hold. `strong` marks cells; `prose` is for words."""
-    shown = table.iloc[:MOST_ROWS, :_MOST_COLUMNS]
+    shown = table.iloc[: _MOST_FOLDED_ROWS if folded else MOST_ROWS, :_MOST_COLUMNS]
     for kept, total, noun in zip(shown.shape, table.shape, ("rows", "columns")):
         if kept < total:
-            note += f" Showing the first {kept} of this table's {total:,} {noun}."
+            note += f" Showing the first {kept:,} of this table's {total:,} {noun}."
+    if len(shown) > _ROWS_IN_VIEW:  # some browsers hide their scroll bars
+        note += f" The table scrolls through {len(shown):,} rows."
     marks = np.zeros(table.shape, bool) if strong is None else strong
     rows = [
         (str(label), [_cell(value, mark, prose) for value, mark in zip(values, row_marks)])
         for (label, *values), row_marks in zip(shown.itertuples(name=None), marks)
     ]
-    header = [str(name) for name in (table.index.name or "", *shown.columns)]
+    spreads = [any(cells[j].aside for _, cells in rows) for j in range(shown.shape[1])]
+    header = [(str(table.index.name or ""), False), *zip(map(str, shown.columns), spreads)]
     return Grid(caption, header, rows, note.strip(), folded, prose)
 
 

@@ -47,6 +47,8 @@ def estimates(result: Result) -> list[Block]:
         if sum(draws[0].size for draws in result._draws.values()) <= _MOST_SUMMARISED:
             caption = "All parameters in the data's units, with 90% intervals"
             blocks.append(grid(caption, result.summary(), folded=True))
+        else:
+            blocks.append(Paragraph("There are too many parameters to list; run summary()."))
     elif isinstance(result, FactorFit):
         blocks.append(grid("All estimates in the data's units", result.summary(), folded=True))
     return blocks
@@ -86,14 +88,19 @@ def _particulars(result: Any) -> list[str]:
 def _estimates_grid(result: Result, caption: str, table: pd.DataFrame) -> Block:
     """A table with a line for each column keeps the strongest, and marks salient loadings."""
     if not isinstance(result, FactorFit | PCAFit):
-        return grid(caption, table)
+        return grid("Each column" if isinstance(result, Adequacy) else caption, table)
     loadings = unit_free_loadings(result)
     q = loadings.shape[1]
     if not (q and table.index.equals(loadings.index) and table.shape[1] >= q):
         return grid(caption, table)
     kept = strongest(loadings.to_numpy(), MOST_ROWS)
     notes, strong = column_note(len(kept), len(table)), np.zeros(table.shape, bool)
-    if caption.startswith("Standardised loadings"):
+    if isinstance(result, FactorFit) and caption.startswith("Standardised loadings"):
         strong[:, :q] = loadings.abs() >= _SALIENT_LOADING
         notes.insert(0, f"Loadings of {_SALIENT_LOADING} or more in size are bold.")
+        if result._pattern is not None:
+            fixed = np.zeros(table.shape, bool)
+            fixed[:, :q] = ~result._pattern & (loadings.to_numpy() == 0)
+            table = table.mask(fixed)
+            notes.insert(1, "Blank ones are fixed at zero.")
     return grid(caption, table.iloc[kept], " ".join(notes), strong=strong[kept])

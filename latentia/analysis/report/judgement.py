@@ -28,7 +28,8 @@ class Verdict(NamedTuple):
 
 def judge(result: Result) -> tuple[Verdict, list[Block]]:
     level, headline = _headline(result)
-    facts, warnings = [fact for fact in result._facts() if fact != headline], result.warnings
+    facts = [fact.removeprefix("Converged. ") for fact in result._facts() if fact != headline]
+    warnings = result.warnings
     blocks: list[Block] = []
     if isinstance(result, Posterior):
         warnings = list(dict.fromkeys([*result.diagnose().reasons, *warnings]))
