@@ -1,0 +1,210 @@
+import base64
+import platform
+import re
+from collections import defaultdict
+from dataclasses import replace
+from html.parser import HTMLParser
+from xml.etree import ElementTree
+
+import matplotlib
+import matplotlib.pyplot as plt
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import latentia as lt
+from latentia.analysis.report import figures
+from tests.plots.common import AWKWARD, AWKWARD_FACTORS
+
+TAGS = (
+    "html head meta title style body header h1 span nav a main section p ul li b h2 h3 div table "
+    "thead tbody tr th td small details summary figure img footer"
+)
+FACTOR_PLOTS = ["Factor scores", "Biplot", "Residual correlations", "Scree plot"]
+
+
+class Page(HTMLParser):
+    """The elements, the words of each section, the tables by caption and the pictures by title."""
+
+    def __init__(self, result, folder):
+        super().__init__()
+        result.report(folder / "page.html")
+        self.source = (folder / "page.html").read_text(encoding="utf-8")
+        self.elements, self.words, self.tables, self.pictures = [], defaultdict(str), {}, []
+        self._section = self._rows = None
+        self.feed(self.source)
+
+    def handle_starttag(self, tag, attributes):
+        attributes = dict(attributes)
+        self.elements.append((tag, attributes))
+        self._section = attributes.get("id", self._section)
+        if attributes.get("role") == "region":
+            self._rows = self.tables[attributes["aria-label"]] = []
+        elif tag == "tr":
+            self._rows.append([])
+        elif tag in ("th", "td"):
+            self._rows[-1].append("")
+        elif tag == "img":
+            svg = base64.b64decode(attributes["src"].removeprefix("data:image/svg+xml;base64,"))
+            self.pictures.append((attributes["alt"], ElementTree.fromstring(svg)))
+
+    def handle_endtag(self, tag):
+        if tag == "table":
+            self._rows = None
+
+    def handle_data(self, data):
+        self.words[self._section] += data
+        if self._rows and self._rows[-1]:
+            self._rows[-1][-1] += data.strip("\n")
+
+    def table(self, caption):
+        header, *rows = self.tables[caption]
+        return pd.DataFrame(rows, columns=["label", *header[1:]]).set_index("label")
+
+    @property
+    def titles(self):
+        return [title for title, _ in self.pictures]
+
+    @property
+    def level(self):
+        return next(a["class"] for _, a in self.elements if a.get("id") == "verdict").split()[1]
+
+
+@pytest.fixture(scope="module")
+def awkward(confirmatory, tmp_path_factory):
+    warned = replace(confirmatory, warnings=["Look at <u>this</u>."])
+    return Page(warned, tmp_path_factory.mktemp("report"))
+
+
+def test_names_stay_text(awkward):
+    assert {tag for tag, _ in awkward.elements} <= set(TAGS.split())
+    table = awkward.table("Standardised loadings")
+    assert (list(table.index), list(table)[:3]) == (AWKWARD, AWKWARD_FACTORS)
+    assert list(awkward.table("Columns").index) == AWKWARD
+    assert awkward.table("Factors").loc["<i>two", "columns"] == ", ".join(AWKWARD[3:6])
+    assert "Look at <u>this</u>." in awkward.words["verdict"]
+    for _, picture in awkward.pictures[:2]:
+        assert {*AWKWARD, *AWKWARD_FACTORS} <= {node.text for node in picture.findall(".//{*}text")}
+
+
+def test_the_page_is_self_contained(awkward):
+    nodes = [node.attrib for _, picture in awkward.pictures for node in picture.iter()]
+    links = [
+        value
+        for attributes in [*nodes, *(attributes for _, attributes in awkward.elements)]
+        for name, value in attributes.items()
+        if name.endswith(("href", "src"))
+    ]
+    assert {link.partition("/")[0] for link in links if link[0] != "#"} == {"data:image"}
+    assert not re.search(r"url\(|@import", awkward.source)
+    targets = {attributes["href"][1:] for tag, attributes in awkward.elements if tag == "a"}
+    assert targets == {"estimates", "diagnostics", "model", "data", "versions"}
+    assert targets <= set(awkward.words)
+
+
+def test_a_confirmatory_page(awkward):
+    assert awkward.titles == [
+        "Loadings in the data's units",
+        "Standardised loadings",
+        *FACTOR_PLOTS,
+    ]
+    assert awkward.level == "caution"
+    assert "Chi-square 85.31 on 24 df" in awkward.words["verdict"]
+    assert "21 free parameters" in awkward.words["model"]
+    assert list(awkward.table("Standardised loadings").iloc[0]) == ["0.772", "", "", "0.404"]
+
+
+def test_a_posterior_page(posterior, tmp_path):
+    page = Page(posterior, tmp_path)
+    assert page.level == "good"
+    assert page.titles == ["Standardised loadings"] * 2 + FACTOR_PLOTS
+    assert page.table("Priors")["prior"].to_dict() == posterior.priors
+    listed = page.table("All parameters in the data's units, with 90% intervals").astype(float)
+    noise = posterior.draws["noise_variances"].to_numpy()[..., 7]
+    expected = [noise.mean(), noise.std(), *np.quantile(noise, [0.05, 0.95])]
+    assert_allclose(listed.loc["noise_variances[7]"], expected, atol=6e-4)
+    rhat = page.table("Convergence of the chains")["largest R-hat"].astype(float)
+    assert_allclose(rhat, posterior.diagnose().table["max_rhat"], atol=6e-4)
+    assert "Posterior predictive checks" in page.tables
+    for name, module in {"latentia": lt, "numpy": np, "matplotlib": matplotlib}.items():
+        assert f"{name} {module.__version__}" in page.words["versions"]
+    assert platform.python_version() in page.words["versions"]
+
+
+def test_failures_open_the_page(pair, mixture, tmp_path):
+    with pytest.warns(lt.LatentiaWarning):
+        short = lt.SphericalMixture(2).fit_mcmc(pair, num_samples=10)
+    page = Page(short, tmp_path)
+    assert page.level == "bad"
+    assert page.words["verdict"].count(short.diagnose().reasons[0]) == 1
+    page = Page(replace(mixture, converged=False), tmp_path)
+    assert page.level == "bad" and "did NOT converge" in page.words["verdict"]
+
+
+def test_the_data_summary_counts_gaps(iris, tmp_path):
+    data = iris.copy()
+    data.iloc[:30, 1] = np.nan
+    page = Page(lt.FullGaussian().fit_ml(data), tmp_path)
+    assert "150 rows and 4 columns, with 30 missing cells (5.0%)" in page.words["data"]
+    rows = data.to_numpy()
+    rest = [function(rows, axis=0) for function in (np.nanmean, np.nanstd, np.nanmin, np.nanmax)]
+    expected = [[150, 120, 150, 150], [0, 30, 0, 0], *rest]
+    assert_allclose(page.table("Columns").astype(float).T, expected, atol=6e-4)
+
+
+@pytest.mark.parametrize(
+    ("fit", "titles", "data"),
+    [
+        ("given", ["Standardised loadings"], "no data"),
+        ("mixture", ["Clusters in the spectral projection"], "1,000 rows and 6 columns"),
+        ("variational", ["Clusters", "SVI's loss"], "100 rows and 2 columns"),
+        ("pca", ["Principal components", "Biplot", "Scree plot"], "150 rows and 4 columns"),
+        ("kernel_pca", ["Component scores", "Scree plot"], "150 rows and 4 columns"),
+        ("spectral", ["Clusters", "Clusters in the spectral embedding"], "100 rows and 2 columns"),
+    ],
+)
+def test_each_kind_of_result(fit, titles, data, request, tmp_path):
+    page = Page(request.getfixturevalue(fit), tmp_path)
+    assert page.titles == titles
+    assert data in page.words["data"]
+
+
+def test_results_without_rows(pupils, tmp_path):
+    moments = lt.Moments.from_covariance(pupils.cov(ddof=0), n_obs=301)
+    page = Page(lt.PPCA(2).fit_ml(moments), tmp_path)
+    assert page.titles == ["Standardised loadings", *FACTOR_PLOTS[2:]]
+    assert "share one noise variance" in page.words["model"]
+    assert_allclose(page.table("Columns").astype(float).T, [pupils.std(ddof=0)], atol=6e-4)
+    page = Page(lt.adequacy(moments), tmp_path)
+    smc = 1 - 1 / np.linalg.inv(pupils.corr()).diagonal()
+    assert_allclose(page.table("Each column")["smc"].astype(float), smc, atol=6e-4)
+
+
+def test_a_long_table_keeps_its_strongest_rows_and_says_so(tmp_path):
+    fit = lt.FactorAnalysis(1).with_parameters(
+        loadings=np.linspace(0.1, 1, 250)[:, None], noise_variances=np.ones(250), mean=np.zeros(250)
+    )
+    page = Page(fit, tmp_path)
+    assert list(page.table("Standardised loadings").index) == list(map(str, range(50, 250)))
+    assert "200 strongest of 250 columns. The table scrolls" in page.words["estimates"]
+    assert len(page.table("All estimates in the data's units")) == 250
+
+
+def test_a_page_neither_takes_nor_changes_settings(mixture, tmp_path):
+    plain = Page(mixture, tmp_path).source
+    mixture.save(tmp_path / "fit.nc")
+    with matplotlib.style.context(["default", "dark_background", {"text.usetex": True}]):
+        settings = dict(matplotlib.rcParams)
+        assert Page(lt.load(tmp_path / "fit.nc"), tmp_path).source == plain
+        assert dict(matplotlib.rcParams) == settings
+    assert not plt.get_fignums()
+
+
+def test_a_failure_keeps_the_old_page(mixture, tmp_path, monkeypatch):
+    path = tmp_path / "page.html"
+    path.write_text("old")
+    monkeypatch.setattr(figures, "clusters", lambda *_, **__: 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        mixture.report(path)
+    assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
