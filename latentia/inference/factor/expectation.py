@@ -1,6 +1,6 @@
 """The E step. It gives EM its update and, by Fisher's identity, the likelihood's gradient."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,7 +27,7 @@ class Expectations(NamedTuple):
 def expectations(data: Sufficient, estimate: Estimate) -> Expectations:
     mean, loadings, noise = estimate.mean, estimate.loadings @ estimate.root, estimate.noise
     p, q = loadings.shape
-    blocks = [(data.rows, data.ones, None, np.array([data.n_complete]))]
+    blocks: list[Any] = [(data.rows, data.ones, None, np.array([data.n_complete]))]
     if data.gaps is not None:
         sizes = np.bincount(data.gaps.pattern)
         blocks.append((data.gaps.values, np.ones(len(data.gaps.values)), data.gaps, sizes))
@@ -52,7 +52,7 @@ def expectations(data: Sufficient, estimate: Estimate) -> Expectations:
         value = -0.5 * (sizes @ found.constants + found.distances.sum())
         cross = found.residuals.T @ u - pulled
         sums.append((value, counts, cross, squares, explained, products, total))
-    return Expectations(*map(sum, zip(*sums)))
+    return Expectations._make(map(sum, zip(*sums)))
 
 
 def gradient(estimate: Estimate, sums: Expectations) -> Estimate:

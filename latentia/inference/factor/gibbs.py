@@ -134,12 +134,15 @@ class _Sampler:
         self.chances, steps = _collapsed_schedule(centre)
         self.collapses = q > 0 and not structure.shared_noise
         uncorrelated = centre.loadings @ centre.root
+        loading_mean, loading_precision, free = _loading_prior(priors, structure, p)
         self.constants = jax.device_put(
             Constants(
                 data,
                 np.float64(self.n),
                 missing,
-                *_loading_prior(priors, structure, p),
+                loading_mean,
+                loading_precision,
+                free,
                 mean_loc=np.ones(p) * np.asarray(priors.mean.loc),
                 mean_variance=np.ones(p) * np.asarray(priors.mean.scale, float) ** 2,
                 noise_priors=(noise_prior, priors.noise_sds),

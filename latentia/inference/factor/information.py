@@ -23,14 +23,14 @@ def unidentified(structure: Structure, columns: Columns) -> str | None:
     vectors /= np.linalg.norm(vectors, axis=1, keepdims=True)
     loadings = pattern * rng.uniform(0.4, 1.0, (p, q)) * rng.choice([-1, 1], (p, q))
     point = Estimate(
-        np.zeros(p), loadings, rng.uniform(0.3, 0.7, p), np.linalg.cholesky(vectors @ vectors.T)
+        np.zeros(p), loadings, rng.uniform(0.3, 0.7, (p,)), np.linalg.cholesky(vectors @ vectors.T)
     )
     values, directions = np.linalg.eigh(_expected(point, pattern))
     loose = np.abs(directions[:, values < _SINGULAR * values[-1]]).max(axis=1, initial=0) > 1e-5
     if not loose.any():
         return None
     loose_loadings = _unflatten(loose, pattern)["loadings"] > 0
-    factors = [name for name, flag in zip(structure.factors, loose_loadings.any(axis=0)) if flag]
+    factors = [name for name, own in zip(structure.factors, loose_loadings.T) if own.any()]
     return (
         "The model is not identified: no data can settle the loadings of factor "
         f"{listing(factors)} "

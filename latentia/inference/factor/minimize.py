@@ -4,6 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
+from scipy.sparse.linalg import LinearOperator, cg
 
 # On the gradient of -2 log L / n in standardised units.
 GRADIENT_TOLERANCE = 1e-5
@@ -12,6 +13,7 @@ GRADIENT_TOLERANCE = 1e-5
 _OFFSET = 0.05
 _LARGEST_NOISE = 1e3
 _RESTARTS = 3
+_DIFFERENCE_STEP, _LONGEST_POLISH, _POLISH_PRODUCTS = 1e-6, 1e-3, 30
 
 
 def encode_noise(noise: np.ndarray | float) -> np.ndarray:
@@ -52,3 +54,28 @@ def descend(
         if converged or max_iter <= 0:
             break
     return point, float(found.fun), converged
+
+
+def polish(
+    objective: Callable[[np.ndarray], tuple[float, np.ndarray]], point: np.ndarray, bounds: Bounds
+) -> np.ndarray:
+    """One Newton step from a converged point, if it helps.
+
+    A line search compares values, and so finds only half of the digits that the gradient holds.
+    """
+    free, gradient = (bounds.lb < point) & (point < bounds.ub), objective(point)[1]
+
+    def curvature_times(direction: np.ndarray) -> np.ndarray:
+        size = _DIFFERENCE_STEP / np.abs(direction).max()
+        if not 0 < size < np.inf:
+            return np.zeros_like(direction)
+        return free * (objective(point + size * direction)[1] - gradient) / size
+
+    hessian = LinearOperator((len(point), len(point)), curvature_times, dtype=float)
+    with np.errstate(all="ignore"):  # On a ridge there is no Newton step.
+        step = cg(hessian, -gradient * free, rtol=1e-5, atol=1e-15, maxiter=_POLISH_PRODUCTS)[0]
+    if not np.abs(step).max() < _LONGEST_POLISH:
+        return point
+    moved = np.clip(point + step, bounds.lb, bounds.ub)
+    before = projected_gradient(point, gradient, bounds)
+    return moved if projected_gradient(moved, objective(moved)[1], bounds) < before else point

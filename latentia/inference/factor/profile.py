@@ -14,6 +14,7 @@ from latentia.inference.factor.minimize import (
     descend,
     encode_noise,
     noise_bounds,
+    polish,
 )
 from latentia.inference.factor.structure import Estimate, Optimum
 from latentia.models.gaussian import LOG_TWO_PI
@@ -39,6 +40,14 @@ class Profile:
         )
         estimate = self.estimate(decode_noise(point, self.floor)[0])
         return Optimum(estimate, -self.n / 2 * (value + self.p * LOG_TWO_PI), converged)
+
+    def polished(self, optimum: Optimum) -> Optimum:
+        """The same optimum to nearly all digits, whatever the start and the order of summation."""
+        if self.covariance is None or not optimum.converged:
+            return optimum
+        bounds = Bounds(*noise_bounds(self.floor))
+        point = polish(self._objective, encode_noise(optimum.estimate.noise), bounds)
+        return optimum._replace(estimate=self.estimate(decode_noise(point, self.floor)[0]))
 
     def estimate(self, noise: np.ndarray) -> Estimate:
         values, vectors = self._leading(noise)

@@ -73,6 +73,8 @@ def maximise(
         fewest = most = n_starts or 1
     with single_threaded_blas() if data.p <= _CHEAP_COLUMNS else nullcontext():
         best = _best(attempt, fewest, most, floor, data.n)
+        if by_profile:
+            return profile.polished(best)
         return climb(best.estimate, remaining) if remaining and not best.converged else best
 
 
