@@ -46,9 +46,6 @@ class _Estimator(BaseEstimator):
         rows = self._validated(
             X, reset=True, ensure_min_samples=2, ensure_min_features=self._fewest_columns
         )
-        if hasattr(self, "feature_names_in_"):
-            index = X.index if isinstance(X, pd.DataFrame) else None
-            rows = pd.DataFrame(rows, index, self.feature_names_in_, copy=False)
         self.result_ = self._fit(model, rows)
         for name in self._estimates:
             setattr(self, f"{name}_", np.array(getattr(self.result_, name)))
@@ -75,9 +72,13 @@ class _Estimator(BaseEstimator):
                 f"Pass Dask collections to lt.{self._model_name}, not to its estimator."
             )
         if np.ma.isMaskedArray(X) and X.dtype.kind in "fiub":
-            X = X.astype(float).filled(np.nan)
+            X = np.ma.filled(X.astype(float), np.nan)
         gaps = "allow-nan" if self.__sklearn_tags__().input_tags.allow_nan else True
-        return validate_data(self, X, dtype=np.float64, ensure_all_finite=gaps, **options)
+        rows = validate_data(self, X, dtype=np.float64, ensure_all_finite=gaps, **options)
+        if not hasattr(self, "feature_names_in_"):
+            return rows
+        index = X.index if isinstance(X, pd.DataFrame) else None
+        return pd.DataFrame(rows, index, self.feature_names_in_, copy=False)
 
     def _per_row(self, method: str, X: Any) -> np.ndarray:
         check_is_fitted(self)
