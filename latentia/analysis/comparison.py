@@ -44,7 +44,9 @@ def compare(fits: Mapping[Any, Any], *, test: Any = None, seed: int = 0) -> pd.D
         criterion = next(iter(scores.values())).method
         if criterion == "loo":
             table["p"] = {name: score.p for name, score in scores.items()}
-            table["max_pareto_k"] = {name: np.max(score.pareto_k) for name, score in scores.items()}
+            table["max_pareto_k"] = {
+                name: np.max(np.asarray(s.pareto_k)) for name, s in scores.items()
+            }
         if any(score.subsampling_se for score in scores.values()):
             table["subsampling_se"] = {name: score.subsampling_se for name, score in scores.items()}
         for name, score in scores.items():

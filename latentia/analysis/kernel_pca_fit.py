@@ -153,7 +153,7 @@ class KernelPCAFit(Projection):
             )
         if not settled.all():
             warn(
-                f"The pre-image of {counted(np.count_nonzero(~settled), 'row')} did not converge; "
+                f"The pre-image of {counted((~settled).sum(), 'row')} did not converge; "
                 'the best found is returned. Keep more components, or use method="regression".'
             )
         return rows
@@ -255,7 +255,7 @@ def _spectrum_notes(found: Expansion, kernel: Kernel, solver: str) -> list[str]:
     if n_real < len(values):
         notes.append(
             f"The centred kernel has rank {n_real} above rounding, so the scores of "
-            f"{span(n_real + 1, len(values))} are zero. Lower n_components."
+            f"{span(int(n_real) + 1, len(values))} are zero. Lower n_components."
         )
     if found.noise > _LARGEST_QUIET_ERROR * values[0]:
         notes.append(

@@ -118,8 +118,8 @@ def pca_result(found: Decomposition, source: Rows | Moments, whiten: bool, seed:
     notes = [*_units_note(margins, columns), *_accuracy_notes(found, source)]
     if whiten and not squares.all():
         notes.append(
-            f"There is no variance in {span(np.count_nonzero(squares) + 1, len(squares))}, so the "
-            "whitened scores are zero there. Lower n_components."
+            f"There is no variance in {span(int(np.count_nonzero(squares)) + 1, len(squares))}, so "
+            "the whitened scores are zero there. Lower n_components."
         )
     return PCAFit(
         n_obs=margins.n_obs,

@@ -104,7 +104,7 @@ class SpectralFit(Result):
             return nearest_centre(unit_rows(table.values @ self._extension), self._centres)
         distances, neighbours = nearest(table.values, self._rows, self.n_neighbors or 1)
         if self.gamma is None:
-            directions = sum(self._extension[column] for column in neighbours.T)
+            directions = self._extension[neighbours].sum(axis=1)
         else:
             kernel = Kernel("rbf", {"gamma": self.gamma})
             directions = kernel.times(table.values, self._rows, self._extension)

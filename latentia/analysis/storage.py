@@ -92,7 +92,7 @@ def read(path: str | PathLike[str]) -> Any:
                     f"{path} has format {version}, from a newer latentia; this one reads formats "
                     f"up to {FORMAT_VERSION}. Upgrade latentia."
                 )
-            manifest = tree[f"{_GROUP}/manifest"].values.tobytes()
+            manifest = np.asarray(tree[f"{_GROUP}/manifest"]).tobytes()
             if hashlib.sha256(manifest).hexdigest() != tree.attrs["manifest_sha256"]:
                 raise ValueError("its manifest fails its checksum")
             return _decode(json.loads(manifest), tree)

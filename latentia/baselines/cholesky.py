@@ -73,7 +73,8 @@ def _draw_pivots(
     # Fresh values replace the running ones, so a row left with only rounding is not drawn for ever.
     residual[drawn] = block.diagonal()
     hurdles = np.maximum(rng.random(_PROPOSALS) * residual[drawn], floors)
-    accepted, columns = [], []
+    accepted: list[int] = []
+    columns = []
     for i in range(_PROPOSALS):
         if block[i, i] > hurdles[i] and len(accepted) < most:
             accepted.append(i)

@@ -1,5 +1,7 @@
 """The affinity graph W of spectral clustering: sparse where that is exact, else dense."""
 
+from typing import TypeAlias
+
 import numpy as np
 from scipy import sparse
 
@@ -11,7 +13,7 @@ from latentia.data.table import Table
 from latentia.errors import DataError
 from latentia.runtime import require_memory
 
-Graph = sparse.csr_array | SymmetricMatrix
+Graph: TypeAlias = sparse.csr_array | SymmetricMatrix
 
 _DENSEST_SPARSE = 0.1
 _MOST_ROWS_ALWAYS_SPARSE = 1000

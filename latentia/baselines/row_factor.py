@@ -40,4 +40,4 @@ def merge_factors(a: RowFactor, b: RowFactor) -> RowFactor:
 
 def _shortened(root: np.ndarray) -> np.ndarray:
     is_long = len(root) > _ROWS_PER_COLUMN_BEFORE_QR * root.shape[1]
-    return np.linalg.qr(root, mode="r") if is_long else root
+    return np.asarray(np.linalg.qr(root, mode="r")) if is_long else root

@@ -25,16 +25,16 @@ def is_parquet(data: Any) -> bool:
 
 
 def open_parquet(path: str | PathLike[str]) -> Stream:
-    files = _files(Path(path).expanduser())
+    files = files_in(Path(path).expanduser())
     for name in files:
-        with _opened(name) as file:
+        with opened(name) as file:
             if file.metadata.num_rows:
                 found = Columns.as_found(file.schema_arrow.empty_table().to_pandas().columns)
                 return Stream(Reader.of(found), partial(_batches, files))
     raise no_rows()
 
 
-def _files(path: Path) -> list[Path]:
+def files_in(path: Path) -> list[Path]:
     """In order of name. Writers keep their bookkeeping under names that start with _ or a dot."""
     if not path.exists():
         raise DataError(f"There is no file or folder {str(path)!r}.")
@@ -51,7 +51,7 @@ def _files(path: Path) -> list[Path]:
 
 
 @contextmanager
-def _opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator[Any]:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError as error:
@@ -72,7 +72,7 @@ def _batches(files: list[Path], reader: Reader) -> Iterator[tuple[str, int, pd.D
     height = max(1, BLOCK_CELLS // max(1, len(reader.kept)))
     n_rows = 0
     for path in files:
-        with _opened(path) as file:
+        with opened(path) as file:
             start, step, name = _row_numbering(file, n_rows)
             for batch in file.iter_batches(height, columns=wanted, use_pandas_metadata=True):
                 frame = batch.to_pandas()

@@ -146,7 +146,7 @@ def _concentration(prior: Any) -> float:
     if isinstance(prior, dist.Beta):
         values = np.append(prior.concentration1, prior.concentration0)
     elif isinstance(prior, dist.Dirichlet | Real):
-        values = np.ravel(getattr(prior, "concentration", prior))
+        values = np.array(getattr(prior, "concentration", prior), float).ravel()
     else:
         raise TypeError(f"The prior on weights must be a Dirichlet, a Beta or a number: {prior!r}.")
     if not 0 < values.min() == values.max() < np.inf:

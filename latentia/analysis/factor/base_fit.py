@@ -221,7 +221,7 @@ class FactorFit(ModelFit):
     @cached_property
     def _derived_means(self) -> Arrays:
         sums = [{k: v.sum(axis=0) for k, v in self._derived(c).items()} for c in self._chunks()]
-        return {name: sum(part[name] for part in sums) / self._n_draws for name in sums[0]}
+        return {name: np.sum([part[name] for part in sums], 0) / self._n_draws for name in sums[0]}
 
     def _covariance(self, columns: np.ndarray) -> np.ndarray:
         size = len(columns)

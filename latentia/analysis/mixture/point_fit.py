@@ -88,7 +88,7 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
         # A copy of a long table would make the memory of the fit grow with its rows.
         fields["_data"] = kept.snapshot() if problem.sample_is_all else kept
     elif isinstance(rows, Table) and weights is not None:
-        n_obs = np.count_nonzero((weights > 0) & ~np.isnan(rows.values).all(axis=1))
+        n_obs = int(np.sum((weights > 0) & ~np.isnan(rows.values).all(axis=1)))
 
     if not (optimum.converged or fields["degenerate"]):
         fields["warnings"].append(
@@ -104,7 +104,7 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
         )
     findings = [] if fields["degenerate"] else misfit_findings(clusters, problem.sample)
     return MixtureML(
-        n_obs=int(n_obs),
+        n_obs=n_obs,
         log_likelihood=unit * float(totals.log_likelihood),
         converged=optimum.converged,
         n_parameters=k - 1 + k * d + (1 if problem.shared_variance else k),

@@ -17,11 +17,11 @@ from latentia.errors import DataError
 def parquet_source(path: Path, options: Options) -> Source:
     """One file, or a folder of files with the same columns."""
     options.allow_only([], "Parquet")
-    files, n_rows = parquet._files(path), 0
-    with parquet._opened(files[0]) as reader:
+    files, n_rows = parquet.files_in(path), 0
+    with parquet.opened(files[0]) as reader:
         schema = reader.schema_arrow
     for file in files:
-        with parquet._opened(file) as reader:
+        with parquet.opened(file) as reader:
             if set(reader.schema_arrow.names) != set(schema.names):
                 raise DataError(f"{file} and {files[0]} have different columns.")
             n_rows += reader.metadata.num_rows
@@ -29,7 +29,7 @@ def parquet_source(path: Path, options: Options) -> Source:
     def blocks(positions: Sequence[int], _: Plain) -> Iterator[Block]:
         wanted, done = [schema.names[j] for j in positions], 0
         for file in files:
-            with parquet._opened(file) as reader:
+            with parquet.opened(file) as reader:
                 for batch in reader.iter_batches(
                     max(1, BLOCK_CELLS // len(wanted)), columns=wanted
                 ):

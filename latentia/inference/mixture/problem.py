@@ -171,7 +171,7 @@ def _origin_and_spread(sample: Table) -> tuple[np.ndarray, float]:
 
 def _checked_weights(weights: Any, table: Table) -> np.ndarray:
     try:
-        values = np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan)
+        values: np.ndarray = np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan)
     except (TypeError, ValueError) as error:
         raise DataError("weights must be numbers, one for each row.") from error
     if values.shape != (len(table),):
