@@ -1,0 +1,74 @@
+"""One small result of each kind, and what it answers.
+
+`python -m tests.storage.kinds` adds a fixture for each kind that the current format lacks. It never
+replaces one: they stand for the files that users already have.
+"""
+
+import json
+import warnings
+from pathlib import Path
+
+import numpy as np
+
+import latentia as lt
+from latentia.analysis.storage import FORMAT_VERSION
+
+FOLDER = Path(__file__).parent
+ROWS = lt.load_example("holzinger_swineford").iloc[::5, :6]
+GAPPY = ROWS.mask(np.random.default_rng(0).random(ROWS.shape) < 0.1)
+NEW_ROWS = lt.load_example("holzinger_swineford").iloc[1:4, :6]
+
+_FA, _MIXTURE = lt.FactorAnalysis(2, "oblimin"), lt.SphericalMixture(2)
+_CFA = lt.FactorAnalysis(factors={"visual": ["x1", "x2", "x3"], "verbal": ["x4", "x5", "x6"]})
+_SHORT = {"num_chains": 2, "num_samples": 20, "thin": 1}
+KINDS = {
+    "factor_given": lambda: lt.FactorAnalysis(1).with_parameters(ROWS.std().to_frame(), 0.5, 3.0),
+    "factor_ml": lambda: _FA.fit_ml(GAPPY),
+    "factor_ml_of_a_matrix": lambda: _FA.fit_ml(
+        lt.Moments.from_covariance(ROWS.cov(), len(ROWS), mean=ROWS.mean())
+    ),
+    "factor_mcmc": lambda: _FA.fit_mcmc(ROWS, **_SHORT),
+    "confirmatory_ml": lambda: _CFA.fit_ml(ROWS),
+    "ppca_ml": lambda: lt.PPCA(2).fit_ml(ROWS),
+    "gaussian_ml": lambda: lt.FullGaussian().fit_ml(ROWS),
+    "gaussian_mcmc": lambda: lt.FullGaussian().fit_mcmc(ROWS, **_SHORT),
+    "mixture_given": lambda: _MIXTURE.with_parameters(
+        weights=[0.3, 0.7], means=ROWS[:2], variances=2.0
+    ),
+    "mixture_ml": lambda: _MIXTURE.fit_ml(GAPPY),
+    "mixture_projection": lambda: _MIXTURE.fit_projection(ROWS),
+    "mixture_mcmc": lambda: _MIXTURE.fit_mcmc(ROWS, **_SHORT),
+    "mixture_svi": lambda: _MIXTURE.fit_svi(ROWS, num_samples=20, max_steps=50),
+    "pca": lambda: lt.PCA(2, scale=True, whiten=True).fit(ROWS),
+    "kernel_pca": lambda: lt.KernelPCA(2).fit(ROWS),
+    "kernel_pca_cholesky": lambda: lt.KernelPCA(2, rank=10).fit(ROWS),
+    "spectral": lambda: lt.SpectralClustering(2).fit(ROWS),
+    "adequacy": lambda: lt.adequacy(ROWS),
+}
+
+
+def build(kind):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", lt.LatentiaWarning)
+        return KINDS[kind]()
+
+
+def answers(result):
+    """Its estimates and every prediction that it offers, as plain numbers."""
+    found = {"summary": result.summary()}
+    for name in ("transform", "score_samples", "predict", "predict_proba", "reconstruction_error"):
+        if hasattr(result, name):
+            found[name] = getattr(result, name)(NEW_ROWS)
+    if hasattr(result, "impute"):
+        found["impute"] = result.impute(NEW_ROWS.assign(x2=np.nan))
+    return {name: np.asarray(values, float).tolist() for name, values in found.items()}
+
+
+if __name__ == "__main__":
+    folder = FOLDER / f"format{FORMAT_VERSION}"
+    folder.mkdir(exist_ok=True)
+    for kind in KINDS:
+        if not (path := folder / f"{kind}.nc").exists():
+            result = build(kind)
+            result.save(path)
+            path.with_suffix(".json").write_text(json.dumps(answers(result)) + "\n")
