@@ -100,10 +100,10 @@ def replicate(kind, sampler, rng):
 
 @contextmanager
 def broken_gibbs():
-    """A plausible slip: every Wishart in the sweep has a fifth too few degrees of freedom."""
+    """A plausible slip: every Wishart in the sweep has a fifth too many degrees of freedom."""
     correct = gibbs.bartlett_factors
     with mock.patch.object(
-        gibbs, "bartlett_factors", lambda rng, df, *rest: correct(rng, round(0.8 * df), *rest)
+        gibbs, "bartlett_factors", lambda rng, df, *rest: correct(rng, round(1.2 * df), *rest)
     ):
         yield
 
@@ -115,7 +115,7 @@ def calibration_of(kind, sampler):
 
 def calibration_of_broken():
     with broken_gibbs():
-        what = "Gibbs broken on purpose (Wishart degrees of freedom cut by a fifth)"
+        what = "Gibbs broken on purpose (Wishart degrees of freedom raised by a fifth)"
         return [calibration(what, partial(replicate, "fa", "gibbs"), 200, broken=True)]
 
 

@@ -57,7 +57,28 @@ def cluster_grid():
     return [cluster_cell(n, d, gap) for n in (150, 1_000) for d in (4, 30) for gap in (2.5, 4.0)]
 
 
+def loo_and_refits(refit_draws):
+    """On 80 x 6 rows with two factors. The priors are fixed, so that no refit rescales them."""
+    rows = factor_data(80, 6, 2).rows
+    model = lt.FactorAnalysis(2, priors=lt.FactorPriors().scaled_to(rows))
+    options = {"num_chains": 2, "num_samples": refit_draws, "thin": 1, "progress": False}
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", lt.LatentiaWarning)
+        return model.fit_mcmc(rows).loo(), model.cross_validate(rows, "mcmc", folds=80, **options)
+
+
+def loo_against_refits():
+    loo, exact = loo_and_refits(2_000)
+    result = (
+        f"elpd {loo.elpd:.2f} against {exact.elpd:.2f} (se {exact.se:.0f}); no row differs by more "
+        f"than {(loo.elpd_i - exact.elpd_i).abs().max():.2f}"
+    )
+    what = "PSIS-LOO against 80 exact refits: 2 factors, 80 x 6"
+    return [Check(what, result, "within 0.6", bool(abs(loo.elpd - exact.elpd) < 0.6))]
+
+
 CASES = {
+    "loo-refits": loo_against_refits,
     "select-factors": lambda: [factors(500, 12, 3, 0.7, 100, 0.95)],
     "select-noise": lambda: [factors(500, 12, 0, 0.0, 100, 0.95)],
     "select-factor-grid": factor_grid,

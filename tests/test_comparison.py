@@ -5,6 +5,7 @@ from scipy import stats
 
 import latentia as lt
 from benchmarks.workloads import factor_data, mixture_data
+from evidence.selection import loo_and_refits
 from tests.factor import dense
 
 QUIET = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
@@ -12,13 +13,9 @@ FA = lt.FactorAnalysis(2)
 
 
 @QUIET
-def test_loo_agrees_with_exact_refits(X):
-    rows = X[:40]
-    priors = lt.FactorPriors().scaled_to(rows)
-    model = lt.FactorAnalysis(2, priors=priors)
-    loo = model.fit_mcmc(rows).loo()
-    exact = model.cross_validate(rows, "mcmc", folds=40, num_chains=2, num_samples=500, thin=1)
-    assert len(loo.pareto_k) == 40 and loo.pareto_k.max() < 0.7
+def test_loo_agrees_with_exact_refits():
+    loo, exact = loo_and_refits(refit_draws=500)
+    assert len(loo.pareto_k) == 80 and loo.pareto_k.max() < 0.7
     assert_allclose(loo.elpd_i, exact.elpd_i, atol=0.2)
     assert loo.elpd == pytest.approx(exact.elpd, abs=0.6)
 

@@ -1,0 +1,74 @@
+"""Calibration of the mixture's samplers."""
+
+from functools import partial
+
+import numpy as np
+import numpyro.distributions as dist
+from scipy import special, stats
+
+import latentia as lt
+from evidence.calibration import DRAWS, calibration
+
+N, D, K = 60, 3, 2
+GAPS = np.random.default_rng(0).random((N, D)) < 0.15
+GAPS[GAPS.all(axis=1)] = False
+MODEL = lt.SphericalMixture(
+    K,
+    priors=lt.MixturePriors(
+        weights=4.0,
+        means=dist.Normal(0.0, 3.0),
+        variances=dist.InverseGamma(4.0, 3.0),
+        units="absolute",
+    ),
+)
+
+
+def identified(rows, weights, means, variances):
+    """Quantities that no relabelling changes. The last depends on the data, and is the keenest."""
+    squares = np.nansum((rows[:, None] - means) ** 2 / variances[:, None], axis=2)
+    cells = (~np.isnan(rows)).sum(axis=1, keepdims=True)
+    fit = special.logsumexp(np.log(weights) - (squares + cells * np.log(variances)) / 2, axis=1)
+    distance = np.linalg.norm(means[0] - means[1])
+    return [
+        weights.max(),
+        weights @ means[:, 0],
+        variances.min(),
+        variances.max(),
+        distance,
+        fit.sum(),
+    ]
+
+
+def replicate(sampler, gaps, rng):
+    weights, means = rng.dirichlet(np.full(K, 4.0)), rng.normal(0, 3, (K, D))
+    variances = stats.invgamma(4.0, scale=3.0).rvs(K, random_state=rng)
+    labels = rng.choice(K, N, p=weights)
+    rows = rng.normal(means[labels], np.sqrt(variances[labels, None]))
+    if gaps:
+        rows[GAPS] = np.nan
+    post = MODEL.fit_mcmc(
+        rows,
+        sampler=sampler,
+        num_chains=1,
+        num_samples=DRAWS,
+        num_warmup=200,
+        thin=6 if sampler == "gibbs" else 3,
+        seed=int(rng.integers(2**31)),
+        progress=False,
+    )
+    draws = (post.draws[name].values[0] for name in ("weights", "means", "variances"))
+    of = partial(identified, rows)
+    return np.array(of(weights, means, variances)), np.array(list(map(of, *draws)))
+
+
+def calibration_of(sampler, gaps):
+    name, replications = ("Gibbs", 500) if sampler == "gibbs" else ("NUTS", 200)
+    what = f"mixture{' with gaps' * gaps}, {name}"
+    return [calibration(what, partial(replicate, sampler, gaps), replications)]
+
+
+CASES = {
+    "sbc-gibbs-mixture": partial(calibration_of, "gibbs", False),
+    "sbc-gibbs-mixture-gaps": partial(calibration_of, "gibbs", True),
+    "sbc-nuts-mixture": partial(calibration_of, "nuts", False),
+}
