@@ -2,20 +2,13 @@
 
 import numpy as np
 
-from benchmarks.harness import Row, describe, measure
+from benchmarks.harness import Row, describe, measure, speed_row
 from benchmarks.workloads import FACTOR_SHAPES, factor_data, mixture_data
 
 COMPONENTS = 10
 GAMMA = 1 / 40
 LARGE_ROWS, LARGE_RANK = 1_000_000, 300
 SPECTRAL_ROWS, NEIGHBOURS = 10_000, 10
-
-
-def _row(what, peer, ours, theirs, least_ratio, agreement, agrees, target=None):
-    ratio = theirs.later / ours.later
-    target = target or ("no slower" if least_ratio == 1 else f"{least_ratio} times as fast")
-    met = bool(agrees and ratio >= least_ratio)
-    return Row(what, peer, describe(ours), describe(theirs), ratio, target, met, agreement)
 
 
 def _difference(values, exact):
@@ -42,7 +35,7 @@ def pca_tall(shape=FACTOR_SHAPES["PCA-tall"]):
     difference = _difference(ours.answer, theirs.answer)
     data_mib = 8 * shape[0] * shape[1] / 2**20
     return [
-        _row(
+        speed_row(
             "PCA-tall, 10 components",
             "scikit-learn PCA",
             ours,
@@ -62,7 +55,7 @@ def pca_wide(shape=FACTOR_SHAPES["FA-wide"]):
     error, their_error = _difference(ours.answer, exact), _difference(theirs.answer, exact)
     agreement = f"variances off the full SVD's by {error:.0e}; the peer's by {their_error:.0e}"
     what = "PCA of FA-wide, 10 components"
-    return [_row(what, "scikit-learn PCA", ours, theirs, 1, agreement, error < 1e-9)]
+    return [speed_row(what, "scikit-learn PCA", ours, theirs, 1, agreement, error < 1e-9)]
 
 
 def _kernel_rows(n):
@@ -92,7 +85,9 @@ def kernel_pca(n=FACTOR_SHAPES["KPCA"][0]):
     difference = _difference(ours.answer[0], default.answer)
     agreement = f"eigenvalues to {difference:.0e} of the default solver's"
     return [
-        _row("KPCA", f"scikit-learn, {name}", ours, theirs, ratio, agreement, difference < 1e-6)
+        speed_row(
+            "KPCA", f"scikit-learn, {name}", ours, theirs, ratio, agreement, difference < 1e-6
+        )
         for name, theirs, ratio in [
             (f"fastest solver ({fastest})", quick[fastest], 2),
             ("default solver", default, 30),
@@ -179,7 +174,7 @@ def spectral(n=SPECTRAL_ROWS):
         affinity = "RBF" if "gamma" in options else f"{NEIGHBOURS} neighbours"
         what = f"Spectral clustering of {n:,} rows, {name}, {affinity}"
         agreement = f"adjusted Rand index {score:.3f}"
-        rows.append(_row(what, "scikit-learn", ours, theirs, 1, agreement, score > 0.98))
+        rows.append(speed_row(what, "scikit-learn", ours, theirs, 1, agreement, score > 0.98))
     return rows
 
 

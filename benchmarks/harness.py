@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 class Timing(NamedTuple):
     first: float
     later: float  # the median of the later calls, or the first call if there were none
-    peak_mib: float  # of the whole process, data included
+    peak_mib: float | None  # of the whole process, data included
     answer: Any
 
 
@@ -34,14 +34,23 @@ def measure(prepare, *args, repeats=3):
     `prepare` is a module-level function; its imports and data are not timed. Nor is `digest`,
     which turns the call's result into a small picklable answer.
     """
-    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+    # A spawned process would inherit this one's peak memory as its own.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("forkserver")) as pool:
         return pool.submit(_run, prepare, args, repeats).result()
 
 
 def describe(timing):
     first = f"{timing.first:.3g} s"
     times = first if timing.later == timing.first else f"{first} first, {timing.later:.3g} s later"
-    return f"{times}, {timing.peak_mib:,.0f} MiB"
+    return times if timing.peak_mib is None else f"{times}, {timing.peak_mib:,.0f} MiB"
+
+
+def speed_row(what, peer, ours, theirs, least_ratio, agreement, agrees, target=None):
+    """The row for two timings of the same job, judged on later calls."""
+    ratio = theirs.later / ours.later
+    target = target or ("no slower" if least_ratio == 1 else f"{least_ratio} times as fast")
+    met = bool(agrees and ratio >= least_ratio)
+    return Row(what, peer, describe(ours), describe(theirs), ratio, target, met, agreement)
 
 
 def _run(prepare, args, repeats):

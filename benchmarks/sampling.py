@@ -1,0 +1,199 @@
+"""Effective draws a second of the factor samplers, beside MCMCpack, NumPyro and PyMC.
+
+Every side has the same standardised rows and all the cores. Loadings are N(0, 1) and noise
+variances InverseGamma(1, 0.5), the priors that all of the peers can state.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from benchmarks.harness import Row, describe, measure
+from benchmarks.r_peers import measure_r
+from benchmarks.workloads import FACTOR_SHAPES, bfi, factor_data
+from latentia.runtime import core_count
+
+N, P, Q = FACTOR_SHAPES["FA-medium"]
+WARMUP, DRAWS, MCMCPACK_DRAWS = 500, 1_000, 10_000
+MOST_ENTRIES = 200
+# Of a posterior mean, in its standard errors, over some hundreds of quantities.
+MOST_DISAGREEMENT = 4.5
+
+
+class Posterior(NamedTuple):
+    """Of the noise variances and some entries of L L', which no rotation changes."""
+
+    means: np.ndarray
+    sds: np.ndarray
+    ess: np.ndarray
+
+
+def summarised(loadings, noise):
+    """From draws (chain, draw, p, q) and (chain, draw, p), by ArviZ's own bulk ESS."""
+    from arviz_stats.base import array_stats
+
+    loadings, pairs = np.asarray(loadings), np.array(np.triu_indices(loadings.shape[2]))
+    first, second = np.random.default_rng(0).permutation(pairs, axis=1)[:, :MOST_ENTRIES]
+    common = np.einsum("cdeq,cdeq->cde", loadings[:, :, first], loadings[:, :, second])
+    draws = np.concatenate([np.asarray(noise), common], axis=2)
+    ess = array_stats.ess(draws, chain_axis=0, draw_axis=1)
+    return Posterior(draws.mean(axis=(0, 1)), draws.std(axis=(0, 1)), ess)
+
+
+def _rows():
+    rows = factor_data(N, P, Q).rows
+    return (rows - rows.mean(axis=0)) / rows.std(axis=0, ddof=1)
+
+
+def _of_fit(fit):
+    assert fit.diagnose().ok, fit.diagnose()
+    return summarised(fit.draws["loadings"].values, fit.draws["noise_variances"].values)
+
+
+def _ours(sampler, same_priors=True):
+    import numpyro.distributions as dist
+
+    import latentia as lt
+
+    stated = {"loadings": dist.Normal(0.0, 1.0), "noise_variances": dist.InverseGamma(1.0, 0.5)}
+    priors = lt.FactorPriors(**stated) if same_priors else None
+    rows, model = _rows(), lt.FactorAnalysis(Q, priors=priors)
+    return lambda: model.fit_mcmc(rows, sampler, progress=False), _of_fit
+
+
+def _mcmcpack():
+    chains = core_count()
+    call = f"""parallel::mclapply(1:{chains}, mc.cores = {chains}, function(seed) MCMCfactanal(
+        as.matrix(x), {Q}, burnin = {WARMUP}, mcmc = {MCMCPACK_DRAWS}, seed = seed,
+        l0 = 0, L0 = 1, a0 = 2, b0 = 1))"""
+    timing = measure_r("MCMCpack", _rows(), call, "lapply(result, function(r) unname(r[, ]))")
+    draws = np.array(timing.answer)
+    loadings = draws[..., : P * Q].reshape(chains, -1, P, Q)
+    return timing._replace(answer=summarised(loadings, draws[..., P * Q :]))
+
+
+def _textbook_numpyro():
+    import jax
+    import numpyro
+    import numpyro.distributions as dist
+
+    numpyro.enable_x64()
+    numpyro.set_host_device_count(core_count())
+
+    def model(x):
+        loadings = numpyro.sample("loadings", dist.Normal().expand([P, Q]).to_event(2))
+        noise = numpyro.sample("noise", dist.InverseGamma(1.0, 0.5).expand([P]).to_event(1))
+        mean = numpyro.sample("mean", dist.Normal(0.0, 10.0).expand([P]).to_event(1))
+        with numpyro.plate("row", N):
+            z = numpyro.sample("z", dist.Normal().expand([Q]).to_event(1))
+            numpyro.sample("x", dist.Normal(mean + z @ loadings.T, noise**0.5).to_event(1), obs=x)
+
+    rows, sizes = _rows(), {"num_warmup": WARMUP, "num_samples": DRAWS, "num_chains": core_count()}
+
+    def call():
+        mcmc = numpyro.infer.MCMC(numpyro.infer.NUTS(model), progress_bar=False, **sizes)
+        mcmc.run(jax.random.key(0), rows)
+        draws = mcmc.get_samples(group_by_chain=True)
+        return jax.device_get((draws["loadings"], draws["noise"]))
+
+    return call, lambda draws: summarised(*draws)
+
+
+def _pymc_nutpie():
+    """As an expert would write it: z integrated out, and the rotation fixed."""
+    import nutpie
+    import pymc as pm
+    import pytensor.tensor as pt
+
+    rows, below = _rows(), np.tril_indices(P, -1, Q)
+
+    def call():
+        with pm.Model() as model:
+            diagonal, free = (
+                pm.HalfNormal("diagonal", shape=Q),
+                pm.Normal("free", shape=len(below[0])),
+            )
+            pm.Potential("jacobian", pt.log(diagonal) @ np.arange(Q - 1.0, -1, -1))
+            loadings = pt.zeros((P, Q))[below].set(free)[np.diag_indices(Q)].set(diagonal)
+            loadings = pm.Deterministic("loadings", loadings)
+            noise, mean = (
+                pm.InverseGamma("noise", 1, 0.5, shape=P),
+                pm.Normal("mean", 0, 10, shape=P),
+            )
+            pm.MvNormal("x", mean, loadings @ loadings.T + pt.diag(noise), observed=rows)
+        options = {"tune": WARMUP, "draws": DRAWS, "chains": core_count(), "progress_bar": False}
+        return nutpie.sample(nutpie.compile_pymc_model(model), seed=0, **options).posterior
+
+    return call, lambda draws: summarised(draws["loadings"].values, draws["noise"].values)
+
+
+def _rate(timing, which):
+    return timing.answer.ess.min() / getattr(timing, which)
+
+
+def _described(timing, which):
+    return f"{_rate(timing, which):,.1f} ({describe(timing)})"
+
+
+def _row(what, peer, ours, theirs, which, least, aim=""):
+    a, b = ours.answer, theirs.answer
+    errors = np.abs(a.means - b.means) / np.sqrt(a.sds**2 / a.ess + b.sds**2 / b.ess)
+    ratio = _rate(ours, which) / _rate(theirs, which)
+    return Row(
+        f"ESS per second on FA-medium, {what}, {which} call{'s' * (which == 'later')}",
+        peer,
+        _described(ours, which),
+        _described(theirs, which),
+        ratio,
+        f"{least} times{aim}" if least else "",
+        bool(ratio >= least and errors.max() < MOST_DISAGREEMENT) if least else None,
+        f"means within {errors.max():.1f} Monte Carlo errors",
+    )
+
+
+def gibbs():
+    ours, default, theirs = measure(_ours, "auto"), measure(_ours, "auto", False), _mcmcpack()
+    return [
+        _row(what, "MCMCpack", timing, theirs, *target)
+        for what, timing in (("default sampler", ours), ("default sampler and priors", default))
+        for target in (("first", 50), ("later", 200, " (aim: 1,000)"))
+    ]
+
+
+def nuts():
+    ours, theirs = measure(_ours, "nuts", repeats=2), measure(_textbook_numpyro, repeats=0)
+    return [_row("NUTS", "textbook NumPyro, z sampled", ours, theirs, "later", 200)]
+
+
+def pymc():
+    ours, theirs = measure(_ours, "auto", repeats=0), measure(_pymc_nutpie, repeats=0)
+    return [
+        _row("default sampler", "PyMC and nutpie, z integrated out", ours, theirs, "first", None)
+    ]
+
+
+def _ours_on_bfi(complete):
+    import latentia as lt
+
+    rows, model = bfi().dropna() if complete else bfi(), lt.FactorAnalysis(5)
+    return lambda: model.fit_mcmc(rows, progress=False), _of_fit
+
+
+def gaps():
+    ours, complete = measure(_ours_on_bfi, False), measure(_ours_on_bfi, True)
+    ratio = _rate(ours, "later") / _rate(complete, "later")
+    return [
+        Row(
+            "ESS per second on all 2,800 rows of bfi, 5 factors, later calls",
+            "latentia on the 2,436 complete rows",
+            _described(ours, "later"),
+            _described(complete, "later"),
+            ratio,
+            "at least 0.2",
+            bool(ratio >= 0.2),
+            "both pass their diagnostics",
+        )
+    ]
+
+
+CASES = {"mcmc-gibbs": gibbs, "mcmc-nuts": nuts, "mcmc-pymc": pymc, "mcmc-gaps": gaps}
