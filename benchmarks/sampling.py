@@ -66,7 +66,7 @@ def _mcmcpack():
     call = f"""parallel::mclapply(1:{chains}, mc.cores = {chains}, function(seed) MCMCfactanal(
         as.matrix(x), {Q}, burnin = {WARMUP}, mcmc = {MCMCPACK_DRAWS}, seed = seed,
         l0 = 0, L0 = 1, a0 = 2, b0 = 1))"""
-    timing = measure_r("MCMCpack", _rows(), call, "lapply(result, function(r) unname(r[, ]))")
+    timing = measure_r("MCMCpack", _rows(), call, "lapply(result, function(r) matrix(r, nrow(r)))")
     draws = np.array(timing.answer)
     loadings = draws[..., : P * Q].reshape(chains, -1, P, Q)
     return timing._replace(answer=summarised(loadings, draws[..., P * Q :]))

@@ -3,7 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -18,6 +18,7 @@ Outcome = TypeVar("Outcome")
 
 _SECONDS_BEFORE_PROGRESS = 2.0
 _USABLE_SHARE_OF_MEMORY = 0.8
+_LONGEST_SHORT_SIDE = 200
 
 
 @contextmanager
@@ -45,6 +46,11 @@ def _thread_pools() -> ThreadpoolController:
 def single_threaded_blas() -> AbstractContextManager[Any]:
     """For many small products, where waking BLAS's threads costs more than they save."""
     return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def blas_threads_for(side: int) -> AbstractContextManager[Any]:
+    """One thread for repeated work on matrices with so short a side, and otherwise all."""
+    return single_threaded_blas() if side <= _LONGEST_SHORT_SIDE else nullcontext()
 
 
 def map_in_threads(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:

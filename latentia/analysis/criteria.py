@@ -8,7 +8,7 @@ from scipy.special import logsumexp
 
 from latentia.inference.chains import bartlett_factors
 from latentia.inference.standardized import Standardized
-from latentia.runtime import progress_bar
+from latentia.runtime import blas_threads_for, progress_bar
 
 _SIMULATIONS, _FEWEST_SIMULATIONS = 200, 20
 _SIMULATION_FLOPS = 2e10
@@ -49,7 +49,7 @@ def parallel_analysis(data: Standardized, seed: int = 0) -> pd.DataFrame:
     cost = data.p * size * (size + len(data.incomplete))
     count = int(np.clip(_SIMULATION_FLOPS / cost, _FEWEST_SIMULATIONS, _SIMULATIONS))
     simulated = []
-    with progress_bar(count, "Parallel analysis") as bar:
+    with progress_bar(count, "Parallel analysis") as bar, blas_threads_for(size):
         for _ in range(count):
             simulated.append(_eigenvalues(_null_root(data, rng))[:size])
             bar.update()

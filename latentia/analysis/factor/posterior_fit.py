@@ -142,4 +142,4 @@ class FactorPosterior(Posterior, FactorFit):
 
 
 def _with_interval(mean: float, lower: float, upper: float) -> str:
-    return f"{mean:5.2f} [{lower:5.2f}, {upper:5.2f}]" if lower or upper else ""
+    return f"{mean:z5.2f} [{lower:z5.2f}, {upper:z5.2f}]" if lower or upper else ""

@@ -31,9 +31,15 @@ DEFAULT_WARMUP = 250
 _MOST_SWEEPS_A_CALL = 125
 _MOST_COLLAPSED_STEPS = 6
 _MOST_THINNING = 25
-# Autocorrelation times, in draws: past the first, sample again with thinning aimed at the second.
-_LONGEST_TIME, _AIMED_TIME = 4.0, 2.5
+# Autocorrelation times, in draws. Thinning aims at the first if a sweep costs less than aligning
+# and checking a draw, and otherwise at the second. Past the third, the chains are run again.
+_AIMED_TIME_IF_CHEAP, _AIMED_TIME, _LONGEST_TIME = 1.25, 3.0, 4.5
+_CHEAP_SWEEP = 20_000  # multiplications
+_FEWEST_SWEEPS_TO_JUDGE = 100
 _WATCHED_COLUMNS = 32
+_MOST_RELAXATION = 0.95
+# The share of sweeps without over-relaxation, which far from the posterior can stall a chain.
+_PLAIN_SWEEPS = 0.05
 
 
 def obstacle(priors: ResolvedPriors, structure: Structure, n: int) -> str | None:
@@ -81,13 +87,19 @@ def run_gibbs(
     generators = np.random.default_rng(seed).spawn(len(starts))
     chains = [sampler.chain(start, rng) for start, rng in zip(starts, generators)]
     num_warmup = DEFAULT_WARMUP if num_warmup is None else num_warmup
-    most = thin or sampler.most_thinning
+    most, discard, judged = thin or sampler.most_thinning, num_warmup, 4 * num_warmup // 5
+    if thin is None and judged >= _FEWEST_SWEEPS_TO_JUDGE:
+        early = collect(chains, judged, discard=discard - judged, keep=_watched, progress=progress)
+        thin, discard = (
+            min(most, int(np.ceil(_autocorrelation_time(early) / sampler.aimed_time))),
+            0,
+        )
     thin = thin or 1
-    parameters = collect(chains, num_samples, discard=num_warmup, thin=thin, progress=progress)
-    while thin < most and (time := _autocorrelation_time(parameters)) > _LONGEST_TIME:
+    parameters = collect(chains, num_samples, discard=discard, thin=thin, progress=progress)
+    while thin < most and (time := _autocorrelation_time(_watched(parameters))) > _LONGEST_TIME:
         # The draws so far become warm-up, which a chain that mixes slowly needs more of anyway.
         num_warmup += thin * num_samples
-        thin = min(most, int(np.ceil(thin * time / _AIMED_TIME)))
+        thin = min(most, int(np.ceil(thin * time / sampler.aimed_time)))
         parameters.clear()
         parameters = collect(chains, num_samples, thin=thin, progress=progress)
     stats = {"acceptance_rate": parameters.pop("acceptance_rate")}
@@ -98,14 +110,20 @@ def run_gibbs(
     return Draws(parameters, stats, how + (f", one every {thin} sweeps" if thin > 1 else ""))
 
 
-def _autocorrelation_time(draws: Arrays) -> float:
-    """Draws for each independent one, at worst, among some quantities that need no alignment."""
+def _watched(draws: Arrays) -> Arrays:
+    """Some noise variances and covariances, which need no alignment."""
     some = slice(None, None, -(-draws["mean"].shape[-1] // _WATCHED_COLUMNS))
-    loadings = uncorrelated_loadings({**draws, "loadings": draws["loadings"][:, :, some]})
-    covariances = np.einsum("cdpq,cdpq->cdp", loadings[:, :, 1:], loadings[:, :, :-1])
-    watched = [draws["noise_variances"][..., some], covariances[..., : loadings.size]]
-    _, ess = rhat_and_ess(np.concatenate(watched, axis=-1))
-    return float(draws["mean"][..., 0].size / ess.min())
+    loadings = uncorrelated_loadings({**draws, "loadings": draws["loadings"][..., some, :]})
+    covariances = np.einsum("...pq,...pq->...p", loadings[..., 1:, :], loadings[..., :-1, :])
+    if not loadings.shape[-1]:
+        covariances = covariances[..., :0]
+    return {"values": np.concatenate([draws["noise_variances"][..., some], covariances], axis=-1)}
+
+
+def _autocorrelation_time(watched: Arrays) -> float:
+    """Draws for each independent one, at worst; 1 if there are too few to tell."""
+    _, ess = rhat_and_ess(watched["values"])
+    return float(np.nan_to_num(watched["values"][..., 0].size / ess.min(), nan=1))
 
 
 class _Sampler:
@@ -131,7 +149,8 @@ class _Sampler:
         noise_prior = priors.noise_variances
         cells = self.n * p if structure.shared_noise else np.full(p, self.n)
         self.noise_shape = cells / 2 + (np.asarray(noise_prior.concentration) if conjugate else 0)
-        self.chances, steps = _collapsed_schedule(centre)
+        leverage = _leverage(centre)
+        self.chances, steps = _collapsed_schedule(leverage, self.n)
         self.collapses = q > 0 and not structure.shared_noise
         uncorrelated = centre.loadings @ centre.root
         loading_mean, loading_precision, free = _loading_prior(priors, structure, p)
@@ -149,12 +168,16 @@ class _Sampler:
                 noise_rate=np.asarray(noise_prior.rate if conjugate else 0, float),
                 concentration=np.float64(priors.factor_correlations or 1),
                 variances=(uncorrelated**2).sum(axis=1) + centre.noise,
+                noise_shape=self.noise_shape,
                 collapsed_steps=np.int64(steps),
+                relaxation=_relaxation(leverage),
             )
         )
         numbers = (self.rows + p) * (q + 3) + self.missing_cells
         self.sweeps = int(np.clip(2**19 // numbers, 1, _MOST_SWEEPS_A_CALL))
-        self.most_thinning = int(np.clip(2e7 // (self.rows * p * (q + 1)), 2, _MOST_THINNING))
+        work = self.rows * p * (q + 1)
+        self.most_thinning = int(np.clip(2e7 // work, 2, _MOST_THINNING))
+        self.aimed_time = _AIMED_TIME_IF_CHEAP if work < _CHEAP_SWEEP else _AIMED_TIME
 
     def chain(self, start: Estimate, rng: np.random.Generator) -> Chain:
         state = State(start.mean, start.loadings, start.noise, start.root @ start.root.T)
@@ -182,8 +205,9 @@ class _Sampler:
             "scores": rng.standard_normal((count, self.rows, q)),
             "hidden": bartlett_factors(rng, self.n - self.rows, q, count),
             "loadings": rng.standard_normal((count, p, q)),
-            "noise_gamma": rng.standard_gamma(self.noise_shape, noise),
+            "noise": rng.standard_normal(noise),
             "noise_slack": rng.standard_exponential(noise),
+            "relax": rng.random(count) > _PLAIN_SWEEPS,
         }
         if self.pool_df:
             variates["pool"] = bartlett_factors(rng, self.pool_df + p, q, count)
@@ -222,11 +246,22 @@ def _loading_prior(priors: ResolvedPriors, structure: Structure, p: int) -> list
     return [found[0] * structure.pattern, found[1], structure.pattern * 1.0]
 
 
-def _collapsed_schedule(centre: Estimate) -> tuple[np.ndarray, int]:
-    """How likely each column is to get a collapsed update, and how many there are in a sweep."""
+def _leverage(centre: Estimate) -> np.ndarray:
+    """Each column's share in its own fitted value. Near 1, z and its noise pin each other down."""
     loadings = centre.loadings @ centre.root
     gain, _, _ = stable_conditioning(loadings, 1 / centre.noise)
-    # A column's share in its own fitted value. Near 1, z and its noise pin each other down.
-    leverage = (gain * loadings).sum(axis=1).clip(0, 0.8)
+    return (gain * loadings).sum(axis=1).clip(0, 0.8)
+
+
+def _collapsed_schedule(leverage: np.ndarray, n: float) -> tuple[np.ndarray, int]:
+    """How likely each column is to get a collapsed update, and how many there are in a sweep."""
     chances = (1 - leverage) ** -3
-    return chances / chances.sum(), min(int((leverage > 0.5).sum()), _MOST_COLLAPSED_STEPS)
+    # With few rows, a column's leverage ranges well above its estimate.
+    high = leverage > 0.5 - min(0.2, 2 / np.sqrt(n))
+    return chances / chances.sum(), min(int(high.sum()), _MOST_COLLAPSED_STEPS)
+
+
+def _relaxation(leverage: np.ndarray) -> np.ndarray:
+    """Cancels plain Gibbs's autocorrelation: about h in loadings, and 1 - (1 - h)^2 in noise."""
+    fresh = (1 - leverage) ** np.array([[1], [2]])
+    return np.maximum(1 - 1 / fresh, -_MOST_RELAXATION)

@@ -1,7 +1,6 @@
 """Maximum likelihood from several starts, by whichever method suits the data and the model."""
 
 from collections.abc import Callable
-from contextlib import nullcontext
 from functools import partial
 
 import numpy as np
@@ -11,7 +10,7 @@ from latentia.inference.factor.direct import Likelihood
 from latentia.inference.factor.profile import Profile, principal_optimum
 from latentia.inference.factor.structure import Estimate, Optimum, Structure
 from latentia.inference.standardized import Standardized
-from latentia.runtime import progress_bar, single_threaded_blas
+from latentia.runtime import blas_threads_for, progress_bar
 
 DEFAULT_FLOOR = 1e-6
 DEFAULT_MAX_ITER = 2_000
@@ -71,7 +70,7 @@ def maximise(
         fewest, most = min(fewest, 3), min(most, 12)
     if n_starts is not None or structure.q == 0:
         fewest = most = n_starts or 1
-    with single_threaded_blas() if data.p <= _CHEAP_COLUMNS else nullcontext():
+    with blas_threads_for(data.p):
         best = _best(attempt, fewest, most, floor, data.n)
         if by_profile:
             return profile.polished(best)
@@ -107,7 +106,7 @@ def rough_estimate(data: Standardized, structure: Structure) -> tuple[Estimate, 
     would, 99 times in 100.
     """
     (root, n), q, rng = data.rough_root, structure.q, np.random.default_rng(0)
-    with single_threaded_blas() if data.p <= _CHEAP_COLUMNS else nullcontext():
+    with blas_threads_for(data.p):
         if structure.pattern is not None:
             start = _confirmatory_start(root, structure.pattern, 0, rng)
             return Likelihood(data, structure, _START_FLOOR).climb(start, 200).estimate, q

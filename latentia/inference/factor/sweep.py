@@ -33,7 +33,9 @@ class Constants(NamedTuple):
     noise_rate: Any  # of a conjugate prior, else 0
     concentration: Any  # of the LKJ prior
     variances: Any  # (p,), of the columns
+    noise_shape: Any  # of the gamma that the likelihood and a conjugate prior give to 1 / noise
     collapsed_steps: Any
+    relaxation: Any  # (2, p), from -1 to 0: for each column's loadings, and for its noise
 
 
 class State(NamedTuple):
@@ -81,12 +83,14 @@ def _sweep(kind: Kind, fixed: Constants, state: State, variates: dict[str, Any])
     cross = rows.T @ scores / noise[:, None]
 
     if kind.loadings == "entrywise":
-        loadings = _draw_entrywise(fixed, products, cross, noise, variates["loadings"])
+        centre, error = _draw_entrywise(fixed, products, cross, noise, variates["loadings"])
     else:
         root = _cholesky(products + pool)
-        loadings = _draw_invariant(fixed, root, pool, cross, noise, variates["loadings"])
+        centre, error = _draw_invariant(fixed, root, pool, cross, noise, variates["loadings"])
+    of_loadings, of_noise = fixed.relaxation * variates["relax"]
+    loadings = _relaxed(loadings, centre, error, of_loadings[:, None])
     squares = ((rows - scores @ loadings.T) ** 2).sum(0) + ((hidden @ loadings.T) ** 2).sum(0)
-    noise, accepted = _draw_noise(kind, fixed, squares, noise, variates)
+    noise, accepted = _draw_noise(kind, fixed, squares, noise, of_noise, variates)
 
     state = State(mean, loadings, noise, state.correlations)
     if kind.loadings == "pooled":
@@ -188,40 +192,60 @@ def _collapsed_update(
     return jnp.where(change[:, None], proposed, loadings), jnp.where(change, variances[1], noise)
 
 
+def _relaxed(current: Any, centre: Any, error: Any, relaxation: Any) -> Any:
+    """Adler's over-relaxation: a draw from a normal that leans away from the current value."""
+    return centre + relaxation * (current - centre) + jnp.sqrt(1 - relaxation**2) * error
+
+
 def _draw_invariant(
     fixed: Constants, root: Any, pool: Any, cross: Any, noise: Any, normals: Any
 ) -> Any:
-    """Row j has precision Z'Z / psi_j + pool / scale_j^2. One basis makes all of them diagonal."""
+    """The loadings' conditional mean, and a draw of the error about it.
+
+    Row j has precision Z'Z / psi_j + pool / scale_j^2. One basis makes all of them diagonal.
+    """
     inverse = jax.scipy.linalg.solve_triangular(root, jnp.eye(len(root)), lower=True)
     axes, shares = jax.lax.linalg.eigh(inverse @ pool @ inverse.T, symmetrize_input=False)
     basis = axes.T @ inverse
     precision = jnp.maximum(1 - shares, 0) / noise[:, None] + shares * fixed.loading_precision
-    return (cross @ basis.T / precision + normals / jnp.sqrt(precision)) @ basis
+    return jnp.stack([cross @ basis.T / precision, normals / jnp.sqrt(precision)]) @ basis
 
 
 def _draw_entrywise(fixed: Constants, products: Any, cross: Any, noise: Any, normals: Any) -> Any:
     free, prior = fixed.free, fixed.loading_precision
     from_data = products / noise[:, None, None] * free[:, None] * free[..., None]
     spread = inverse_cholesky(from_data + jnp.eye(len(products)) * prior[:, None])
-    whitened = (spread * ((cross + prior * fixed.loading_mean) * free)[:, None]).sum(2) + normals
-    return (spread * whitened[..., None]).sum(1) * free
+    whitened = (spread * ((cross + prior * fixed.loading_mean) * free)[:, None]).sum(2)
+    return (spread * jnp.stack([whitened, normals])[..., None]).sum(2) * free
 
 
 def _draw_noise(
-    kind: Kind, fixed: Constants, squares: Any, noise: Any, variates: dict[str, Any]
+    kind: Kind,
+    fixed: Constants,
+    squares: Any,
+    noise: Any,
+    relaxation: Any,
+    variates: dict[str, Any],
 ) -> tuple[Any, Any]:
-    """Exact for an inverse-gamma prior; otherwise the likelihood proposes and the prior accepts."""
-    current = noise[0] if kind.shared_noise else noise
-    squares = squares.sum() if kind.shared_noise else squares
-    proposed = (squares / 2 + fixed.noise_rate) / variates["noise_gamma"]
-    if kind.conjugate_noise:
-        return jnp.broadcast_to(proposed, noise.shape), 1.0
-    pair = jnp.stack([current, proposed])
-    log_weights = variance_log_prior(pair, *fixed.noise_priors) + jnp.log(pair)
-    accept = ~(log_weights[0] - log_weights[1] > variates["noise_slack"]) & (
-        log_weights[1] > -jnp.inf
-    )
-    return jnp.broadcast_to(jnp.where(accept, proposed, current), noise.shape), accept.mean()
+    """The likelihood makes 1 / psi a gamma, whose cube root is all but normal.
+
+    That normal proposes, with over-relaxation. A Metropolis step corrects for it and for the prior.
+    """
+    current, shape = noise, fixed.noise_shape
+    if kind.shared_noise:
+        current, squares, relaxation = noise[0], squares.sum(), 0.0
+    typical, variance = (squares / 2 + fixed.noise_rate) / shape, 1 / (9 * shape)
+    root = jnp.cbrt(typical / current)
+    moved = _relaxed(root, 1 - variance, jnp.sqrt(variance) * variates["noise"], relaxation)
+    roots = jnp.stack([root, jnp.where(moved > 0, moved, root)])
+    log_weights = (3 * shape - 1) * jnp.log(roots) - shape * roots**3
+    log_weights += (roots - 1 + variance) ** 2 / (2 * variance)
+    pair = typical / roots**3
+    if not kind.conjugate_noise:
+        log_weights += variance_log_prior(pair, *fixed.noise_priors) + jnp.log(pair)
+    loss = log_weights[0] - log_weights[1]
+    accept = (moved > 0) & ~(loss > variates["noise_slack"]) & (log_weights[1] > -jnp.inf)
+    return jnp.broadcast_to(jnp.where(accept, pair[1], current), noise.shape), accept.mean()
 
 
 def _rescale(

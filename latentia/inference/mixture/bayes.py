@@ -26,6 +26,7 @@ from latentia.runtime import double_precision
 _RIVAL_GAP = 5.0
 _START_SPREAD = 2.0  # in standard errors
 _NARROWEST_START = 1e-3
+_ROUNDING = 1e-9
 _VARIANCE_WITHOUT_CLUSTERS = 0.01  # of the columns', if every cluster collapsed
 _ROWS_FOR_COORDINATES, _ROWS_FOR_COORDINATES_PER_CLUSTER = 5_000, 200
 
@@ -61,6 +62,7 @@ class Bayes:
         if priors.units == "relative":
             center, unit = problem.origin + scales.center, scales.common_sd
         offset = (problem.origin - center) + scales.center
+        offset[np.abs(offset) < _ROUNDING * unit] = 0  # or the printed prior shows the rounding
         seen = Scales(offset / unit, scales.sds / unit, within / unit**2)
         with double_precision():
             resolved = priors._resolve(seen, n_clusters)
