@@ -1,0 +1,34 @@
+# Each target installs what it needs into VENV first.
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint notebooks evidence benchmarks
+
+demo: $(VENV)/.has-core
+	$(BIN)/latentia factor latentia/data/examples/holzinger_swineford.csv \
+		--columns x1:x9 --factors 3 --method mcmc --report report.html
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+
+lint: $(VENV)/.has-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+notebooks: $(VENV)/.has-notebooks
+	$(BIN)/python notebooks/run.py
+
+evidence: $(VENV)/.has-core
+	set -f; $(BIN)/python -m evidence $(CASES)
+
+benchmarks: $(VENV)/.has-bench
+	set -f; $(BIN)/python -m benchmarks $(CASES)
+
+$(BIN)/python:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.has-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable ".$(if $(filter core,$*),,[$*])"
+	touch $@
