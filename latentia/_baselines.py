@@ -13,7 +13,7 @@ from latentia.analysis.spectral_fit import METHOD, SpectralFit, spectral_result
 from latentia.baselines import eigen, graph, kernel_pca, pca_solvers
 from latentia.baselines.gram import FORMULAS, SMALLEST_SPREAD, Gram, Kernel, require_measurable
 from latentia.baselines.neighbors import neighbourhood_radius, typical_distance
-from latentia.baselines.spectral import spectrum
+from latentia.baselines.spectral import neighbour_spectrum, spectrum
 from latentia.data.sources import as_source, in_memory
 from latentia.data.table import Table
 from latentia.errors import DataError, check_choice, check_count, counted
@@ -201,12 +201,9 @@ class SpectralClustering:
                     f"{name}={getattr(self, name)} needs more rows than that; got {n}. Lower it."
                 )
         _require_distinct_rows(table, max(n_clusters, 2), f"{METHOD} with n_clusters={n_clusters}")
-        links: graph.Graph
         if self._affinity == "nearest_neighbors":
-            # Of the order of log n neighbours keep a cluster in one piece.
-            fitting = min(max(n // (2 * n_clusters), 2), (n - 1).bit_length())
-            n_neighbors = int(self.n_neighbors or fitting)
-            links = graph.neighbour_graph(table.values, n_neighbors)
+            given = self.n_neighbors and int(self.n_neighbors)
+            n_neighbors, found = neighbour_spectrum(table.values, n_clusters, given, rng)
         elif self._affinity == "rbf":
             graph.require_room(n)
             gamma = float(
@@ -214,9 +211,9 @@ class SpectralClustering:
                 or _inverse(neighbourhood_radius(table.values, _NEIGHBOURS_IN_BANDWIDTH) ** 2)
             )
             links = graph.kernel_graph(Kernel("rbf", {"gamma": gamma}), table)
+            found = spectrum(links, n_clusters, rng)
         else:
-            links = graph.kernel_graph(Kernel("precomputed", {}), table)
-        found = spectrum(links, n_clusters, rng)
+            found = spectrum(graph.kernel_graph(Kernel("precomputed", {}), table), n_clusters, rng)
         return spectral_result(found, table, self._affinity, gamma, n_neighbors, rng)._announced()
 
     @property

@@ -151,7 +151,7 @@ def _units_note(margins: Margins, columns: Columns) -> list[str]:
         return []
     names = [columns.labels[j] for j in np.argsort(-squares)[: large.sum()]]
     return [
-        f"Column {listing(names)} holds {share:.1%} of the variance and dominates the components. "
+        f"The components are dominated by {listing(names)}, with {share:.1%} of the variance. "
         "PCA depends on units; if the columns' units differ, use scale=True."
     ]
 

@@ -12,13 +12,14 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
 from latentia.baselines.eigen import Eigenpairs, krylov_eigenpairs, signs, top_eigenpairs
-from latentia.baselines.graph import Graph, degrees_of, multiply
+from latentia.baselines.graph import Graph, degrees_of, multiply, neighbour_graph
 from latentia.baselines.symmetric import SymmetricMatrix
 from latentia.runtime import usable_memory
 
 # An eigenvalue of L below this is zero but for rounding.
 ZERO = 1e-12
 _MOST_ROWS_DENSE = 500
+_FEWEST_NEIGHBOURS = 5
 _SHIFT = 1e-7
 _THIN = 4.0
 _FAINT = 1e-6
@@ -85,6 +86,25 @@ def spectrum(graph: Graph, n_clusters: int, rng: np.random.Generator) -> Spectru
     directions[np.linalg.norm(directions, axis=1) < ZERO] = 0.0
     embedding = unit_rows(directions)
     return Spectrum(values, vectors, extension, embedding, isolated, n_pieces, counted, converged)
+
+
+def neighbour_spectrum(
+    rows: np.ndarray, n_clusters: int, n_neighbors: int | None, rng: np.random.Generator
+) -> tuple[int, Spectrum]:
+    """The spectrum of the neighbour graph, and its number of neighbours, chosen if not given."""
+    # Of the order of log n neighbours keep a cluster in one piece.
+    usual, most = (len(rows) - 1).bit_length(), max(len(rows) // (2 * n_clusters), 2)
+    counts = [usual]
+    if len(rows) <= _MOST_ROWS_DENSE:
+        # With few rows, a neighbour more or less bridges two clusters or breaks one.
+        counts = [2 * usual, 3 * usual // 2, usual, max(usual - 2, min(usual, _FEWEST_NEIGHBOURS))]
+    counts = [n_neighbors] if n_neighbors else list(dict.fromkeys(min(c, most) for c in counts))
+    tried = [(count, spectrum(neighbour_graph(rows, count), n_clusters, rng)) for count in counts]
+    return max(tried, key=lambda pair: _relative_gap(*pair[1].eigenvalues[-2:]))
+
+
+def _relative_gap(last_kept: float, first_left: float) -> float:
+    return 1 - last_kept / first_left if first_left > 0 else -1.0
 
 
 def unit_rows(rows: np.ndarray) -> np.ndarray:

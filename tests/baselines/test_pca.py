@@ -10,7 +10,7 @@ import latentia as lt
 from latentia.baselines import pca_solvers
 from tests import reference
 
-units_may_dominate = pytest.mark.filterwarnings("ignore:.*dominates the components")
+units_may_dominate = pytest.mark.filterwarnings("ignore:The components are dominated")
 
 
 def with_singular_values(values, n=200):

@@ -29,6 +29,13 @@ def test_rings_and_moons_at_default_settings(affinity, n):
         assert_array_equal(fit.predict(rows[:n]), fit.labels)
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_default_finds_close_rings_that_seven_neighbours_bridge(seed):
+    rows, labels = make_circles(100, factor=0.5, noise=0.05, random_state=seed)
+    assert adjusted_rand_score(labels, lt.SpectralClustering().fit(rows).labels) == 1
+    assert adjusted_rand_score(labels, lt.SpectralClustering(n_neighbors=7).fit(rows).labels) < 0.9
+
+
 @pytest.mark.parametrize(
     ("n", "p", "options"),
     [
