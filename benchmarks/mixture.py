@@ -207,7 +207,7 @@ def mcmc(shape=MIX_SMALL, peer_draws=1_000):
 
 
 def _accuracies(d, distance, n_seeds):
-    """The mean adjusted Rand index of each of METHODS."""
+    """The adjusted Rand index of each of METHODS, for each seed."""
     from sklearn.metrics import adjusted_rand_score
 
     import latentia as lt
@@ -223,7 +223,7 @@ def _accuracies(d, distance, n_seeds):
             model.fit_distances(rows).labels,
         )
         scores.append([adjusted_rand_score(truth, labels) for labels in found])
-    return np.mean(scores, axis=0)
+    return np.array(scores)
 
 
 def _plot(by_dimension, by_separation, n_seeds):
@@ -245,21 +245,20 @@ def _plot(by_dimension, by_separation, n_seeds):
     figure.savefig(PLOT, dpi=120)
 
 
-def separation(n_seeds=2):
+def separation(n_seeds=10):
     settings = [(d, 6) for d in DIMENSIONS], [(SWEPT_DIMENSION, s) for s in SEPARATIONS]
     found = {case: _accuracies(*case, n_seeds) for case in {*settings[0], *settings[1]}}
-    _plot(*(np.array([found[case] for case in cases]) for cases in settings), n_seeds)
-    known, ours, peer, distances = found[DIMENSIONS[-1], 6]
+    _plot(*(np.array([found[case].mean(axis=0) for case in cases]) for cases in settings), n_seeds)
+    known, ours, peer, distances = found[DIMENSIONS[-1], 6].T
     return [
         Row(
-            f"Adjusted Rand index on SEP at d = {DIMENSIONS[-1]:,}, mean of {n_seeds} seeds",
+            f"Adjusted Rand index on SEP at d = {DIMENSIONS[-1]:,}, {n_seeds} seeds",
             "scikit-learn GaussianMixture",
-            f"{ours:.3f}",
-            f"{peer:.3f}",
+            *(f"mean {scores.mean():.3f}, least {scores.min():.3f}" for scores in (ours, peer)),
             None,
-            "0.94",
-            bool(ours >= 0.94),
-            f"true centres {known:.3f}, distances {distances:.3f}",
+            "0.94 on each seed",
+            bool(ours.min() >= 0.94),
+            f"means: true centres {known.mean():.3f}, distances {distances.mean():.3f}",
         )
     ]
 
