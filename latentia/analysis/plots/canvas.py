@@ -59,7 +59,8 @@ def prepared(ax: Axes | None, width: float, height: float) -> Axes:
 
 def extent(ax: Axes) -> np.ndarray:
     """The width and height of the axes in points, before any layout."""
-    return ax.get_position(original=True).size * ax.figure.bbox.size * 72 / ax.figure.dpi
+    pixels = np.multiply(ax.get_position(original=True).size, ax.figure.bbox.size)
+    return pixels * 72 / ax.figure.dpi
 
 
 def rows_that_fit(ax: Axes | None, most: int) -> int:
@@ -92,8 +93,9 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
 
 def add_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: Any) -> None:
     """Beside the axes, unless `options` place it."""
-    beside = {} if "loc" in options else {"loc": "upper left", "bbox_to_anchor": (1.0, 1.0)}
-    legend = ax.legend(handles, names, frameon=False, fontsize=LABEL_POINTS, **beside, **options)
+    if "loc" not in options:
+        options.update(loc="upper left", bbox_to_anchor=(1.0, 1.0))
+    legend = ax.legend(handles, names, frameon=False, fontsize=LABEL_POINTS, **options)
     for text in legend.get_texts():
         text.set(**PLAIN)
 

@@ -133,7 +133,8 @@ def _scatter(ax: Axes | None, xy: np.ndarray, labels: np.ndarray, names: list[st
     ax = canvas.prepared(ax, 6.0, 4.8)
     size, alpha = (18, 0.7) if len(xy) <= 500 else (8, 0.5)
     for k in np.unique(labels):
-        ax.scatter(*xy[labels == k].T, size, alpha=alpha, linewidths=0, **canvas.style(k))
+        x, y = xy[labels == k].T
+        ax.scatter(x, y, size, alpha=alpha, linewidths=0, **canvas.style(k))
     ax.margins(0.09)
     ax.set_aspect("equal", adjustable="datalim")
     canvas.name_axes(ax, *names)

@@ -164,6 +164,5 @@ def _choose(
         noun = "components" if isinstance(fit, PCAFit) else "factors"
         notes.append(f"Showing the first {len(across)} of {table.shape[1]:,} {noun}.")
     columns, names = short_names(table.index), short_names(table.columns, 24)
-    return _Shown(
-        np.ix_(down, across), [columns[j] for j in down], [names[k] for k in across], notes
-    )
+    cells = np.ix_(np.array(down), np.array(across))
+    return _Shown(cells, [columns[j] for j in down], [names[k] for k in across], notes)

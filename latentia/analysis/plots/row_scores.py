@@ -133,7 +133,8 @@ def _points(
 
 def _scatter(ax: Axes, xy: np.ndarray, colour: str) -> None:
     few = len(xy) <= 500
-    ax.scatter(*xy.T, 14 if few else 7, colour, alpha=0.5 if few else 0.35, linewidths=0)
+    size, alpha = (14, 0.5) if few else (7, 0.35)
+    ax.scatter(xy[:, 0], xy[:, 1], size, colour, alpha=alpha, linewidths=0)
 
 
 def _spread_out(xy: np.ndarray, count: int) -> np.ndarray:
@@ -154,7 +155,7 @@ def _covariances(fit: FactorFit, table: Table, factors: list[int]) -> np.ndarray
 
 def _uncertainty(ax: Axes, xy: np.ndarray, shapes: np.ndarray) -> None:
     """The regions (z - xy)' shape^-1 (z - xy) <= 1."""
-    ax.scatter(*xy.T, 16, canvas.ORANGE, linewidths=0, zorder=3)
+    ax.scatter(xy[:, 0], xy[:, 1], 16, canvas.ORANGE, linewidths=0, zorder=3)
     if shapes.shape[1] == 1:
         reach = np.sqrt(shapes[:, 0, 0])
         ax.vlines(xy[:, 0], xy[:, 1] - reach, xy[:, 1] + reach, color=canvas.ORANGE, linewidth=1)

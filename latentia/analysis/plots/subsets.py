@@ -77,6 +77,7 @@ def rows_to_show(
     fit: Any, data: Any, plot: str, max_rows: int, seed: int
 ) -> tuple[Table, list[str]]:
     """A sample of `data`, or of the rows that the fit holds, without empty rows."""
+    table: Table | None
     if data is not None:
         extra_ok = isinstance(fit, ModelFit) and fit._takes_extra_columns
         table = conform(data, fit._columns, f"plots.{plot}", extra_ok=extra_ok).without_empty_rows()
