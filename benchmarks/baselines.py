@@ -15,28 +15,31 @@ def _difference(values, exact):
     return float(np.abs(values / exact - 1).max())
 
 
-def _our_pca(shape):
+def _our_pca(shape, offset=0):
     from latentia import PCA
 
     rows = factor_data(*shape).rows
+    rows += offset
     return lambda: PCA(COMPONENTS).fit(rows), lambda fit: fit.explained_variance.to_numpy()
 
 
-def _their_pca(shape, solver):
+def _their_pca(shape, solver, offset=0):
     from sklearn.decomposition import PCA
 
     rows = factor_data(*shape).rows
+    rows += offset
     model = PCA(COMPONENTS, svd_solver=solver, random_state=0)
     return lambda: model.fit(rows), lambda fit: fit.explained_variance_
 
 
-def pca_tall(shape=FACTOR_SHAPES["PCA-tall"]):
-    ours, theirs = measure(_our_pca, shape), measure(_their_pca, shape, "auto")
+def pca_tall(shape=FACTOR_SHAPES["PCA-tall"], offset=0):
+    """With an `offset`, latentia must shift the rows before it multiplies them."""
+    ours, theirs = measure(_our_pca, shape, offset), measure(_their_pca, shape, "auto", offset)
     difference = _difference(ours.answer, theirs.answer)
     data_mib = 8 * shape[0] * shape[1] / 2**20
     return [
         speed_row(
-            "PCA-tall, 10 components",
+            "PCA-tall, 10 components" + f", with {offset} added to every cell" * bool(offset),
             "scikit-learn PCA",
             ours,
             theirs,
@@ -180,6 +183,7 @@ def spectral(n=SPECTRAL_ROWS):
 
 CASES = {
     "pca-tall": pca_tall,
+    "pca-tall-shifted": lambda: pca_tall(offset=100),
     "pca-wide": pca_wide,
     "kernel-pca": kernel_pca,
     "kernel-pca-large": kernel_pca_large,

@@ -1,9 +1,10 @@
 """How work runs: precision, threads, progress and memory. Nothing here changes a global setting."""
 
 import os
+import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import Any, TypeVar
 
@@ -43,9 +44,31 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
+class _BlasLimit:
+    """BLAS has one thread count a process, so the last user to leave restores it."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
+
+    def __enter__(self) -> None:
+        with self._lock:
+            if not self._users:
+                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+            self._users += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self._lock:
+            self._users -= 1
+            if not self._users:
+                self._limit.close()
+
+
+_BLAS_LIMIT = _BlasLimit()
+
+
 def single_threaded_blas() -> AbstractContextManager[Any]:
     """For many small products, where waking BLAS's threads costs more than they save."""
-    return _thread_pools().limit(limits=1, user_api="blas")
+    return _BLAS_LIMIT
 
 
 def blas_threads_for(side: int) -> AbstractContextManager[Any]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 
 from latentia.data.table import BLOCK_CELLS, Columns, Table, as_table
 from latentia.errors import DataError, check_count, listing
-from latentia.runtime import require_memory, slices
+from latentia.runtime import blas_threads_for, map_in_threads, require_memory, slices
 
 _ROWS_FOR_ORIGIN = 33
+_MOST_COLUMNS_TO_SHARE = 1_000  # each thread holds a scatter matrix and a block
 _MATRIX_TOLERANCE = 1e-8
 _SMALLEST_VARIANCE = 1e-300
 
@@ -190,7 +192,7 @@ class Moments:
         )
 
 
-def gather(values: np.ndarray, columns: Columns) -> Moments:
+def gather(values: np.ndarray, columns: Columns, threads: int = 1) -> Moments:
     """Moments of finite float64 rows (n, p), with no copy of a tall table. n may be 0."""
     n, p = values.shape
     if n == 0:
@@ -199,17 +201,22 @@ def gather(values: np.ndarray, columns: Columns) -> Moments:
     spaced = values[:: -(-n // _ROWS_FOR_ORIGIN)]
     origin = np.sort(spaced, axis=0)[len(spaced) // 2]
     with np.errstate(over="ignore", invalid="ignore"):
-        offset, spread = _wide_pass(values, origin) if n <= p else _tall_pass(values, origin)
+        # Rows that already lie around zero are spared the subtraction.
+        if n > 4 * p and (np.abs(origin) <= 3 * np.median(np.abs(spaced - origin), axis=0)).all():
+            origin = np.zeros(p)
+        offset, spread = (
+            _wide_pass(values, origin) if n <= p else _tall_pass(values, origin, threads)
+        )
     return Moments(n, columns, origin, offset, spread)._without_overflow()
 
 
-def gather_complete(table: Table, method: str, way_out: str) -> Moments:
+def gather_complete(table: Table, method: str, way_out: str, threads: int = 1) -> Moments:
     """Moments of a table that need not have been `checked`, in one scan.
 
     Any gap or infinity reaches the sums, so the cells are searched only when those are not finite.
     """
     try:
-        return gather(table.values, table.columns)
+        return gather(table.values, table.columns, threads)
     except DataError as error:
         failure = error
     table.checked().require_complete(method, way_out)
@@ -221,17 +228,32 @@ def is_constant(variances: np.ndarray, mean: np.ndarray) -> np.ndarray:
     return np.sqrt(variances) <= 4 * np.finfo(float).eps * np.abs(mean)
 
 
-def _tall_pass(values: np.ndarray, origin: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _tall_pass(
+    values: np.ndarray, origin: np.ndarray, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
     n, p = values.shape
     _require_spread(p, p)
     height = min(n, max(BLOCK_CELLS // 8 // p, 4 * p))
-    buffer = np.empty_like(values[:height])
-    ones = np.ones(height)
-    total, products = np.zeros(p), np.zeros((p, p))
-    for rows in slices(n, height):
-        block = np.subtract(values[rows], origin, out=buffer[: rows.stop - rows.start])
-        total += ones[: len(block)] @ block
-        products += block.T @ block
+
+    @np.errstate(over="ignore", invalid="ignore")
+    def sums(part: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        buffer, ones = np.empty_like(part[:height]), np.ones(height)
+        in_place = part.flags.c_contiguous and not origin.any()
+        total, products = np.zeros(p), np.zeros((p, p))
+        for rows in slices(len(part), height):
+            block = part[rows]
+            if not in_place:
+                block = np.subtract(block, origin, out=buffer[: len(block)])
+            # Unlike `@`, np.dot lets other threads run even when its result is small.
+            total += np.dot(ones[: len(block)], block)
+            products += np.dot(block.T, block)
+        return total, products
+
+    # BLAS's own threads would idle through each subtraction, so every thread takes some rows.
+    is_worth_sharing = n >= 2 * threads * height and p <= _MOST_COLUMNS_TO_SHARE
+    with blas_threads_for(p):
+        parts = map_in_threads(sums, np.array_split(values, threads if is_worth_sharing else 1))
+    total, products = (reduce(np.add, each) for each in zip(*parts))
     return total / n, products - np.outer(total, total / n)
 
 

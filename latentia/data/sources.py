@@ -12,7 +12,7 @@ from latentia.data.parquet import is_parquet, open_parquet
 from latentia.data.streams import is_stream, open_blocks, open_memory_map
 from latentia.data.table import Chooser, Columns, Label, Summary, Table, convert, is_dask
 from latentia.errors import DataError
-from latentia.runtime import require_memory
+from latentia.runtime import core_count, require_memory
 
 
 class Rows(Protocol):
@@ -61,7 +61,7 @@ def as_moments(data: Any, method: str, way_out: str = "Fit the rows themselves."
     if isinstance(source, Moments):
         return source
     if isinstance(source, Table):
-        moments = gather_complete(source, method, way_out)
+        moments = gather_complete(source, method, way_out, core_count())
     else:
         moments = source.fold(partial(_block_moments, method, way_out), Moments.merge)
     return moments._without_underflow()

@@ -142,7 +142,7 @@ def test_other_number_types_equal_their_double_cast(X):
 @pytest.mark.parametrize("factor", [10, 1e6])
 def test_dominant_units_are_named(X, factor):
     frame = pd.DataFrame(X * [factor, 1, 1, 1, 1, 1], columns=list("abcdef"))
-    with pytest.warns(lt.LatentiaWarning, match="Column 'a'.*scale=True"):
+    with pytest.warns(lt.LatentiaWarning, match="by 'a'.*scale=True"):
         assert lt.PCA().fit(frame).warnings
 
 

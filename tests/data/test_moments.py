@@ -171,3 +171,12 @@ def test_a_bad_matrix_is_refused(matrix, options, message):
 def test_a_matrix_read_with_its_row_names_as_a_column_is_refused():
     with pytest.raises(DataError, match="make it the index"):
         Moments.from_covariance(pd.DataFrame({"name": ["a", "b"], "a": [1, 0], "b": [0, 1]}), 9)
+
+
+@pytest.mark.parametrize("order", "CF")
+@pytest.mark.parametrize("offset", [0.0, 1e9])
+def test_rows_shared_among_threads_give_numpys_covariance(order, offset):
+    noise = np.random.default_rng(0).integers(-50, 50, (60_001, 40)).astype(float)
+    moments = Moments.from_data(np.asarray(noise + offset, order=order))
+    np.testing.assert_allclose(moments.covariance, np.cov(noise.T, ddof=0), atol=1e-10)
+    np.testing.assert_allclose(moments.mean, offset + noise.mean(axis=0), rtol=1e-15, atol=1e-13)

@@ -19,7 +19,7 @@ from latentia.inference.factor.rotation import Rotation
 from latentia.inference.saturated import Saturated, fit_saturated
 from latentia.inference.standardized import Standardized, standardize
 from latentia.models.gaussian import Gaussian
-from latentia.runtime import require_memory, slices
+from latentia.runtime import blas_threads_for, require_memory, slices
 
 _MOST_EXPORTED = 500  # columns whose covariance is still printed as JSON
 
@@ -234,7 +234,8 @@ class FactorFit(ModelFit):
                 {**draws, "loadings": draws["loadings"][:, columns]}
             )
             stacked = loadings.transpose(1, 0, 2).reshape(size, -1)
-            total += stacked @ stacked.T / self._n_draws
+            with blas_threads_for(size):
+                total += stacked @ stacked.T / self._n_draws
         return total
 
     @cached_property

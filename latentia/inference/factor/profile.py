@@ -15,9 +15,11 @@ from latentia.inference.factor.minimize import (
     encode_noise,
     noise_bounds,
     polish,
+    projected_gradient,
 )
 from latentia.inference.factor.structure import Estimate, Optimum
 from latentia.models.gaussian import LOG_TWO_PI
+from latentia.runtime import slices
 
 _SMALL_NOISE = 1e-3
 
@@ -35,9 +37,11 @@ class Profile:
         # A wide table's objective is a long sum, whose rounding hides the last digits.
         tolerance = GRADIENT_TOLERANCE / (2 if self.covariance is None else 100)
         bounds = Bounds(*noise_bounds(self.floor))
-        point, value, converged = descend(
-            self._objective, encode_noise(noise), bounds, max_iter, tolerance
-        )
+        point, converged = np.clip(encode_noise(noise), bounds.lb, bounds.ub), False
+        if self.covariance is None:
+            point, value, converged, max_iter = self._substitute(point, bounds, max_iter)
+        if not converged and max_iter > 0:
+            point, value, converged = descend(self._objective, point, bounds, max_iter, tolerance)
         estimate = self.estimate(decode_noise(point, self.floor)[0])
         return Optimum(estimate, -self.n / 2 * (value + self.p * LOG_TWO_PI), converged)
 
@@ -68,22 +72,47 @@ class Profile:
             noise[rng.integers(self.p)] = 0.01
         return noise
 
+    def _substitute(
+        self, point: np.ndarray, bounds: Bounds, max_iter: int
+    ) -> tuple[np.ndarray, float, bool, int]:
+        """Set psi to diag(S - L L') for as long as that gains fast, as it does if p far exceeds n.
+
+        Returns what `descend` does, and the iterations left.
+        """
+        value, gradient = self._objective(point)
+        steepness = projected_gradient(point, gradient, bounds)
+        while steepness >= GRADIENT_TOLERANCE / 2 and max_iter > 0:
+            noise, slope = decode_noise(point, self.floor)
+            moved = encode_noise(np.maximum(noise * (1 - gradient * noise / slope), self.floor))
+            new_value, gradient = self._objective(moved)
+            new_steepness = projected_gradient(moved, gradient, bounds)
+            if not (new_value < value - 1 or new_steepness < steepness / 2):
+                break
+            point, value, steepness, max_iter = moved, new_value, new_steepness, max_iter - 1
+        return point, value, steepness < GRADIENT_TOLERANCE / 2, max_iter
+
+    def _gram(self, weights: np.ndarray) -> np.ndarray:
+        """R W^2 R', in blocks of columns that stay in the cache once they are weighted."""
+        total = np.zeros((len(self.root),) * 2)
+        for part in slices(self.p, 4 * max(len(total), 256)):
+            block = self.root[:, part] * weights[part]
+            total += block @ block.T
+        return total
+
     def _leading(self, noise: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The eigenvalues above 1 among the q largest, descending, and their vectors (p, k)."""
         weights = noise**-0.5
-        if self.covariance is not None:
-            matrix = self.covariance * weights * weights[:, None]
+        if self.covariance is None:
+            # SciPy's LAPACK has a BLAS of its own, whose threads would fight with NumPy's.
+            values, vectors = np.linalg.eigh(self._gram(weights))
         else:
-            scaled = self.root * weights
-            matrix = scaled @ scaled.T
-        size = len(matrix)
-        values, vectors = linalg.eigh(
-            matrix, subset_by_index=(max(0, size - max(1, self.q)), size - 1), check_finite=False
-        )
+            wanted = max(0, self.p - max(1, self.q)), self.p - 1
+            matrix = self.covariance * weights * weights[:, None]
+            values, vectors = linalg.eigh(matrix, subset_by_index=wanted, check_finite=False)
         kept = np.flatnonzero(values > 1)[::-1][: self.q]
         values, vectors = values[kept], vectors[:, kept]
         if self.covariance is None:
-            vectors = (vectors.T @ scaled).T / np.sqrt(values)
+            vectors = (vectors.T @ self.root * weights).T / np.sqrt(values)
         return values, vectors
 
     def _objective(self, coded: np.ndarray) -> tuple[float, np.ndarray]:

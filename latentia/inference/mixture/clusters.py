@@ -18,7 +18,7 @@ TINY = 1e-300
 _LARGEST_SAFE_RATIO = 1e7
 _LARGEST_SQUARE = 1e150
 # Blocks of these sizes stay in the processor's cache between the steps of a pass.
-_CELLS_IN_CACHE = 2**19
+_CELLS_IN_CACHE = 2**18
 _MEMBERSHIPS_IN_CACHE = 2**17
 _LEAST_BLOCK_HEIGHT = 256
 
@@ -128,7 +128,8 @@ class Block:
     def totals(self, clusters: Clusters, shares: np.ndarray, log_likelihood: Any = 0.0) -> Totals:
         """Sums with each row counted in each cluster by `shares` (..., k, m)."""
         means, flat = clusters.means, shares.reshape(-1, len(self.rows))
-        summed = (flat @ self._features.T).reshape(*means.shape[:-1], -1)
+        # Unlike np.dot, `@` keeps Python's lock when its result is small, which stalls threads.
+        summed = np.dot(flat, self._features.T).reshape(*means.shape[:-1], -1)
         cells = summed[..., 1:2] if self.observed is None else summed[..., 2:]
         if _needs_differences(clusters):
             residuals, squares = np.empty(means.shape), np.empty(means.shape[:-1])
@@ -137,7 +138,7 @@ class Block:
                 residuals[at] = shares[at] @ difference
                 squares[at] = shares[at] @ np.vecdot(difference, difference)
         else:
-            sums = (flat @ self.rows).reshape(means.shape)
+            sums = np.dot(flat, self.rows).reshape(means.shape)
             residuals = sums - cells * means
             squares = summed[..., 0] - np.vecdot(means, sums + residuals)
         return Totals(np.asarray(log_likelihood), summed[..., 1], cells, residuals, squares)
