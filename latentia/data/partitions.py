@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
+from dask.task_spec import Task, TaskRef
 from dask.utils import is_dataframe_like
 
 from latentia.data.blockwise import Blockwise, Merge, Place, Reader, RowFunction, Visit, no_rows
@@ -33,19 +34,20 @@ class Partitions(Blockwise):
     def fold(self, visit: Visit[Summary], merge: Merge[Summary]) -> Summary:
         # One layer for the whole tree: with a `delayed` call a task, planning is quadratic.
         name = f"latentia-{uuid4().hex}"
-        tasks: dict[Any, Any] = {
-            (f"summarize-{name}", place.number): (
-                partial(_summarize, self.reader, visit, place),
-                part.key,
-            )
+        tasks: dict[Any, Task] = {}
+
+        def add(step: str, function: Any, inputs: list[Any]) -> Any:
+            key = (f"{step}-{name}", len(tasks))
+            tasks[key] = Task(key, function, *map(TaskRef, inputs))
+            return key
+
+        level = [
+            add("summarize", partial(_summarize, self.reader, visit, place), [part.key])
             for part, place in zip(self._parts, self._places)
-        }
-        level = list(tasks)
+        ]
         while len(level) > 1:
-            groups, level = [level[group] for group in slices(len(level), _MERGED_AT_ONCE)], []
-            for group in groups:
-                level.append((f"merge-{name}", len(tasks)))
-                tasks[level[-1]] = (partial(_merge, merge), *group)
+            groups = slices(len(level), _MERGED_AT_ONCE)
+            level = [add("merge", partial(_merge, merge), level[group]) for group in groups]
         graph = HighLevelGraph.from_collections(name, tasks, dependencies=self._parts[:1])
         with single_threaded_blas() if len(self._parts) > 1 else nullcontext():
             summaries = Delayed(level[0], graph, layer=name).compute()

@@ -66,6 +66,16 @@ def test_the_pass_runs_on_the_workers_without_jax(client):
     assert all(address.startswith("tcp://127.0.0.1:") for address in client.nthreads())
 
 
+@pytest.mark.parametrize("kind", ["array", "frame"])
+def test_a_table_persisted_on_the_workers(client, kind):
+    rows, divided = divide(CLUSTER_ROWS, kind, 0)
+    held, model = divided.persist(), lt.SphericalMixture(3)
+    assert_moments_of(lt.Moments.from_data(held), rows)
+    actual, expected = model.fit_ml(held), model.fit_ml(rows)
+    assert_same(actual, expected, "means")
+    assert_lazy_and_same(actual, expected, rows, held, "predict")
+
+
 def test_a_refusal_on_a_worker_reaches_the_user(client):
     rows = FACTOR_ROWS.copy()
     rows[310, 4] = np.nan
