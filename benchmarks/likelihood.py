@@ -67,7 +67,8 @@ def _our_selection(complete):
 
     warnings.simplefilter("ignore", lt.LatentiaWarning)
     rows = bfi().dropna() if complete else bfi()
-    return lambda: lt.select(lt.FactorAnalysis, rows, range(1, 9)), lambda found: found.choices
+    select, model = lt.select, lt.FactorAnalysis  # These names import their modules.
+    return lambda: select(model, rows, range(1, 9)), lambda found: found.choices
 
 
 def selection():

@@ -135,9 +135,16 @@ def _described(timing, which):
     return f"{_rate(timing, which):,.1f} ({describe(timing)})"
 
 
-def _row(what, peer, ours, theirs, which, least, aim=""):
+def _row(what, peer, ours, theirs, which, least, aim="", same_priors=True):
     a, b = ours.answer, theirs.answer
     errors = np.abs(a.means - b.means) / np.sqrt(a.sds**2 / a.ess + b.sds**2 / b.ess)
+    check, agrees = (
+        f"means within {errors.max():.1f} Monte Carlo errors",
+        errors.max() < MOST_DISAGREEMENT,
+    )
+    if not same_priors:
+        shift = np.max(np.abs(a.means - b.means) / b.sds)
+        check, agrees = f"the priors differ; means within {shift:.2f} posterior sds", shift < 1
     ratio = _rate(ours, which) / _rate(theirs, which)
     return Row(
         f"ESS per second on FA-medium, {what}, {which} call{'s' * (which == 'later')}",
@@ -146,15 +153,15 @@ def _row(what, peer, ours, theirs, which, least, aim=""):
         _described(theirs, which),
         ratio,
         f"{least} times{aim}" if least else "",
-        bool(ratio >= least and errors.max() < MOST_DISAGREEMENT) if least else None,
-        f"means within {errors.max():.1f} Monte Carlo errors",
+        bool(ratio >= least and agrees) if least else None,
+        check,
     )
 
 
 def gibbs():
     ours, default, theirs = measure(_ours, "auto"), measure(_ours, "auto", False), _mcmcpack()
     return [
-        _row(what, "MCMCpack", timing, theirs, *target)
+        _row(what, "MCMCpack", timing, theirs, *target, same_priors=timing is ours)
         for what, timing in (("default sampler", ours), ("default sampler and priors", default))
         for target in (("first", 50), ("later", 200, " (aim: 1,000)"))
     ]

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
-from scipy import linalg
 
 EPSILON = float(np.finfo(float).eps)
 TOLERANCE = 1e-8
@@ -110,5 +109,6 @@ def _orthonormal(rows: np.ndarray, basis: np.ndarray) -> np.ndarray:
     # Twice, because nearly dependent rows come out of one pass leaning on the basis again.
     for _ in range(2):
         rows = rows - (rows @ basis.T) @ basis
-        rows = linalg.qr(rows.T, mode="economic", overwrite_a=True, check_finite=False)[0].T
+        # Not SciPy's QR: its own BLAS threads would fight with those of the products.
+        rows = np.linalg.qr(rows.T)[0].T
     return rows

@@ -14,7 +14,7 @@ from latentia.baselines.gram import GIVEN_MATRIX_TOLERANCE, Gram
 from latentia.baselines.kernels import center_kernel
 from latentia.baselines.symmetric import SymmetricMatrix
 from latentia.baselines.tiles import LARGE, MEDIUM
-from latentia.runtime import require_memory, slices, usable_memory
+from latentia.runtime import require_memory, single_threaded_blas, slices, usable_memory
 
 SOLVERS = ("auto", "dense", "iterative", "cholesky")
 
@@ -106,9 +106,10 @@ def solve_iterative(
         product = matrix.multiply(vectors - vectors.mean(axis=1, keepdims=True))
         return product - product.mean(axis=1, keepdims=True)
 
-    pairs = krylov_eigenpairs(
-        multiply, n, count, rng, tolerance=tolerance, max_products=max_iter, noise=noise
-    )
+    with single_threaded_blas():  # The product has threads of its own.
+        pairs = krylov_eigenpairs(
+            multiply, n, count, rng, tolerance=tolerance, max_products=max_iter, noise=noise
+        )
     found = _expand(gram, pairs.values, pairs.vectors, pairs.images, means)
     share = _negative_share(gram, np.array([pairs.lowest]), found.trace, noise)
     return found._replace(negative_share=share, converged=pairs.converged)

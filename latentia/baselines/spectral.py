@@ -14,7 +14,7 @@ from scipy.sparse.linalg import splu
 from latentia.baselines.eigen import Eigenpairs, krylov_eigenpairs, signs, top_eigenpairs
 from latentia.baselines.graph import Graph, degrees_of, multiply, neighbour_graph
 from latentia.baselines.symmetric import SymmetricMatrix
-from latentia.runtime import usable_memory
+from latentia.runtime import single_threaded_blas, usable_memory
 
 # An eigenvalue of L below this is zero but for rounding.
 ZERO = 1e-12
@@ -134,7 +134,10 @@ def _iterate(
     converged = False
     if width > _THIN * np.sqrt(n) or not can_invert:
         most = patience if can_invert else 3000
-        pairs = krylov_eigenpairs(lambda v: 2 * v - laplacian(v), n, count, rng, max_products=most)
+        with single_threaded_blas():  # A dense graph's product has threads of its own.
+            pairs = krylov_eigenpairs(
+                lambda v: 2 * v - laplacian(v), n, count, rng, max_products=most
+            )
         converged = pairs.converged
     if can_invert and not converged:
         pairs = krylov_eigenpairs(invert(weights, ~isolated + _SHIFT), n, count, rng, spare=1)

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from latentia.baselines.tiles import MEDIUM
-from latentia.runtime import map_in_threads, slices
+from latentia.runtime import core_count, map_in_threads, slices
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,11 +40,16 @@ class SymmetricMatrix:
         """V A for rows V (b, n)."""
         # BLAS is quicker with the thin matrix laid out in columns.
         columns = np.ascontiguousarray(vectors.T)
-        product = np.zeros_like(vectors, order="C")
-        for rows, strip in self:
-            product[:, rows.start :] += vectors[:, rows] @ strip
-            product[:, rows] += columns[rows.stop :].T @ strip[:, len(strip) :].T
-        return product
+        threads = min(core_count(), len(self.strips))
+
+        def share(first: int) -> np.ndarray:
+            product = np.zeros_like(vectors, order="C")
+            for rows, strip in list(self)[first::threads]:
+                product[:, rows.start :] += vectors[:, rows] @ strip
+                product[:, rows] += columns[rows.stop :].T @ strip[:, len(strip) :].T
+            return product
+
+        return reduce(np.add, map_in_threads(share, range(threads)))
 
     def row_sums(self) -> np.ndarray:
         ones, sums = np.ones(self.size), np.zeros(self.size)

@@ -48,7 +48,10 @@ def scree(source: Any, *, max_factors: int = 20, seed: int = 0, ax: Axes | None 
     ax = canvas.prepared(ax, 5.2, 3.7)
     for number, (name, values) in enumerate(lines.items()):
         shown = np.asarray(values)[:max_factors]
-        look = {"linestyle": "--" if number else "-", "markersize": 3 if number else 5}
+        look: dict[str, Any] = {
+            "linestyle": "--" if number else "-",
+            "markersize": 3 if number else 5,
+        }
         ax.plot(np.arange(len(shown)) + 1, shown, label=name, **look, **canvas.style(number))
     if len(shown) < len(values):
         notes.append(f"Showing the first {len(shown)} of {len(values):,}.")

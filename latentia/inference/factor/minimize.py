@@ -40,18 +40,30 @@ def descend(
     bounds: Bounds,
     max_iter: int,
     tolerance: float = GRADIENT_TOLERANCE / 100,
+    stop: Callable[[np.ndarray], object] = lambda point: False,
 ) -> tuple[np.ndarray, float, bool]:
     """The point reached, the value there, and whether its gradient is within tolerance."""
+
+    def check(point: np.ndarray) -> None:
+        if stop(point):
+            raise StopIteration
+
     point = np.clip(start, bounds.lb, bounds.ub)
     for _ in range(_RESTARTS):
         # ftol ends the search only once the value has stopped changing in its last digits.
         options = {"maxiter": max_iter, "maxfun": 20 * max_iter, "gtol": tolerance, "ftol": 1e-16}
         found = minimize(
-            objective, point, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+            objective,
+            point,
+            jac=True,
+            method="L-BFGS-B",
+            bounds=bounds,
+            options=options,
+            callback=check,
         )
         point, max_iter = found.x, max_iter - found.nit
         converged = projected_gradient(point, found.jac, bounds) < GRADIENT_TOLERANCE
-        if converged or max_iter <= 0:
+        if converged or max_iter <= 0 or stop(point):
             break
     return point, float(found.fun), converged
 

@@ -5,9 +5,10 @@ loadings are Psi^1/2 v_k sqrt(theta_k - 1), for the q largest theta_k above 1.
 """
 
 import numpy as np
-from scipy import linalg
+from scipy.linalg import lapack
 from scipy.optimize import Bounds
 
+from latentia.errors import FitError
 from latentia.inference.factor.minimize import (
     GRADIENT_TOLERANCE,
     decode_noise,
@@ -22,6 +23,7 @@ from latentia.models.gaussian import LOG_TWO_PI
 from latentia.runtime import slices
 
 _SMALL_NOISE = 1e-3
+_SAME_SUMMIT = 0.01  # in every coded noise variance
 
 
 class Profile:
@@ -32,18 +34,26 @@ class Profile:
         self.variances = np.einsum("ij,ij->j", root, root)
         self.p = root.shape[1]
         self.covariance = root.T @ root if len(root) >= self.p else None
+        self._summits: list[tuple[np.ndarray, Optimum]] = []
 
     def climb(self, noise: np.ndarray, max_iter: int) -> Optimum:
-        # A wide table's objective is a long sum, whose rounding hides the last digits.
-        tolerance = GRADIENT_TOLERANCE / (2 if self.covariance is None else 100)
+        """A climb that comes close to an earlier one's optimum ends there."""
+        tolerance = GRADIENT_TOLERANCE / 2  # `polished` finds the last digits of the best start
         bounds = Bounds(*noise_bounds(self.floor))
         point, converged = np.clip(encode_noise(noise), bounds.lb, bounds.ub), False
         if self.covariance is None:
             point, value, converged, max_iter = self._substitute(point, bounds, max_iter)
         if not converged and max_iter > 0:
-            point, value, converged = descend(self._objective, point, bounds, max_iter, tolerance)
+            point, value, converged = descend(
+                self._objective, point, bounds, max_iter, tolerance, self._summit_near
+            )
+        if known := self._summit_near(point):
+            return known
         estimate = self.estimate(decode_noise(point, self.floor)[0])
-        return Optimum(estimate, -self.n / 2 * (value + self.p * LOG_TWO_PI), converged)
+        found = Optimum(estimate, -self.n / 2 * (value + self.p * LOG_TWO_PI), converged)
+        if converged:
+            self._summits.append((point, found))
+        return found
 
     def polished(self, optimum: Optimum) -> Optimum:
         """The same optimum to nearly all digits, whatever the start and the order of summation."""
@@ -71,6 +81,10 @@ class Profile:
         if number % 3 == 0:  # an optimum on the boundary can have a small basin
             noise[rng.integers(self.p)] = 0.01
         return noise
+
+    def _summit_near(self, point: np.ndarray) -> Optimum | None:
+        near = (found for at, found in self._summits if np.abs(point - at).max() < _SAME_SUMMIT)
+        return next(near, None)
 
     def _substitute(
         self, point: np.ndarray, bounds: Bounds, max_iter: int
@@ -106,9 +120,15 @@ class Profile:
             # SciPy's LAPACK has a BLAS of its own, whose threads would fight with NumPy's.
             values, vectors = np.linalg.eigh(self._gram(weights))
         else:
-            wanted = max(0, self.p - max(1, self.q)), self.p - 1
+            # Called directly: SciPy's checks take as long as a small problem does.
             matrix = self.covariance * weights * weights[:, None]
-            values, vectors = linalg.eigh(matrix, subset_by_index=wanted, check_finite=False)
+            first = max(1, self.p + 1 - max(1, self.q))
+            values, vectors, count, _, failed = lapack.dsyevr(
+                matrix, range="I", il=first, iu=self.p
+            )
+            if failed:
+                raise FitError("An eigendecomposition failed. Look for extreme values in the data.")
+            values = values[:count]
         kept = np.flatnonzero(values > 1)[::-1][: self.q]
         values, vectors = values[kept], vectors[:, kept]
         if self.covariance is None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from latentia.inference.compiling import quick_jit
 from latentia.models.likelihood import Sufficient, inverse_cholesky, pattern_precisions
 from latentia.models.priors import variance_log_prior
 
@@ -45,7 +46,7 @@ class State(NamedTuple):
     correlations: Any
 
 
-@partial(jax.jit, static_argnums=0)
+@quick_jit
 def run_sweeps(kind: Kind, constants: Constants, state: State, variates: dict[str, Any]) -> Any:
     """The state after each sweep, and the share of its noise proposals that were accepted."""
 
