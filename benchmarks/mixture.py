@@ -237,7 +237,7 @@ def _plot(by_dimension, by_separation, n_seeds):
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(alpha=0.25)
     left.set(xscale="log", xlabel="Columns", title="Centres 6 standard deviations apart")
-    left.set_xticks(DIMENSIONS, [f"{d:,}" for d in DIMENSIONS], minor=False)
+    left.set_xticks([10, 100, 1_000, 4_000], ["10", "100", "1,000", "4,000"])
     left.set(ylim=(-0.03, 1.03), ylabel=f"Adjusted Rand index, mean of {n_seeds} seeds")
     right.set(xlabel="Separation, in standard deviations", title=f"{SWEPT_DIMENSION:,} columns")
     figure.legend(*left.get_legend_handles_labels(), loc="outside lower center", ncols=4)

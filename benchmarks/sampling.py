@@ -11,7 +11,7 @@ import numpy as np
 from benchmarks.harness import Row, describe, measure
 from benchmarks.r_peers import measure_r
 from benchmarks.workloads import FACTOR_SHAPES, bfi, factor_data
-from latentia.runtime import core_count
+from latentia.runtime import core_count, single_threaded_blas
 
 N, P, Q = FACTOR_SHAPES["FA-medium"]
 WARMUP, DRAWS, MCMCPACK_DRAWS = 500, 1_000, 10_000
@@ -100,7 +100,10 @@ def _textbook_numpyro():
 
 
 def _pymc_nutpie():
-    """As an expert would write it: z integrated out, and the rotation fixed."""
+    """As an expert would write it: on sufficient statistics, with the rotation fixed.
+
+    Chains start from one simple pattern; from random signs they settle in different modes.
+    """
     import nutpie
     import pymc as pm
     import pytensor.tensor as pt
@@ -120,9 +123,16 @@ def _pymc_nutpie():
                 pm.InverseGamma("noise", 1, 0.5, shape=P),
                 pm.Normal("mean", 0, 10, shape=P),
             )
-            pm.MvNormal("x", mean, loadings @ loadings.T + pt.diag(noise), observed=rows)
+            root = pt.linalg.cholesky(loadings @ loadings.T + pt.diag(noise))
+            # The rows are centred, so their scatter about `mean` is this times its transpose.
+            spread = pt.concatenate([np.linalg.cholesky(rows.T @ rows), N**0.5 * mean[:, None]], 1)
+            distance = (pt.linalg.solve_triangular(root, spread, lower=True) ** 2).sum()
+            pm.Potential("x", -N * pt.log(pt.diag(root)).sum() - distance / 2)
         options = {"tune": WARMUP, "draws": DRAWS, "chains": core_count(), "progress_bar": False}
-        return nutpie.sample(nutpie.compile_pymc_model(model), seed=0, **options).posterior
+        start = {"free": 0.7 * (below[0] % Q == below[1]), "noise": np.full(P, 0.5)}
+        compiled = nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs={mean, noise})
+        with single_threaded_blas():
+            return nutpie.sample(compiled, seed=0, **options).posterior
 
     return call, lambda draws: summarised(draws["loadings"].values, draws["noise"].values)
 
@@ -173,10 +183,9 @@ def nuts():
 
 
 def pymc():
-    ours, theirs = measure(_ours, "auto", repeats=0), measure(_pymc_nutpie, repeats=0)
-    return [
-        _row("default sampler", "PyMC and nutpie, z integrated out", ours, theirs, "first", None)
-    ]
+    ours, theirs = measure(_ours, "auto"), measure(_pymc_nutpie, repeats=1)
+    peer = "PyMC and nutpie, on sufficient statistics"
+    return [_row("default sampler", peer, ours, theirs, call, None) for call in ("first", "later")]
 
 
 def _ours_on_bfi(complete):

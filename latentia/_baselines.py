@@ -14,7 +14,7 @@ from latentia.baselines import eigen, graph, kernel_pca, pca_solvers
 from latentia.baselines.gram import FORMULAS, SMALLEST_SPREAD, Gram, Kernel, require_measurable
 from latentia.baselines.neighbors import neighbourhood_radius, typical_distance
 from latentia.baselines.spectral import neighbour_spectrum, spectrum
-from latentia.data.sources import as_source, in_memory
+from latentia.data.sources import as_unscanned, in_memory
 from latentia.data.table import Table
 from latentia.errors import DataError, check_choice, check_count, counted
 from latentia.runtime import double_precision
@@ -62,7 +62,7 @@ class PCA:
     def fit(self, data: Any, *, seed: int = 0) -> PCAFit:
         """Fit complete rows (n, p), in memory, streamed or distributed, or their `Moments`."""
         seed = check_count("seed", seed, 0)
-        source = as_source(data)
+        source = as_unscanned(data)
         found = pca_solvers.decompose(
             source, self.n_components, bool(self.scale), self.solver, seed
         )

@@ -107,8 +107,10 @@ def _attempts(
 ) -> Iterator[Decomposition]:
     """Decompositions from the quickest to the most accurate; just one for a named solver."""
     if isinstance(source, Table):
-        source.require_complete("PCA", GAPS_WAY_OUT)
-        if solver == "randomized" or (solver == "auto" and _worth_iterating(source, wanted)):
+        iterate = solver == "randomized" or (solver == "auto" and _worth_iterating(source, wanted))
+        if iterate or solver == "svd":  # Gathering moments finds bad cells without this scan.
+            source.checked().require_complete("PCA", GAPS_WAY_OUT)
+        if iterate:
             yield _iterate_on_rows(source.values, wanted, standardize, seed)
             if solver == "randomized":
                 return

@@ -42,6 +42,11 @@ def as_source(data: Any, use: Sequence[Label] | None = None) -> Rows | Moments:
     return source.checked() if isinstance(source, Table) else source
 
 
+def as_unscanned(data: Any) -> Rows | Moments:
+    """`as_source` without its scan of a table's cells, for a caller whose own pass finds faults."""
+    return _open(data, Columns.positions_of)
+
+
 def as_rows(data: Any, method: str) -> Rows:
     """For a `method` that needs rows and can take them a block at a time."""
     source = as_source(data)
