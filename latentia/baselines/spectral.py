@@ -20,6 +20,7 @@ from latentia.runtime import single_threaded_blas, usable_memory
 ZERO = 1e-12
 _MOST_ROWS_DENSE = 500
 _FEWEST_NEIGHBOURS = 5
+_CLEAR_GAP = 2 / 3
 _SHIFT = 1e-7
 _THIN = 4.0
 _FAINT = 1e-6
@@ -100,7 +101,8 @@ def neighbour_spectrum(
         counts = [2 * usual, 3 * usual // 2, usual, max(usual - 2, min(usual, _FEWEST_NEIGHBOURS))]
     counts = [n_neighbors] if n_neighbors else list(dict.fromkeys(min(c, most) for c in counts))
     tried = [(count, spectrum(neighbour_graph(rows, count), n_clusters, rng)) for count in counts]
-    return max(tried, key=lambda pair: _relative_gap(*pair[1].eigenvalues[-2:]))
+    # Among clear gaps the first wins: the most neighbours are the least likely to break a cluster.
+    return max(tried, key=lambda pair: min(_relative_gap(*pair[1].eigenvalues[-2:]), _CLEAR_GAP))
 
 
 def _relative_gap(last_kept: float, first_left: float) -> float:
