@@ -3,14 +3,17 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint notebooks evidence benchmarks
+.PHONY: demo test test-long lint notebooks evidence benchmarks
 
 demo: $(VENV)/.has-core
 	$(BIN)/latentia factor latentia/data/examples/holzinger_swineford.csv \
 		--columns x1:x9 --factors 3 --method mcmc --report report.html
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile
+	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not long"
+
+test-long: $(VENV)/.has-test
+	$(BIN)/python -m pytest -q -n 2 -m long
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

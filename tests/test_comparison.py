@@ -13,6 +13,7 @@ FA = lt.FactorAnalysis(2)
 
 
 @QUIET
+@pytest.mark.long
 def test_loo_agrees_with_exact_refits():
     loo, exact = loo_and_refits(refit_draws=500)
     assert len(loo.pareto_k) == 80 and loo.pareto_k.max() < 0.7

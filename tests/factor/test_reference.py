@@ -131,6 +131,7 @@ def test_adequacy():
 
 
 @pytest.mark.parametrize("sampler", ["gibbs", "nuts"])
+@pytest.mark.long
 def test_mcmcpack_posterior(sampler):
     case = reference.case("hs_bayes")
     priors = lt.FactorPriors(
@@ -159,6 +160,7 @@ def test_default_sampler_converges_on_bfi():
 @pytest.mark.parametrize(
     ("name", "sampler"), [("simple", "gibbs"), ("cross", "gibbs"), ("cross", "nuts")]
 )
+@pytest.mark.long
 def test_blavaan_posteriors(name, sampler):
     published = pd.read_csv(reference.path("published/holzinger_swineford_reference.csv"))
     priors = lt.FactorPriors(

@@ -19,6 +19,7 @@ FA = lt.FactorAnalysis(2)
 SHORT = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 
 
+@pytest.mark.long
 def test_gibbs_nuts_and_plain_numpyro_with_explicit_z_agree(X):
     rows = ((X - X.mean(axis=0)) / X.std(axis=0)).copy()
     gibbs, nuts = FA.fit_mcmc(rows), FA.fit_mcmc(rows, "nuts", target_accept=0.95)
@@ -37,6 +38,7 @@ def test_gibbs_nuts_and_plain_numpyro_with_explicit_z_agree(X):
 
 @SHORT
 @pytest.mark.parametrize("model", [lt.PPCA(2), lt.FactorAnalysis(factors=dense.HS_FACTORS)])
+@pytest.mark.long
 def test_gibbs_and_nuts_agree_with_gaps(gappy, model):
     rows = gappy[:100]
     gibbs, nuts = model.fit_mcmc(rows, thin=5), model.fit_mcmc(rows, "nuts", num_samples=500)
@@ -44,10 +46,12 @@ def test_gibbs_and_nuts_agree_with_gaps(gappy, model):
 
 
 @pytest.mark.parametrize("kind", ["fa", "cfa"])
+@pytest.mark.long
 def test_gibbs_is_calibrated(kind):
     assert calibration.rank_p_value(partial(evidence.replicate, kind, "gibbs"), 60) > 0.001
 
 
+@pytest.mark.long
 def test_calibration_catches_a_broken_sampler():
     with evidence.broken_gibbs():
         assert calibration.rank_p_value(partial(evidence.replicate, "fa", "gibbs"), 60) < 0.001

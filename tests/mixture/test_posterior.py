@@ -97,6 +97,7 @@ def test_gibbs_and_nuts_agree_with_gaps(gibbs, nuts):
         assert_same_means((first - centre) ** 2, (second - centre) ** 2)
 
 
+@pytest.mark.long
 def test_gibbs_with_rows_shared_among_threads_has_the_same_posterior(gibbs, monkeypatch):
     monkeypatch.setattr(passes, "_LEAST_WORK_OF_A_TASK", 150_000)
     threaded = TWO.fit_mcmc(ROWS, thin=2, seed=1)
@@ -112,6 +113,7 @@ def test_svi_is_close_to_the_posterior(batch_size, gibbs):
     np.testing.assert_allclose(found["sd"], expected["sd"], rtol=0.2)
 
 
+@pytest.mark.long
 def test_the_posteriordb_posterior_under_its_own_priors():
     rows = pd.read_csv(reference.path("published/low_dim_gauss_mix.csv"))
     expected = pd.read_csv(reference.path("published/low_dim_gauss_mix_reference.csv"))
@@ -131,6 +133,7 @@ def test_the_posteriordb_posterior_under_its_own_priors():
 
 
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
+@pytest.mark.long
 def test_one_cluster_and_a_prior_that_is_not_conjugate_match_quadrature():
     rows = np.array([[1.0], [2.5], [0.2], [1.9], [3.1], [1.4]])
     priors = lt.MixturePriors(means=dist.Laplace(0.0, 1.0), sds=dist.HalfNormal(1.0))
