@@ -1,13 +1,14 @@
 """Leading eigenpairs of a symmetric matrix, for PCA, kernel PCA and spectral clustering alike."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
+
+from latentia.compiling import jit
 
 EPSILON = float(np.finfo(float).eps)
 TOLERANCE = 1e-8
@@ -39,7 +40,7 @@ def signs(vectors: Any) -> Any:
     return xp.where(vectors[leaders, xp.arange(vectors.shape[1])] < 0, -1, 1)
 
 
-@partial(jax.jit, static_argnames="count")
+@jit("count")
 def top_eigenpairs(matrix: ArrayLike, count: int | None = None) -> Eigenpairs:
     """A v = lambda v for the `count` largest eigenvalues of a symmetric A (n, n); by default, all.
 

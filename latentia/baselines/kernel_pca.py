@@ -1,6 +1,5 @@
 """Kernel PCA: the eigenpairs of H K H, by a dense, an iterative or a low-rank solver."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,6 +13,7 @@ from latentia.baselines.gram import GIVEN_MATRIX_TOLERANCE, Gram
 from latentia.baselines.kernels import center_kernel
 from latentia.baselines.symmetric import SymmetricMatrix
 from latentia.baselines.tiles import LARGE, MEDIUM
+from latentia.compiling import jit
 from latentia.runtime import require_memory, single_threaded_blas, slices, usable_memory
 
 SOLVERS = ("auto", "dense", "iterative", "cholesky")
@@ -33,7 +33,7 @@ class KernelAxes(NamedTuple):
     coefficients: jax.Array  # (n, k); centred kernel rows times these are their scores
 
 
-@partial(jax.jit, static_argnames="n_components")
+@jit("n_components")
 def kernel_axes(matrix: jax.Array, n_components: int) -> KernelAxes:
     """Kernel PCA of K (n, n): H K H = V diag(lambda) V', scores V sqrt(lambda).
 

@@ -1,22 +1,23 @@
 """Kernel matrices as pure JAX functions: rows x (n, p) and y (m, p) give k(x_i, y_j) (n, m)."""
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
+
+from latentia.compiling import jit
 
 # Distances from inner products are wrong by eps * |x|^2, which gamma turns into relative error.
 _LARGEST_SAFE_EXPONENT = 1e3
 
 
-@jax.jit
+@jit()
 def linear_kernel(x: jax.Array, y: jax.Array) -> jax.Array:
     """x . y"""
     return _inexact(x) @ _inexact(y).T
 
 
-@partial(jax.jit, static_argnames="degree")
+@jit("degree")
 def polynomial_kernel(
     x: jax.Array, y: jax.Array, gamma: float, degree: int = 3, coef0: float = 1.0
 ) -> jax.Array:
@@ -24,13 +25,13 @@ def polynomial_kernel(
     return (gamma * linear_kernel(x, y) + coef0) ** degree
 
 
-@jax.jit
+@jit()
 def cosine_kernel(x: jax.Array, y: jax.Array) -> jax.Array:
     """x . y / (|x| |y|)"""
     return linear_kernel(*(a / jnp.linalg.norm(a, axis=1, keepdims=True) for a in (x, y)))
 
 
-@jax.jit
+@jit()
 def rbf_kernel(x: jax.Array, y: jax.Array, gamma: float) -> jax.Array:
     """exp(-gamma |x - y|^2), accurate however far the rows are from the origin or each other."""
     x, y = _inexact(x), _inexact(y)
@@ -43,13 +44,13 @@ def rbf_kernel(x: jax.Array, y: jax.Array, gamma: float) -> jax.Array:
     )
 
 
-@jax.jit
+@jit()
 def laplacian_kernel(x: jax.Array, y: jax.Array, gamma: float) -> jax.Array:
     """exp(-gamma sum_j |x_j - y_j|)"""
     return jnp.exp(-gamma * _summed_differences(jnp.abs, _inexact(x), _inexact(y)))
 
 
-@jax.jit
+@jit()
 def center_kernel(matrix: jax.Array, training_means: jax.Array | None = None) -> jax.Array:
     """H K H with H = I - 11'/n, for a training kernel K (n, n).
 

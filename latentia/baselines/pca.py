@@ -1,6 +1,5 @@
 """PCA as pure JAX functions. They compose with `jit` and `vmap`, in the caller's precision."""
 
-from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -8,6 +7,7 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from latentia.baselines.eigen import check_available, signs
+from latentia.compiling import jit
 
 
 class PrincipalAxes(NamedTuple):
@@ -16,7 +16,7 @@ class PrincipalAxes(NamedTuple):
     explained_variance: jax.Array  # (k,), with divisor n - 1
 
 
-@partial(jax.jit, static_argnames="n_components")
+@jit("n_components")
 def principal_axes(x: ArrayLike, n_components: int) -> PrincipalAxes:
     """PCA of rows x (n, p): x - mean = U S V', components V', variances S^2 / (n - 1).
 
@@ -31,20 +31,20 @@ def principal_axes(x: ArrayLike, n_components: int) -> PrincipalAxes:
     return PrincipalAxes(mean, axes[:n_components], values[:n_components] ** 2 / (len(x) - 1))
 
 
-@jax.jit
+@jit()
 def singular_axes(matrix: ArrayLike) -> tuple[jax.Array, jax.Array]:
     """Singular values (r,), largest first, and right singular vectors (r, p)."""
     _, values, axes = jnp.linalg.svd(matrix, full_matrices=False)
     return values, axes * signs(axes.T)[:, None]
 
 
-@jax.jit
+@jit()
 def project(x: jax.Array, mean: jax.Array, components: jax.Array) -> jax.Array:
     """Scores (x - mean) C' (n, k) of rows x (n, p) on components C (k, p)."""
     return (x - mean) @ components.T
 
 
-@jax.jit
+@jit()
 def reconstruct(scores: jax.Array, mean: jax.Array, components: jax.Array) -> jax.Array:
     """Rows mean + Z C (n, p) from scores Z (n, k) on components C (k, p)."""
     return mean + scores @ components

@@ -14,6 +14,7 @@ from scipy.sparse.linalg import splu
 from latentia.baselines.eigen import Eigenpairs, krylov_eigenpairs, signs, top_eigenpairs
 from latentia.baselines.graph import Graph, degrees_of, multiply, neighbour_graph
 from latentia.baselines.symmetric import SymmetricMatrix
+from latentia.compiling import jit
 from latentia.runtime import single_threaded_blas, usable_memory
 
 # An eigenvalue of L below this is zero but for rounding.
@@ -28,7 +29,7 @@ _FAINT = 1e-6
 Multiply = Callable[[np.ndarray], np.ndarray]
 
 
-@jax.jit
+@jit()
 def normalized_affinity(affinity: jax.Array) -> jax.Array:
     """D^-1/2 W D^-1/2 for W (n, n) with row sums D. A row with no links gets one to itself."""
     degrees = affinity.sum(axis=1)
@@ -36,7 +37,7 @@ def normalized_affinity(affinity: jax.Array) -> jax.Array:
     return affinity * weights * weights[:, None] + jnp.diag(degrees == 0)
 
 
-@partial(jax.jit, static_argnames="count")
+@jit("count")
 def laplacian_eigenpairs(affinity: jax.Array, count: int | None = None) -> Eigenpairs:
     """The `count` smallest eigenvalues of I - D^-1/2 W D^-1/2, smallest first, and vectors."""
     values, vectors = top_eigenpairs(normalized_affinity(affinity), count)

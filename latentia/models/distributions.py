@@ -9,6 +9,7 @@ import numpyro.distributions as dist
 from numpyro.distributions import constraints
 from scipy.special import multigammaln
 
+from latentia.compiling import require_sound_compiler
 from latentia.models.likelihood import Gaps, complete_terms, incomplete_log_densities
 
 
@@ -41,6 +42,7 @@ class PooledLoadings(dist.Distribution):
         return rows @ jnp.linalg.inv(root) * jnp.reshape(self.scale, (-1, 1))
 
     def log_prob(self, value: Any) -> Any:
+        require_sound_compiler()
         p, q = self.event_shape
         scale = jnp.broadcast_to(self.scale, (p,))
         unit = value / scale[:, None]

@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from latentia.compiling import require_sound_compiler
 from latentia.data.moments import Moments
 from latentia.errors import warn
 from latentia.models.distributions import Entries, FactorNormal
@@ -47,6 +48,7 @@ def factor_model(
     Returns the sites "mean" (p,), "loadings" (p, q), "noise_variances" (p,), or () if shared, and
     with a pattern "factor_correlations" (q, q). The likelihood is the site "x".
     """
+    require_sound_compiler()
     x, n, p = _as_data(x, shape)
     if (pattern is None) == (n_factors is None):
         raise ValueError("Give either n_factors or pattern.")

@@ -10,6 +10,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from latentia.compiling import require_sound_compiler
+
 LOG_TWO_PI = float(np.log(2 * np.pi))
 
 
@@ -92,4 +94,6 @@ def stable_conditioning(loadings: Any, weights: Any) -> tuple[Any, Any, Any]:
 
 def _arrays(*values: Any) -> tuple[Any, list[Any]]:
     xp: Any = jnp if any(isinstance(value, jax.Array) for value in values) else np
+    if xp is jnp:
+        require_sound_compiler()
     return xp, [xp.asarray(value) * 1.0 for value in values]

@@ -9,6 +9,7 @@ import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
+from latentia.compiling import require_sound_compiler
 from latentia.errors import check_count, warn
 from latentia.models.gaussian import LOG_TWO_PI
 from latentia.models.mixture_priors import MixturePriors, ResolvedPriors, Scales
@@ -39,6 +40,7 @@ def mixture_model(
     Returns the sites "weights" (k,), "means" (k, d) and "variances" (k,); a shared variance is
     one site (1,). The likelihood is the site "x". Raw draws may switch the clusters' labels.
     """
+    require_sound_compiler()
     k = check_count("n_clusters", n_clusters)
     if (x is None) == (shape is None):
         raise ValueError("Give either the data x, or shape=(n, d) to simulate.")
@@ -82,6 +84,7 @@ def membership_probabilities(x: Any, weights: Any, means: Any, variances: Any) -
 
     x is (n, d), `weights` (k,), `means` (k, d) and `variances` (k,) or one number.
     """
+    require_sound_compiler()
     x, weights, means, variances = map(jnp.asarray, (x, weights, means, variances))
     mixture = MixtureNormal(weights, means, jnp.broadcast_to(variances, weights.shape), gaps=True)
     return jax.nn.softmax(mixture.log_joint(x), axis=0).T

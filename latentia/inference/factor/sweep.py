@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from latentia.inference.compiling import quick_jit
+from latentia.compiling import quick_jit
 from latentia.models.likelihood import Sufficient, inverse_cholesky, pattern_precisions
 from latentia.models.priors import variance_log_prior
 
