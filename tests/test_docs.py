@@ -64,7 +64,7 @@ def test_every_public_name_and_argument_is_in_the_manual():
         for module in (lt, lt.models, lt.baselines, lt.plots)
         for name in module.__all__
     ]
-    results = [type(lt.load(path)) for path in (ROOT / "tests" / "storage").glob("format*/*.nc")]
+    results = [type(lt.load(path)) for path in (ROOT / "tests" / "results").glob("format*/*.nc")]
     names = {thing.__name__ for thing in public}
     for thing in public + results:
         members = [thing] * (thing in public and not isinstance(thing, type))

@@ -14,7 +14,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import latentia as lt
 from latentia.analysis import storage
 from latentia.analysis.result import Result
-from tests.storage.kinds import FOLDER, KINDS, ROWS, answers, build
+from tests.results.kinds import FOLDER, KINDS, ROWS, answers, build, verdicts
 
 FIXTURES = sorted(FOLDER.glob("format*/*.nc"))
 CURRENT = FOLDER / f"format{storage.FORMAT_VERSION}"
@@ -38,6 +38,7 @@ def test_files_of_every_release_still_give_their_answers(path):
     for name, expected in json.loads(path.with_suffix(".json").read_text()).items():
         # Another processor or BLAS rounds differently.
         assert_allclose(found[name], expected, rtol=1e-11, atol=1e-12, err_msg=name)
+    assert verdicts(lt.load(path)) == json.loads(path.with_suffix(".verdicts.json").read_text())
 
 
 def test_every_class_of_result_has_a_fixture():

@@ -1,6 +1,6 @@
 """One small result of each kind, and what it answers.
 
-`python -m tests.storage.kinds` adds a fixture for each kind that the current format lacks. It never
+`python -m tests.results.kinds` adds a fixture for each kind that the current format lacks. It never
 replaces one: they stand for the files that users already have.
 """
 
@@ -44,6 +44,19 @@ KINDS = {
     "kernel_pca_cholesky": lambda: lt.KernelPCA(2, rank=10).fit(ROWS),
     "spectral": lambda: lt.SpectralClustering(2).fit(ROWS),
     "adequacy": lambda: lt.adequacy(ROWS),
+    "posterior_that_passed": lambda: lt.PPCA(1).fit_mcmc(
+        ROWS.iloc[:, 3:], num_chains=2, num_samples=400
+    ),
+    "posterior_unidentified": lambda: lt.FactorAnalysis(4).fit_mcmc(ROWS, **_SHORT),
+    "posterior_with_a_poor_fit": lambda: lt.DiagonalGaussian().fit_mcmc(
+        ROWS, num_chains=1, num_samples=700
+    ),
+    "posterior_with_a_spare_factor": lambda: lt.FactorAnalysis(3).fit_mcmc(ROWS, **_SHORT),
+    "factor_ml_cut_short": lambda: lt.FactorAnalysis(2).fit_ml(
+        ROWS.assign(x6=ROWS["x1"] + ROWS["x2"] + ROWS["x4"]), max_iter=2
+    ),
+    "mixture_with_a_collapse": lambda: lt.SphericalMixture(3).fit_ml(ROWS.iloc[[0, 1, 2] * 9]),
+    "mixture_with_a_note": lambda: lt.SphericalMixture(1).fit_ml(ROWS),
 }
 
 
@@ -55,13 +68,22 @@ def build(kind):
 
 def answers(result):
     """Its estimates and every prediction that it offers, as plain numbers."""
-    found = {"summary": result.summary()}
+    found = {"summary": result.summary().select_dtypes("number")}
+    rows = NEW_ROWS.iloc[:, 3:] if "x 3 columns" in repr(result) else NEW_ROWS
     for name in ("transform", "score_samples", "predict", "predict_proba", "reconstruction_error"):
         if hasattr(result, name):
-            found[name] = getattr(result, name)(NEW_ROWS)
+            found[name] = getattr(result, name)(rows)
     if hasattr(result, "impute"):
-        found["impute"] = result.impute(NEW_ROWS.assign(x2=np.nan))
+        found["impute"] = result.impute(rows.assign(**{rows.columns[1]: np.nan}))
     return {name: np.asarray(values, float).tolist() for name, values in found.items()}
+
+
+def verdicts(result):
+    """What it says about itself."""
+    found = {name: getattr(result, name, None) for name in ("warnings", "converged", "notes")}
+    if hasattr(result, "diagnose"):
+        found |= {name: getattr(result.diagnose(), name) for name in ("ok", "reasons", "notes")}
+    return found
 
 
 if __name__ == "__main__":
@@ -72,3 +94,5 @@ if __name__ == "__main__":
             result = build(kind)
             result.save(path)
             path.with_suffix(".json").write_text(json.dumps(answers(result)) + "\n")
+        if not (said := path.with_suffix(".verdicts.json")).exists():
+            said.write_text(json.dumps(verdicts(lt.load(path)), indent=1) + "\n")
