@@ -33,8 +33,8 @@ def _spherical_peer(k, **options):
 
 def _our_iterations(shape):
     from latentia.data.table import as_table
-    from latentia.inference.mixture.clusters import Clusters
     from latentia.inference.mixture.problem import prepare
+    from latentia.models.mixture.clusters import Clusters
 
     rows, k = mixture_data(*shape).rows, shape[2]
 
@@ -211,7 +211,7 @@ def _accuracies(d, distance, n_seeds):
     from sklearn.metrics import adjusted_rand_score
 
     import latentia as lt
-    from latentia.baselines.kmeans import nearest_centre
+    from latentia.linalg.kmeans import nearest_centre
 
     model, scores = lt.SphericalMixture(5), []
     for seed in range(n_seeds):

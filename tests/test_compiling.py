@@ -9,7 +9,8 @@ from scipy import special, stats
 from scipy.spatial.distance import cdist
 
 import latentia as lt
-from latentia import baselines, compiling, models
+from latentia import baselines, models
+from latentia.linalg import compiling
 
 SHAPES = {"tall": (40_000, 3), "large": (17_000, 40), "wide": (12, 1_200)}
 

@@ -5,7 +5,7 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 
-from latentia.compiling import jit
+from latentia.linalg.compiling import jit
 
 # Distances from inner products are wrong by eps * |x|^2, which gamma turns into relative error.
 _LARGEST_SAFE_EXPONENT = 1e3

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from latentia.baselines.eigen import check_available, signs
-from latentia.compiling import jit
+from latentia.baselines.eigen import check_available
+from latentia.linalg.compiling import jit
+from latentia.linalg.eigen import signs
 
 
 class PrincipalAxes(NamedTuple):

@@ -6,8 +6,8 @@ from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from latentia import __version__
 from latentia.cli.wording import FLAGS
+from latentia.version import __version__
 
 # The options that each method takes, under the names that its Python function gives them.
 METHOD_OPTIONS = {

@@ -9,15 +9,14 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import latentia as lt
-from latentia.analysis.result import format_number
-from latentia.analysis.storage import replacing
 from latentia.cli.arguments import METHOD_OPTIONS, given
 from latentia.cli.confirmatory import read_model
 from latentia.cli.inputs import Input
 from latentia.cli.outputs import check_paths, to_json
 from latentia.cli.wording import for_terminal
 from latentia.data.files.options import find_columns
-from latentia.data.files.writing import write_csv
+from latentia.data.files.writing import replacing, write_csv
+from latentia.results.result import format_number
 
 _SCALED = (
     "The columns were scaled (less their mean, over their standard deviation) before the fit. The "

@@ -13,7 +13,8 @@ import pandas as pd
 from latentia.cli.arguments import UsageError, given
 from latentia.data.files.options import Options, find_columns
 from latentia.data.files.reader import TableFile
-from latentia.data.moments import Moments, is_constant
+from latentia.data.moments import Moments
+from latentia.data.scatter import is_constant
 from latentia.errors import DataError, listing
 from latentia.runtime import usable_memory
 

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 
 from latentia.data.blockwise import Blockwise, RowFunction
-from latentia.data.moments import Moments, gather_complete
 from latentia.data.parquet import is_parquet, open_parquet
+from latentia.data.scatter import Gathered, Scatter, gather_complete, scatter_of
 from latentia.data.streams import is_stream, open_blocks, open_memory_map
 from latentia.data.table import Chooser, Columns, Label, Summary, Table, convert, is_dask
 from latentia.errors import DataError
@@ -33,7 +33,7 @@ class Rows(Protocol):
     def sample(self, size: int, seed: int) -> Table: ...
 
 
-def as_source(data: Any, use: Sequence[Label] | None = None) -> Rows | Moments:
+def as_source(data: Any, use: Sequence[Label] | None = None) -> Rows | Scatter:
     """Check `data` without gathering it. With `use`, only those columns are checked and kept.
 
     An iterator is started here, so pass on the result and not `data` again.
@@ -42,7 +42,7 @@ def as_source(data: Any, use: Sequence[Label] | None = None) -> Rows | Moments:
     return source.checked() if isinstance(source, Table) else source
 
 
-def as_unscanned(data: Any) -> Rows | Moments:
+def as_unscanned(data: Any) -> Rows | Scatter:
     """`as_source` without its scan of a table's cells, for a caller whose own pass finds faults."""
     return _open(data, Columns.positions_of)
 
@@ -50,7 +50,7 @@ def as_unscanned(data: Any) -> Rows | Moments:
 def as_rows(data: Any, method: str) -> Rows:
     """For a `method` that needs rows and can take them a block at a time."""
     source = as_source(data)
-    if isinstance(source, Moments):
+    if isinstance(source, Scatter):
         raise _needs_rows(method)
     return source
 
@@ -60,16 +60,16 @@ def in_memory(data: Any, method: str) -> Table:
     return _whole(data, Columns.positions_of, method)
 
 
-def as_moments(data: Any, method: str, way_out: str = "Fit the rows themselves.") -> Moments:
+def as_moments(data: Any, method: str, way_out: str = "Fit the rows themselves.") -> Scatter:
     """Moments in one pass. `way_out` tells what to do if cells are missing."""
     source = _open(data, Columns.positions_of)
-    if isinstance(source, Moments):
+    if isinstance(source, Scatter):
         return source
     if isinstance(source, Table):
         moments = gather_complete(source, method, way_out, core_count())
     else:
-        moments = source.fold(partial(_block_moments, method, way_out), Moments.merge)
-    return moments._without_underflow()
+        moments = source.fold(partial(_block_moments, method, way_out), Scatter.merge)
+    return moments.without_underflow()
 
 
 def conform(data: Any, fitted: Columns, method: str, *, extra_ok: bool = False) -> Table:
@@ -92,7 +92,7 @@ def map_rows(
     It may be called a block at a time and in another process.
     """
     source = _open(data, partial(fitted.positions_in, extra_ok=extra_ok), extra_ok)
-    if isinstance(source, Moments):
+    if isinstance(source, Scatter):
         raise _needs_rows("Prediction")
     row_function = RowFunction(function, output, dtype)
     if isinstance(source, Table):
@@ -100,10 +100,12 @@ def map_rows(
     return source.map(row_function)
 
 
-def _open(data: Any, choose: Chooser, extra_ok: bool = False) -> Table | Blockwise | Moments:
+def _open(data: Any, choose: Chooser, extra_ok: bool = False) -> Table | Blockwise | Scatter:
     """The chosen columns of any kind of `data`, with no cell `checked` yet."""
-    if isinstance(data, Moments):
-        return data._take_columns(choose(data._columns))
+    if isinstance(data, Gathered):
+        data = scatter_of(data)
+    if isinstance(data, Scatter):
+        return data.take_columns(choose(data.columns))
     if (blocks := _as_blockwise(data)) is not None:
         return blocks.take_columns(choose(blocks.columns), extra_ok)
     return convert(data, choose)
@@ -128,7 +130,7 @@ def _whole(data: Any, choose: Chooser, method: str) -> Table:
         require_memory(8 * data.size, f"{method} reads all rows at once, which", "Pass a sample.")
         data = np.asarray(data)
     source = _open(data, choose)
-    if isinstance(source, Moments):
+    if isinstance(source, Scatter):
         raise _needs_rows(method)
     if not isinstance(source, Table):
         raise DataError(
@@ -138,7 +140,7 @@ def _whole(data: Any, choose: Chooser, method: str) -> Table:
     return source.checked()
 
 
-def _block_moments(method: str, way_out: str, table: Table, number: int) -> Moments:
+def _block_moments(method: str, way_out: str, table: Table, number: int) -> Scatter:
     return gather_complete(table, method, way_out)
 
 

@@ -106,13 +106,5 @@ def require_finite(parameters: Arrays, likely_cause: str) -> None:
                     )
 
 
-def bartlett_factors(rng: np.random.Generator, df: float, q: int, count: int) -> np.ndarray:
-    """(count, q, q) lower triangular A with A A' ~ Wishart(df, I); a whole df may be below q."""
-    factors = np.tril(rng.standard_normal((count, q, q)), -1)
-    remaining = np.maximum(df - np.arange(q), 0)
-    factors[:, range(q), range(q)] = np.sqrt(2 * rng.standard_gamma(remaining / 2, (count, q)))
-    return factors * (remaining > 0)
-
-
 def _thread_count(num_chains: int) -> int:
     return min(num_chains, core_count())

@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from latentia.inference.chains import Arrays, Chain, bartlett_factors
+from latentia.inference.chains import Arrays, Chain
 from latentia.inference.standardized import Standardized
+from latentia.linalg.wishart import bartlett_factors
 from latentia.models.gaussian import LOG_TWO_PI
 from latentia.runtime import single_threaded_blas
 

@@ -5,19 +5,19 @@ from functools import cached_property
 
 import numpy as np
 
-from latentia.data.moments import Moments, gather, is_constant
+from latentia.data.scatter import Scatter, gather, is_constant
 from latentia.data.sources import Rows, as_moments
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError, listing
+from latentia.models.factor.likelihood import Sufficient, summarize
 from latentia.models.gaussian import LOG_TWO_PI
-from latentia.models.likelihood import Sufficient, summarize
 
 
 @dataclass(frozen=True, eq=False)
 class Standardized:
     """Engines work on (x - center) / scale, so their floors and tolerances follow the data."""
 
-    complete: Moments
+    complete: Scatter
     incomplete: np.ndarray  # (m, p), with NaN
     table: Table | None  # without empty rows; None if the rows were never in memory
     center: np.ndarray
@@ -26,7 +26,7 @@ class Standardized:
 
     @property
     def columns(self) -> Columns:
-        return self.complete._columns
+        return self.complete.columns
 
     @property
     def n(self) -> int:
@@ -89,7 +89,7 @@ class Standardized:
         return self.complete.n_obs + seen.T @ seen
 
 
-def standardize(source: Rows | Moments, method: str, common_scale: bool = False) -> Standardized:
+def standardize(source: Rows | Scatter, method: str, common_scale: bool = False) -> Standardized:
     """One pass over the data. With `common_scale`, all columns are divided by the same number."""
     table = source.without_empty_rows() if isinstance(source, Table) else None
     if isinstance(source, Table):
@@ -103,14 +103,14 @@ def standardize(source: Rows | Moments, method: str, common_scale: bool = False)
     else:
         way_out = "Missing cells need the table in memory: load it, or a sample of it."
         complete = as_moments(table or source, f"{method} on streamed or distributed rows", way_out)
-        center, variances = complete._mean, complete._variances
+        center, variances = complete.mean, complete.variances
         incomplete = np.zeros((0, len(center)))
     if complete.n_obs + len(incomplete) < 2:
         raise DataError(f"{method} needs at least 2 rows; the data have 1.")
     constant = is_constant(variances, center)
     if constant.all() or (constant.any() and not common_scale):
         raise DataError(
-            f"Column {listing(complete._columns.where(constant))} is constant, so {method} has no "
+            f"Column {listing(complete.columns.where(constant))} is constant, so {method} has no "
             "variance to explain in it. Leave it out."
         )
     scale = np.sqrt(np.full_like(variances, variances.mean()) if common_scale else variances)

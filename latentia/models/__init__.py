@@ -3,17 +3,7 @@
 Nothing here sets JAX's precision: call `numpyro.enable_x64()` yourself for double precision.
 """
 
-from latentia.models.distributions import PooledLoadings
-from latentia.models.factor import factor_model
-from latentia.models.gaussian import Gaussian, condition, latent_posterior
-from latentia.models.mixture import membership_probabilities, mixture_model
+import lazy_loader
 
-__all__ = [
-    "Gaussian",
-    "PooledLoadings",
-    "condition",
-    "factor_model",
-    "latent_posterior",
-    "membership_probabilities",
-    "mixture_model",
-]
+# __init__.pyi lists the names, for this loader and for type checkers alike.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

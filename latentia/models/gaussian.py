@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from latentia.compiling import require_sound_compiler
+from latentia.linalg.compiling import require_sound_compiler
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
 

@@ -8,7 +8,7 @@ from sklearn.metrics import pairwise_kernels
 from sklearn.svm import SVC
 
 import latentia as lt
-from latentia.baselines import kernel_pca
+from latentia.baselines.solvers import kernel_pca
 from tests import reference
 
 every_solver = pytest.mark.parametrize("solver", ["dense", "iterative", "cholesky"])

@@ -7,7 +7,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from sklearn import decomposition
 
 import latentia as lt
-from latentia.baselines import pca_solvers
+from latentia.baselines.solvers import pca as pca_solvers
 from tests import reference
 
 units_may_dominate = pytest.mark.filterwarnings("ignore:The components are dominated")

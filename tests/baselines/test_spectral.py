@@ -10,8 +10,8 @@ from sklearn.metrics import adjusted_rand_score
 from sklearn.neighbors import kneighbors_graph
 
 import latentia as lt
-from latentia.baselines.kmeans import kmeans
-from latentia.baselines.neighbors import nearest
+from latentia.baselines.solvers.neighbors import nearest
+from latentia.linalg.kmeans import kmeans
 
 both_affinities = pytest.mark.parametrize("affinity", ["auto", "rbf"])
 BLOCKS = np.kron(np.eye(3), np.ones((4, 4)))

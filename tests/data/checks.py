@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from latentia import Moments
+
 
 def assert_moments_of(moments, rows, tolerance=1e-12):
     """Against two passes in extended precision; errors are in units of each column's spread."""
@@ -11,6 +13,7 @@ def assert_moments_of(moments, rows, tolerance=1e-12):
     covariance = (centred.T @ centred / len(rows)).astype(float)
     mean = (rows[0] + shifted.mean(axis=0)).astype(float)
     spread = np.sqrt(covariance.diagonal())
+    moments = moments if isinstance(moments, Moments) else Moments(moments)
     assert moments.n_obs == len(rows)
     assert (abs(moments.mean.to_numpy() - mean) <= tolerance * spread + np.spacing(abs(mean))).all()
     error = abs(moments.covariance.to_numpy() - covariance)

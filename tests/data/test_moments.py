@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from latentia import DataError, Moments, runtime
-from latentia.data.moments import is_constant
+from latentia.data.scatter import is_constant, scatter_of
 from latentia.data.sources import as_moments, as_source
 from tests.data.checks import assert_moments_of, cut
 
@@ -47,7 +47,7 @@ def test_any_split_merges_in_any_order(rows, draws):
 @given(tables())
 def test_the_root_gives_back_the_scatter(rows):
     moments = Moments.from_data(rows)
-    root, spread = moments._root(), np.sqrt(moments._variances)
+    root, spread = scatter_of(moments).root(), np.sqrt(scatter_of(moments).variances)
     assert len(root) <= min(rows.shape[1], len(rows) - 1)
     error = abs(root.T @ root / len(rows) - moments.covariance.to_numpy())
     assert (error <= 1e-12 * np.outer(spread, spread)).all()
@@ -87,7 +87,9 @@ def test_thousands_of_merges_lose_nothing():
 
 def test_a_constant_column_has_no_variance(X):
     moments = Moments.from_data(cut(np.c_[X, np.full(200, 0.1)], 3, 77))
-    assert is_constant(moments._variances, moments._mean).tolist() == [False] * 6 + [True]
+    assert is_constant(scatter_of(moments).variances, scatter_of(moments).mean).tolist() == [
+        False
+    ] * 6 + [True]
 
 
 def test_wide_blocks_never_form_a_square_matrix():
@@ -97,7 +99,7 @@ def test_wide_blocks_never_form_a_square_matrix():
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 10 * rows.nbytes
-    np.testing.assert_allclose(moments._variances, rows.var(axis=0))
+    np.testing.assert_allclose(scatter_of(moments).variances, rows.var(axis=0))
 
 
 def test_a_scatter_too_large_for_memory_is_refused(monkeypatch):

@@ -212,7 +212,7 @@ def test_exchange_rate_solution(exchange_rates):
 
 
 def test_exchange_rate_criteria(exchange_rates):
-    from latentia.analysis.criteria import singular_bic
+    from latentia.checks.criteria import singular_bic
 
     n, p = exchange_rates.shape
     matrix = lt.Moments.from_covariance(exchange_rates.corr(), n)

@@ -11,8 +11,8 @@ import latentia as lt
 from benchmarks.workloads import mixture_data
 from latentia.inference.convergence import rhat_and_ess
 from latentia.inference.mixture import passes
-from latentia.inference.mixture.clusters import Clusters
 from latentia.inference.mixture.relabel import relabel
+from latentia.models.mixture.clusters import Clusters
 from tests import reference
 from tests.mixture import dense
 

@@ -12,8 +12,8 @@ from scipy.spatial.distance import pdist
 
 import latentia as lt
 from latentia import plots
-from latentia.analysis.plots.canvas import COLOURS, style
-from latentia.analysis.plots.names import short_names
+from latentia.plots.canvas import COLOURS, style
+from latentia.plots.names import short_names
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS, note, texts
 
 

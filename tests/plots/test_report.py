@@ -14,7 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import latentia as lt
-from latentia.analysis.report import figures
+from latentia.report import figures
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS
 
 TAGS = (

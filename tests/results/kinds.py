@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import latentia as lt
-from latentia.analysis.storage import FORMAT_VERSION
+from latentia.results.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
 ROWS = lt.load_example("holzinger_swineford").iloc[::5, :6]

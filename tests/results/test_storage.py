@@ -12,8 +12,8 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latentia as lt
-from latentia.analysis import storage
-from latentia.analysis.result import Result
+from latentia.results import storage
+from latentia.results.result import Result
 from tests.results.kinds import FOLDER, KINDS, ROWS, answers, build, verdicts
 
 FIXTURES = sorted(FOLDER.glob("format*/*.nc"))

@@ -13,9 +13,9 @@ from latentia.inference.factor.structure import Estimate, Structure
 from latentia.inference.standardized import Standardized
 from latentia.inference.whitening import Start
 from latentia.models.bound import BoundModel
-from latentia.models.factor import factor_model
-from latentia.models.factor_priors import FactorPriors, is_rotation_invariant
-from latentia.models.likelihood import summarize
+from latentia.models.factor.likelihood import summarize
+from latentia.models.factor.model import factor_model
+from latentia.models.factor.priors import FactorPriors, is_rotation_invariant
 
 _START_SPREAD = 0.2
 _LEAST_START_NOISE = 0.01

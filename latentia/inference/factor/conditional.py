@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentia.models.factor.likelihood import Gaps, find_gaps, pattern_precisions
 from latentia.models.gaussian import LOG_TWO_PI, stable_conditioning
-from latentia.models.likelihood import Gaps, find_gaps, pattern_precisions
 from latentia.runtime import slices
 
 # Past this signal-to-noise ratio in any column, only the QR form keeps enough digits.

@@ -4,15 +4,15 @@ import numpy as np
 from scipy.optimize import Bounds
 
 from latentia.inference.factor.expectation import Expectations, expectations, gradient
-from latentia.inference.factor.minimize import (
+from latentia.inference.factor.structure import Estimate, Optimum, Structure
+from latentia.inference.standardized import Standardized
+from latentia.linalg.minimize import (
     GRADIENT_TOLERANCE,
     decode_noise,
     descend,
     encode_noise,
     noise_bounds,
 )
-from latentia.inference.factor.structure import Estimate, Optimum, Structure
-from latentia.inference.standardized import Standardized
 
 # Keeps the factors' correlation matrix positive definite: |correlation| < 1 - 5e-7.
 _LARGEST_SLANT = 1e3

@@ -8,8 +8,8 @@ from scipy.linalg import block_diag
 
 from latentia.inference.factor.direct import Likelihood
 from latentia.inference.factor.expectation import Expectations, expectations
-from latentia.inference.factor.minimize import GRADIENT_TOLERANCE, projected_gradient
 from latentia.inference.factor.structure import Estimate, Optimum
+from latentia.linalg.minimize import GRADIENT_TOLERANCE, projected_gradient
 
 _SMALL_NOISE = 0.05
 _LONGEST_LEAP = 1e3

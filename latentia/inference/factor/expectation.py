@@ -6,7 +6,7 @@ import numpy as np
 
 from latentia.inference.factor.conditional import condition_rows
 from latentia.inference.factor.structure import Estimate
-from latentia.models.likelihood import Sufficient
+from latentia.models.factor.likelihood import Sufficient
 
 
 class Expectations(NamedTuple):

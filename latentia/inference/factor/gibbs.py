@@ -7,23 +7,16 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from latentia.inference.chains import (
-    Arrays,
-    Chain,
-    Draws,
-    bartlett_factors,
-    collect,
-    describe_run,
-    require_finite,
-)
+from latentia.inference.chains import Arrays, Chain, Draws, collect, describe_run, require_finite
 from latentia.inference.convergence import rhat_and_ess
 from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.inference.factor.structure import Estimate, Structure
 from latentia.inference.factor.sweep import Constants, Kind, State, run_sweeps
-from latentia.models.distributions import PooledLoadings
-from latentia.models.factor_priors import ResolvedPriors, is_rotation_invariant
+from latentia.linalg.wishart import bartlett_factors
+from latentia.models.factor.distributions import PooledLoadings
+from latentia.models.factor.likelihood import Sufficient
+from latentia.models.factor.priors import ResolvedPriors, is_rotation_invariant
 from latentia.models.gaussian import stable_conditioning
-from latentia.models.likelihood import Sufficient
 from latentia.models.priors import describe_prior
 from latentia.runtime import double_precision
 

@@ -9,7 +9,8 @@ from scipy.linalg import lapack
 from scipy.optimize import Bounds
 
 from latentia.errors import FitError
-from latentia.inference.factor.minimize import (
+from latentia.inference.factor.structure import Estimate, Optimum
+from latentia.linalg.minimize import (
     GRADIENT_TOLERANCE,
     decode_noise,
     descend,
@@ -18,7 +19,6 @@ from latentia.inference.factor.minimize import (
     polish,
     projected_gradient,
 )
-from latentia.inference.factor.structure import Estimate, Optimum
 from latentia.models.gaussian import LOG_TWO_PI
 from latentia.runtime import slices
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from latentia.data.moments import is_constant
+from latentia.data.scatter import is_constant
 from latentia.errors import DataError, counted, listing
 from latentia.inference.standardized import Standardized
 

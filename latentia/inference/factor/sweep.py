@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from latentia.compiling import quick_jit
-from latentia.models.likelihood import Sufficient, inverse_cholesky, pattern_precisions
+from latentia.linalg.compiling import quick_jit
+from latentia.models.factor.likelihood import Sufficient, inverse_cholesky, pattern_precisions
 from latentia.models.priors import variance_log_prior
 
 

@@ -9,7 +9,6 @@ from numpyro.distributions import constraints
 
 from latentia.data.table import Table
 from latentia.inference.chains import Arrays, Draws
-from latentia.inference.mixture.clusters import Clusters
 from latentia.inference.mixture.gibbs import ConjugatePrior, run_gibbs
 from latentia.inference.mixture.problem import Problem, prepare
 from latentia.inference.mixture.relabel import relabel
@@ -18,8 +17,9 @@ from latentia.inference.nuts import run_nuts
 from latentia.inference.svi import Approximation, Minibatches, ScaledLikelihood, run_svi
 from latentia.inference.whitening import Start, prior_parameters
 from latentia.models.bound import BoundModel
-from latentia.models.mixture import mixture_model
-from latentia.models.mixture_priors import MixturePriors, ResolvedPriors, Scales
+from latentia.models.mixture.clusters import Clusters
+from latentia.models.mixture.model import mixture_model
+from latentia.models.mixture.priors import MixturePriors, ResolvedPriors, Scales
 from latentia.runtime import double_precision
 
 # An optimum within this of the best log-likelihood may hold real mass, so a chain starts there.

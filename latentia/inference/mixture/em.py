@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from latentia.inference.mixture.clusters import TINY, Clusters, Totals
+from latentia.models.mixture.clusters import TINY, Clusters, Totals
 
 # A step's length is its Fisher norm for one row, so these hold in any units.
 _FINAL_STEP = 1e-10

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from latentia.errors import counted
-from latentia.inference.mixture.clusters import TINY, Block, Clusters, Totals, indicators
 from latentia.inference.mixture.passes import task_slices
+from latentia.models.mixture.clusters import TINY, Block, Clusters, Totals, indicators
 from latentia.runtime import map_in_threads, progress_bar, single_threaded_blas
 
 DEFAULT_WARMUP = 200

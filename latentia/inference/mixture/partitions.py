@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from latentia.baselines.eigen import krylov_eigenpairs, signs
-from latentia.baselines.kmeans import kmeans, nearest_centre
+from latentia.linalg.eigen import krylov_eigenpairs, signs
+from latentia.linalg.kmeans import kmeans, nearest_centre
 
 # Directions that are slower to settle lie among those of the noise, and one is as good as another.
 _SUBSPACE_TOLERANCE, _MOST_PRODUCTS = 1e-3, 30

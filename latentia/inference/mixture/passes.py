@@ -11,7 +11,7 @@ from scipy.special import entr
 
 from latentia.data.sources import Rows
 from latentia.data.table import Summary, Table
-from latentia.inference.mixture.clusters import Block, Clusters, Totals
+from latentia.models.mixture.clusters import Block, Clusters, Totals
 from latentia.runtime import map_in_threads, slices
 
 _MOST_TASKS = 8

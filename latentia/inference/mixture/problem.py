@@ -10,9 +10,9 @@ import pandas as pd
 from latentia.data.sources import Rows
 from latentia.data.table import Table
 from latentia.errors import DataError, counted, listing
-from latentia.inference.mixture.clusters import Block, Clusters, Totals, indicators
 from latentia.inference.mixture.em import EM
 from latentia.inference.mixture.passes import Passes
+from latentia.models.mixture.clusters import Block, Clusters, Totals, indicators
 
 _SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER, _SAMPLED_CELLS = 20_000, 100, 2**25
 _ROWS_FOR_ORIGIN = 255

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
-from latentia.inference.mixture.clusters import Block, Clusters, standard_order
+from latentia.models.mixture.clusters import Block, Clusters, standard_order
 from latentia.runtime import slices
 
 _PROBE_ROWS_PER_CLUSTER = 40

@@ -6,11 +6,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.spatial.distance import cdist
 
-from latentia.inference.mixture.clusters import TINY, Block, Clusters
 from latentia.inference.mixture.em import Optimum
 from latentia.inference.mixture.partitions import by_kmeans, project
 from latentia.inference.mixture.passes import work_of_pass
 from latentia.inference.mixture.problem import Problem
+from latentia.models.mixture.clusters import TINY, Block, Clusters
 
 # A round tries as many starts as fit in this much work for one pass, within these bounds.
 _WORK_OF_A_ROUND, _FEWEST_STARTS, _MOST_STARTS = 2**23, 4, 48

@@ -1,1 +1,0 @@
-"""Fit results, and what is done with them: export, diagnosis, comparison, plots, storage."""

@@ -1,1 +1,0 @@
-"""Results of the spherical mixture, and checks on them."""

@@ -1,1 +1,0 @@
-"""The plots that `latentia.plots` offers and the report embeds."""

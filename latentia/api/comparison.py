@@ -1,0 +1,207 @@
+"""Rank fits to the same data by one criterion."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from latentia.data.sources import in_memory
+from latentia.data.table import Table
+from latentia.errors import DataError, collected_warnings, listing, warn
+from latentia.results.elpd import Elpd
+from latentia.results.model_fit import MaximumLikelihood, ModelFit
+from latentia.results.posterior import Posterior
+
+_SAME_MOMENTS = 1e-9
+
+
+def compare(fits: Mapping[Any, Any], *, test: Any = None, seed: int = 0) -> pd.DataFrame:
+    """One row for each fit, best first. `.attrs["criterion"]` says what ranked them.
+
+    - Posteriors, or results of `loo` or `cross_validate`: elpd, with its standard error `se`, its
+      shortfall from the best `elpd_diff` (never negative), that one's standard error `dse`, and
+      stacking weights.
+    - Maximum-likelihood fits: BIC with every parameter counted, and weights exp(-BIC / 2).
+    - With held-out rows `test` (m, p): their log density, for any fits. With PCA or kernel PCA
+      among them, the mean squared error of reconstructing those rows instead.
+
+    Unlike criteria are never mixed, and fits to different data are refused.
+    """
+    if not isinstance(fits, Mapping) or not fits:
+        raise TypeError('compare takes named fits, such as {"two": fit2, "three": fit3}.')
+    _require_same_data(fits)
+    notes = {name: list(fit.warnings) for name, fit in fits.items()}
+    if test is not None:
+        table, criterion = _on_test_rows(fits, in_memory(test, "compare").without_empty_rows())
+    elif all(isinstance(fit, MaximumLikelihood) for fit in fits.values()):
+        table, criterion = _by_bic(fits), "bic"
+    else:
+        scores = _elpds(fits, seed)
+        table = _by_elpd({name: score.elpd_i.to_numpy() for name, score in scores.items()})
+        criterion = next(iter(scores.values())).method
+        if criterion == "loo":
+            table["p"] = {name: score.p for name, score in scores.items()}
+            table["max_pareto_k"] = {
+                name: np.max(np.asarray(s.pareto_k)) for name, s in scores.items()
+            }
+        if any(score.subsampling_se for score in scores.values()):
+            table["subsampling_se"] = {name: score.subsampling_se for name, score in scores.items()}
+        for name, score in scores.items():
+            if score is not fits[name]:
+                notes[name] += score.warnings
+                for message in score.warnings:
+                    warn(f"{listing([name])}: {message}")
+    table.insert(0, "rank", np.arange(len(table)))
+    table["warning"] = [" ".join(notes[name]) for name in table.index]
+    table.attrs["criterion"] = criterion
+    return table
+
+
+def _require_same_data(fits: Mapping[Any, Any]) -> None:
+    for name, fit in fits.items():
+        if not (isinstance(fit, ModelFit | Elpd) or hasattr(fit, "reconstruction_error")):
+            raise TypeError(
+                f"{listing([name])} is a {type(fit).__name__}, which compare cannot score."
+            )
+    # By the rows themselves where they are known, and by their moments and count otherwise.
+    for describe, same in (
+        (_fingerprint, str.__eq__),
+        (_moments, _same_moments),
+        (_count, int.__eq__),
+    ):
+        known = {name: mark for name, fit in fits.items() if (mark := describe(fit)) is not None}
+        first = next(iter(known), None)
+        for name, mark in known.items():
+            if not same(known[first], mark):
+                raise DataError(
+                    f"{listing([first])} and {listing([name])} were fitted to different data "
+                    "(other rows, row order, columns or units), so their scores cannot be "
+                    "compared. Fit both to the same table."
+                )
+
+
+def _fingerprint(fit: Any) -> Any:
+    if isinstance(fit, Elpd):
+        return fit._fingerprint
+    return fit._data.fingerprint if isinstance(fit, ModelFit) and fit._data is not None else None
+
+
+def _moments(fit: Any) -> Any:
+    return getattr(fit, "_signature", None)
+
+
+def _count(fit: Any) -> Any:
+    return len(fit.elpd_i) if isinstance(fit, Elpd) else int(fit.n_obs) or None
+
+
+def _same_moments(first: Any, second: Any) -> bool:
+    if first.shape != second.shape or first[0] != second[0]:
+        return False
+    (means, variances), (other_means, other_variances) = (
+        np.sort(signature[1:].reshape(2, -1)) for signature in (first, second)
+    )
+    slack = _SAME_MOMENTS * np.sqrt(variances.max())
+    close = np.allclose(means, other_means, _SAME_MOMENTS, slack)
+    return close and np.allclose(variances, other_variances, 1e-6, slack**2)
+
+
+def _elpds(fits: Mapping[Any, Any], seed: int) -> dict[Any, Elpd]:
+    kinds = {name: _criterion_of(fit) for name, fit in fits.items()}
+    if len(set(kinds.values())) > 1 or not all(
+        isinstance(fit, Posterior | Elpd) for fit in fits.values()
+    ):
+        found = "; ".join(f"{listing([name])}: {kind}" for name, kind in kinds.items())
+        raise ValueError(
+            f"These cannot be ranked by one criterion ({found}). Fit them the same way, pass "
+            "held-out rows as test=, or compare their cross_validate results."
+        )
+    with collected_warnings():
+        return {
+            name: fit if isinstance(fit, Elpd) else fit.loo(seed=seed) for name, fit in fits.items()
+        }
+
+
+def _criterion_of(fit: Any) -> str:
+    if isinstance(fit, Elpd):
+        return fit.method
+    if isinstance(fit, Posterior):
+        return "loo"
+    return "BIC" if isinstance(fit, MaximumLikelihood) else "held-out rows only"
+
+
+def _by_bic(fits: Mapping[Any, Any]) -> pd.DataFrame:
+    rows = {
+        name: {
+            "bic": fit.bic_with_means,
+            "log_likelihood": fit.log_likelihood,
+            "n_parameters": fit.n_parameters + fit._means_uncounted * len(fit._columns),
+            "degenerate": getattr(fit, "degenerate", False),
+        }
+        for name, fit in fits.items()
+    }
+    # A collapsed cluster's likelihood is an artefact of the variance floor, so it never wins.
+    table = pd.DataFrame.from_dict(rows, orient="index").sort_values(["degenerate", "bic"])
+    eligible = table.pop("degenerate").pipe(lambda flags: ~flags | flags.all())
+    table.insert(1, "bic_diff", table["bic"] - table["bic"].iloc[0])
+    table.insert(2, "weight", softmax(np.where(eligible, -table["bic"] / 2, -np.inf)))
+    return table
+
+
+def _by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
+    terms = pd.DataFrame(pointwise)
+    terms = terms[terms.sum().sort_values(ascending=False, kind="stable").index]
+    shortfalls, root_n = terms.rsub(terms.iloc[:, 0], axis=0), np.sqrt(len(terms))
+    return pd.DataFrame(
+        {
+            "elpd": terms.sum(),
+            "se": root_n * terms.std(ddof=0),
+            "elpd_diff": shortfalls.sum(),
+            "dse": root_n * shortfalls.std(ddof=0),
+            "weight": _stacking_weights(terms.to_numpy()),
+        }
+    )
+
+
+def _stacking_weights(terms: np.ndarray) -> np.ndarray:
+    """The mixture of the models' predictions with the best elpd (Yao and others, 2018)."""
+    densities, count = softmax(terms, axis=1), terms.shape[1]
+
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        # With the sum added as a penalty, the optimum lies on the simplex by itself.
+        mixed = densities @ weights
+        return weights.sum() - np.log(mixed).mean(), 1 - (densities / mixed[:, None]).mean(axis=0)
+
+    bounds, options = [(1e-12, None)] * count, {"ftol": 1e-15, "gtol": 1e-9}
+    start = np.full(count, 1 / count)
+    weights = minimize(
+        objective, start, jac=True, method="L-BFGS-B", bounds=bounds, options=options
+    ).x
+    return (weights / weights.sum()).round(9)
+
+
+def _on_test_rows(fits: Mapping[Any, Any], test: Table) -> tuple[pd.DataFrame, str]:
+    if any(isinstance(fit, Elpd) for fit in fits.values()):
+        raise ValueError("With test=, pass the fits themselves, not their loo or K-fold results.")
+    densities = {
+        name: fit.score_samples(test).to_numpy()
+        for name, fit in fits.items()
+        if isinstance(fit, ModelFit)
+    }
+    if len(densities) == len(fits):
+        return _by_elpd(densities), "held-out log density"
+    test.require_complete("Reconstruction", "Compare on complete rows.")
+    errors = pd.DataFrame(
+        {name: np.asarray(fit.reconstruction_error(test)) for name, fit in fits.items()}
+    )
+    errors = errors[errors.mean().sort_values(kind="stable").index]
+    excess = errors.sub(errors.iloc[:, 0], axis=0)
+    table = {
+        "error": errors.mean(),
+        "se": errors.sem(),
+        "error_diff": excess.mean(),
+        "dse": excess.sem(),
+    }
+    return pd.DataFrame(table), "held-out reconstruction error"

@@ -1,0 +1,113 @@
+"""The two end points of model comparison: no correlations at all, and every correlation free."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from latentia.api.factor import FactorAnalysis
+from latentia.api.model import Model, draws_to_keep
+from latentia.data.sources import as_source
+from latentia.data.table import Table
+from latentia.errors import DataError, check_count
+from latentia.inference import saturated
+from latentia.inference.chains import Arrays, collect, describe_run
+from latentia.inference.standardized import Standardized, standardize
+from latentia.models.factor.priors import FactorPriors
+from latentia.results.gaussian import GaussianFit, GaussianMLFit, GaussianPosterior
+from latentia.results.model_fit import data_fields
+from latentia.runtime import require_memory
+
+_WARMUP_WITH_GAPS = 200
+
+
+class DiagonalGaussian(FactorAnalysis):
+    """x ~ N(mean, Psi) with independent columns: factor analysis with no factors."""
+
+    def __init__(self, *, priors: FactorPriors | None = None) -> None:
+        super().__init__(0, priors=priors)
+
+
+@dataclass(frozen=True)
+class FullGaussian(Model):
+    """x ~ N(mean, Sigma) with any covariance.
+
+    For standardised columns the prior is conjugate: Sigma ~ InverseWishart(p + 2, I) and
+    mean ~ N(0, 100 Sigma).
+    """
+
+    def fit_ml(self, data: Any, seed: int = 0) -> GaussianMLFit:
+        """The sample moments of `data` (n, p) or, with gaps, EM. Nothing in it is random."""
+        standardized = _standardized(data)
+        p, n = standardized.p, standardized.n
+        found = saturated.fit_saturated(standardized) if n > p else None
+        if found is None or np.isnan(found.log_likelihood) or not standardized.pair_counts().all():
+            raise DataError(
+                f"A full covariance of {p:,} columns cannot be estimated from these {n:,} rows: "
+                "there are too few, or columns are dependent or never observed together. Use "
+                "fit_mcmc."
+            )
+        estimate = {"mean": found.mean[None, None], "covariance": found.covariance[None, None]}
+        return GaussianMLFit(
+            **_fields(standardized, estimate),
+            warnings=[]
+            if found.converged
+            else ["EM did not converge: too many cells are missing."],
+            log_likelihood=found.log_likelihood + standardized.log_jacobian,
+            converged=found.converged,
+            n_parameters=p * (p + 1) // 2,
+        )._announced()
+
+    def fit_mcmc(
+        self,
+        data: Any,
+        *,
+        num_chains: int = 4,
+        num_samples: int | None = None,
+        seed: int = 0,
+        thin: int = 1,
+        progress: bool = True,
+    ) -> GaussianPosterior:
+        """Exact draws given `data` (n, p); with gaps, a Gibbs sampler over the missing cells."""
+        standardized = _standardized(data)
+        num_chains, p = check_count("num_chains", num_chains), standardized.p
+        count, warnings = draws_to_keep(num_samples, num_chains, p * (p + 1))
+        generators = np.random.default_rng(seed).spawn(num_chains)
+        chains = [saturated.posterior_chain(standardized, rng) for rng in generators]
+        warmup = _WARMUP_WITH_GAPS if standardized.has_gaps else 0
+        draws = collect(
+            chains, count, discard=warmup, thin=check_count("thin", thin), progress=progress
+        )
+        units = "for standardised columns"
+        posterior = GaussianPosterior(
+            **_fields(standardized, draws),
+            warnings=warnings,
+            sampler="gibbs",
+            priors={
+                "covariance": f"InverseWishart({p + 2}, I), {units}",
+                "mean": f"Normal(0, 100 covariance), {units}",
+            },
+            _how=describe_run("Gibbs", num_chains, warmup, count),
+            _stats={},
+        )
+        return posterior._diagnosed()._announced()
+
+    def _prior_fit(self, table: Table, n_draws: int, seed: int) -> GaussianFit:
+        standardized, rng = _standardized(table), np.random.default_rng(seed)
+        draws = saturated.conjugate_draws(0, np.zeros(standardized.p), np.zeros(1), n_draws, rng)
+        return GaussianFit(**_fields(standardized, {k: v[None] for k, v in draws.items()}))
+
+
+def _standardized(data: Any) -> Standardized:
+    standardized = standardize(as_source(data), "FullGaussian")
+    what = f"A full covariance of {standardized.p:,} columns"
+    require_memory(10 * 8 * standardized.p**2, what, "Use FactorAnalysis.")
+    return standardized
+
+
+def _fields(data: Standardized, draws: Arrays) -> dict[str, Any]:
+    parameters = {
+        "mean": data.center + data.scale * draws["mean"],
+        "covariance": draws["covariance"] * np.outer(data.scale, data.scale),
+    }
+    return {**data_fields(data), "_parameters": parameters}

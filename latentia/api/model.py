@@ -1,0 +1,134 @@
+"""What the model objects share: the checks on their options, K-fold and prior checks."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks.predictive import CHECKED_ROWS, compare_statistics, table_statistics
+from latentia.data.sources import in_memory
+from latentia.data.table import Table
+from latentia.errors import DataError, check_choice, check_count, collected_warnings
+from latentia.results.elpd import Elpd
+from latentia.results.model_fit import ModelFit
+from latentia.runtime import progress_bar, require_memory
+
+DEFAULT_DRAWS = 1_000
+DEFAULT_LEARNING_RATE = 0.05
+DEFAULT_MAX_STEPS = 50_000
+_DEFAULT_DRAW_BYTES = 600 * 2**20
+_FEWEST_DEFAULT_DRAWS = 25
+
+
+class Model:
+    """A family's model objects are frozen dataclasses with `fit_ml`, `fit_mcmc` and `fit_svi`."""
+
+    def _prior_fit(self, table: Table, n_draws: int, seed: int) -> ModelFit:
+        """A fit whose parameters are `n_draws` draws from the prior that `table` would get."""
+        raise NotImplementedError
+
+    def _used_columns(self, data: Any, method: str) -> Table:
+        return in_memory(data, method)
+
+    def cross_validate(
+        self, data: Any, method: str = "ml", *, folds: int = 10, seed: int = 0, **options: Any
+    ) -> Elpd:
+        """K-fold elpd: each row's log density under a fit to the other folds.
+
+        `method` is "ml", "mcmc" or "svi", and `options` go to that fit. For one `seed` all models
+        get the same folds, so their results can go to `lt.compare`.
+        """
+        name = f"fit_{check_choice('method', method, ('ml', 'mcmc', 'svi'))}"
+        if not hasattr(self, name):
+            raise ValueError(f"{type(self).__name__} has no {name}.")
+        if "weights" in options:
+            raise ValueError("cross_validate does not take row weights.")
+        table = self._used_columns(data, "cross_validate").without_empty_rows()
+        if check_count("folds", folds, 2) > len(table):
+            raise DataError(f"{folds} folds need as many rows; the data have {len(table)}.")
+        fold_of = np.random.default_rng(seed).permutation(len(table)) % folds
+        terms, troubled = np.empty(len(table)), []
+        with progress_bar(folds, "Folds") as bar:
+            for fold in range(folds):
+                with collected_warnings():
+                    fit = getattr(self, name)(table.take(fold_of != fold), seed=seed, **options)
+                terms[fold_of == fold] = fit.score_samples(table.take(fold_of == fold))
+                troubled += fit.warnings[:1]
+                bar.update()
+        warnings = [
+            f"The fit warned in {len(troubled)} of {folds} folds, first: {first}"
+            for first in troubled[:1]
+        ]
+        pointwise = pd.Series(terms, index=table.index, name="elpd_i")
+        label = f"{folds}-fold (seed {seed})"
+        return Elpd(label, pointwise, table.fingerprint, warnings=warnings)._announced()
+
+    def prior_predictive_check(self, data: Any, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
+        """Set plain features of the data beside those of tables simulated from the prior.
+
+        `p_value` is P(simulated >= observed); near 0 or 1, the prior all but rules the data out.
+        """
+        table = self._used_columns(data, "prior_predictive_check").without_empty_rows()
+        prior = self._prior_fit(table, check_count("n_draws", n_draws), seed)
+        values, rng = table.sample(CHECKED_ROWS, seed).values, np.random.default_rng(seed)
+        unseen = np.full(values.shape, np.nan)
+        simulated = [
+            table_statistics(prior._complete(prior._draw(number), unseen, rng), values)
+            for number in range(n_draws)
+        ]
+        return compare_statistics([table_statistics(values, values)] * n_draws, simulated)
+
+
+class Sampling(NamedTuple):
+    """The options of `fit_mcmc`. None leaves the choice to the sampler."""
+
+    sampler: str
+    num_chains: int
+    num_samples: int | None
+    num_warmup: int | None
+    thin: int | None
+    target_accept: float | None
+
+    def checked(self) -> "Sampling":
+        check_choice("sampler", self.sampler, ("auto", "gibbs", "nuts"))
+        check_count("num_chains", self.num_chains)
+        for name, least in (("num_samples", 1), ("num_warmup", 0), ("thin", 1)):
+            if getattr(self, name) is not None:
+                check_count(name, getattr(self, name), least)
+        if self.target_accept is None:
+            return self
+        if not 0 < self.target_accept < 1:
+            raise ValueError(f"target_accept must be between 0 and 1, not {self.target_accept!r}.")
+        if self.sampler == "gibbs":
+            raise ValueError("target_accept is an option of NUTS, not of sampler='gibbs'.")
+        return self._replace(sampler="nuts")
+
+
+def check_svi_options(batch_size: int | None, learning_rate: float, max_steps: int) -> None:
+    if batch_size is not None:
+        check_count("batch_size", batch_size)
+    check_count("max_steps", max_steps)
+    if not 0 < learning_rate < np.inf:
+        raise ValueError(f"learning_rate must be positive, not {learning_rate!r}.")
+
+
+def draws_to_keep(
+    requested: int | None, num_chains: int, numbers_a_draw: int, default: int = DEFAULT_DRAWS
+) -> tuple[int, list[str]]:
+    """Draws for each chain, and a warning if a very large model gets fewer than the default."""
+    draw_bytes = 8 * num_chains * numbers_a_draw
+    count, warnings = default, []
+    if requested is not None:
+        count = check_count("num_samples", requested)
+    elif default * draw_bytes > _DEFAULT_DRAW_BYTES:
+        count = max(_FEWEST_DEFAULT_DRAWS, _DEFAULT_DRAW_BYTES // draw_bytes)
+        warnings.append(
+            f"Only {count:,} draws a chain are kept, since {default:,} would take "
+            f"{default * draw_bytes / 2**30:.1f} GiB. Set num_samples for more."
+        )
+    require_memory(
+        2 * count * draw_bytes,
+        f"Keeping {num_chains * count:,} draws of {numbers_a_draw:,} parameters",
+        "Lower num_samples (and raise thin), or use fit_ml.",
+    )
+    return count, warnings

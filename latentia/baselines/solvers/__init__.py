@@ -1,0 +1,1 @@
+"""Solvers for tables of any size, built on the JAX kernels."""

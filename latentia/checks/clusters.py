@@ -1,0 +1,125 @@
+"""Whether rows look like spherical clusters: predictive statistics, and findings in plain words."""
+
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import chdtrc
+
+from latentia.checks.predictive import CHECKED_ROWS, checked_columns
+from latentia.data.table import Columns, Table
+from latentia.errors import listing
+from latentia.models.mixture.clusters import TINY, Block, Clusters
+from latentia.results.model_fit import Finding
+
+_NEGLIGIBLE_SHARE = 1e-3
+# Misfit is reported when it is both beyond chance and large enough to matter.
+_MISFIT_P_VALUE, _MISFIT_SIZE = 1e-5, 0.15
+_TAIL_SCORE, _TAIL_SIZE = 6.0, 1.3
+# Ratios of the widest column's standard deviation to the narrowest's, overall and within clusters.
+_UNLIKE_UNITS, _UNLIKE_WITHIN = 5.0, 2.5
+
+
+class Shape(NamedTuple):
+    """Residuals e = (x - mu_c) / s_c, weighted by membership, set against e ~ N(0, I)."""
+
+    # (k, d, d): each cluster's mean of e e' - I, and that mean over its standard error.
+    excess: np.ndarray
+    scores: np.ndarray
+    # The mean of (|e|^2 - d)^2 / 2d, which is 1 for Gaussian tails, and its standard error.
+    tails: float
+    tails_error: float
+
+
+def shape_of(clusters: Clusters, values: np.ndarray) -> Shape:
+    """For rows `values` (m, p) near zero. Of a wide table, a fixed few columns are used."""
+    columns = checked_columns(values.shape[1])
+    all_shares, identity = Block(values).memberships(clusters)[0], np.eye(len(columns))
+    values = values[:, columns]
+    excess, scores, tails = [], [], 0.0
+    for shares, mean, variance in zip(all_shares, clusters.means, clusters.variances):
+        members = shares > _NEGLIGIBLE_SHARE
+        shares, residuals = shares[members], (values[members] - mean[columns]) / np.sqrt(variance)
+        seen = 1.0 - np.isnan(residuals)
+        residuals = np.nan_to_num(residuals)
+        counts = (seen.T * shares) @ seen
+        surplus = (residuals.T * shares) @ residuals - identity * counts
+        excess.append(surplus / np.maximum(counts, 1))
+        scores.append(surplus / np.sqrt(np.maximum(counts, 1) * (1 + identity)))
+        n_cells = seen.sum(axis=1)
+        tails += shares @ ((np.vecdot(residuals, residuals) - n_cells) ** 2 / n_cells.clip(1)) / 2
+    n_cells = (~np.isnan(values)).sum(axis=1)
+    n_cells = n_cells[n_cells > 0]
+    error = np.sqrt(np.mean(2 + 12 / n_cells) / len(n_cells))
+    return Shape(np.array(excess), np.array(scores), tails / len(n_cells), float(error))
+
+
+def check_statistics(clusters: Clusters, values: np.ndarray) -> dict[str, float]:
+    """Each is about 1 if the clusters are Gaussian spheres."""
+    shape = shape_of(clusters, values)
+    above = np.triu_indices(shape.scores.shape[1], 1)
+    statistics = {"sphericity: column variances": np.mean(shape.scores.diagonal(0, 1, 2) ** 2)}
+    if above[0].size:
+        statistics["sphericity: correlations"] = np.mean(shape.scores[:, *above] ** 2)
+    return {name: float(value) for name, value in {**statistics, "tails": shape.tails}.items()}
+
+
+def misfit_findings(clusters: Clusters, rows: Table) -> list[Finding]:
+    """For `rows` near zero. These are notes: a rough model can still cluster well."""
+    shape = shape_of(clusters, rows.sample(CHECKED_ROWS, 0).values)
+    upper = np.triu_indices(shape.scores.shape[1])
+    scores, excess = shape.scores[:, *upper], shape.excess[:, *upper]
+    cluster, entry = np.unravel_index(np.abs(scores).argmax(), scores.shape)
+    largest = scores[cluster, entry]
+    # Both allow for scores that are neither quite normal nor independent in small clusters.
+    together = chdtrc(scores.size, np.sum(scores**2) / 1.25)
+    chance = min(together, scores.size * chdtrc(1, largest**2 / 2))
+    if chance < _MISFIT_P_VALUE and abs(excess[cluster, entry]) > _MISFIT_SIZE:
+        one, other = upper[0][entry], upper[1][entry]
+        covariance = shape.excess[cluster] + np.eye(shape.excess.shape[1])
+        names = rows.columns.where(checked_columns(len(rows.columns))[np.unique([one, other])])
+        what = f"column {listing(names)} has {covariance[one, one]:.2f} times the fitted variance"
+        if one != other:
+            sds = np.sqrt(covariance.diagonal().clip(TINY))
+            correlation = np.clip(covariance[one, other] / (sds[one] * sds[other]), -1, 1)
+            what = f"columns {listing(names)} correlate at {correlation:.2f}"
+        message = (
+            f"The clusters are not spheres: in cluster {cluster}, {what}. Several spheres may be "
+            "covering one elongated group, so do not read their number as a count of groups. Try "
+            "scaling or transforming the columns, or lt.compare with a factor model."
+        )
+        return [Finding(message, False)]
+    if shape.tails > max(_TAIL_SIZE, 1 + _TAIL_SCORE * shape.tails_error):
+        message = (
+            f"The clusters have heavy tails: squared distances vary {shape.tails:.1f} times as "
+            "much as Gaussian ones. Look for outliers among the lowest score_samples."
+        )
+        return [Finding(message, False)]
+    return []
+
+
+def units_warnings(clusters: Clusters, rows: Table) -> list[str]:
+    """A wide column may hold distant clusters; one that is wide within them has other units."""
+    values = rows.sample(CHECKED_ROWS, 0).values
+    block = Block(values)
+    shares = block.memberships(clusters)[0]
+    seen = (~np.isnan(values)).sum(axis=0)
+    # With few rows, standard deviations differ widely by chance.
+    usable = np.flatnonzero(seen >= 10 + len(clusters.weights))
+    if len(usable) < 2:
+        return []
+    overall = np.nanstd(values[:, usable], axis=0)
+    wide, narrow = pair = usable[[overall.argmax(), overall.argmin()]]
+    squares = (values[:, pair] - clusters.means[:, None, pair]) ** 2
+    within = np.sqrt(np.nanmean(np.einsum("km,kmj->mj", shares, squares), axis=0))
+    if overall.max() <= _UNLIKE_UNITS * overall.min() or within[0] <= _UNLIKE_WITHIN * within[1]:
+        return []
+    return [_units_message(rows.columns, wide, narrow, within)]
+
+
+def _units_message(columns: Columns, wide: int, narrow: int, within: np.ndarray) -> str:
+    return (
+        "Spherical clusters depend on the columns' units, and these look unlike: within clusters, "
+        f"{listing(columns.where([wide]))} has standard deviation {within[0]:.3g} and "
+        f"{listing(columns.where([narrow]))} has {within[1]:.3g}, so the widest columns decide "
+        "the clusters. Standardise the columns (--scale on the command line) if that is not meant."
+    )

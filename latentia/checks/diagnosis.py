@@ -1,0 +1,126 @@
+"""Whether a posterior can be trusted, in plain words."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from latentia.errors import counted
+from latentia.inference.convergence import rhat_and_ess
+from latentia.results.model_fit import Finding
+from latentia.results.storage import stored
+
+MOST_RHAT = 1.01
+LEAST_ESS = 400
+MOST_MONITORED = 2_000
+_DIFFERENT_MODES_RHAT = 1.2
+
+
+class Monitored(NamedTuple):
+    """One group of quantities whose convergence is checked."""
+
+    draws: np.ndarray  # (chain, draw, k)
+    label: Callable[[int], str]
+
+
+@stored("diagnosis")
+@dataclass(frozen=True, eq=False, repr=False)
+class Diagnosis:
+    """`reasons` say why the fit should not be trusted, and what to try; `notes` only inform.
+
+    `table` has the largest R-hat and the smallest bulk ESS of each group of quantities.
+    """
+
+    reasons: list[str]
+    notes: list[str]
+    table: pd.DataFrame
+    divergences: int
+
+    @property
+    def ok(self) -> bool:
+        return not self.reasons
+
+    @property
+    def max_rhat(self) -> float:
+        return float(self.table["max_rhat"].max(skipna=False))
+
+    @property
+    def min_ess(self) -> float:
+        return float(self.table["min_ess"].min(skipna=False))
+
+    def __bool__(self) -> bool:
+        return self.ok
+
+    def __repr__(self) -> str:
+        remarks = [
+            *(f"- {text}" for text in self.reasons),
+            *(f"Note: {text}" for text in self.notes),
+        ]
+        return "\n".join([self._verdict(), *remarks])
+
+    def _verdict(self) -> str:
+        verdict = "Diagnostics passed" if self.ok else "Diagnostics FAILED"
+        if self.table.empty:
+            return f"{verdict}."
+        return (
+            f"{verdict}: largest R-hat {self.max_rhat:.3f}, smallest bulk ESS {self.min_ess:,.0f}, "
+            f"{counted(self.divergences, 'divergence')}."
+        )
+
+
+def convergence_table(groups: dict[str, Monitored]) -> pd.DataFrame:
+    """Entries that never vary, such as loadings held at zero, are left out."""
+    rows = {}
+    for name, (draws, label) in groups.items():
+        varying = np.flatnonzero(~(np.ptp(draws, axis=(0, 1)) <= 1e-13 * np.abs(draws[0, 0])))
+        if len(varying):
+            rhat, ess = rhat_and_ess(
+                draws if len(varying) == draws.shape[2] else draws[..., varying]
+            )
+            worst_rhat, worst_ess = np.argmax(rhat), np.argmin(ess)
+            at = label(varying[worst_rhat]), label(varying[worst_ess])
+            rows[name] = (rhat[worst_rhat], at[0], ess[worst_ess], at[1], len(varying))
+    if groups and not rows:
+        rows["all"] = (np.nan, "", np.nan, "", 0)
+    columns = ["max_rhat", "max_rhat_at", "min_ess", "min_ess_at", "checked"]
+    return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns)
+
+
+def mixing_findings(table: pd.DataFrame, divergences: int, num_chains: int) -> list[Finding]:
+    if table[["max_rhat", "min_ess"]].isna().any(axis=None):
+        return [Finding("There are too few draws to compute R-hat and ESS. Raise num_samples.")]
+    found = []
+    worst = table.loc[table["max_rhat"].idxmax()]
+    if worst["max_rhat"] >= MOST_RHAT:
+        advice = (
+            "They may be in different modes: try a smaller model, or the other sampler."
+            if worst["max_rhat"] > _DIFFERENT_MODES_RHAT
+            else "Raise num_samples or thin, or try the other sampler."
+        )
+        found.append(
+            Finding(
+                f"The chains disagree: R-hat is {worst['max_rhat']:.3f} for "
+                f"{worst['max_rhat_at']}, and should be below {MOST_RHAT}. {advice}"
+            )
+        )
+    worst = table.loc[table["min_ess"].idxmin()]
+    if worst["min_ess"] <= LEAST_ESS:
+        found.append(
+            Finding(
+                f"Poor mixing or too few draws: bulk ESS is {worst['min_ess']:.0f} for "
+                f"{worst['min_ess_at']}, and should be above {LEAST_ESS}. Raise num_samples or "
+                "thin."
+            )
+        )
+    if divergences:
+        found.append(
+            Finding(
+                f"NUTS had {counted(divergences, 'divergence')}, so it may have missed part of the "
+                "posterior. Raise target_accept (to 0.95, say), or try sampler='gibbs'."
+            )
+        )
+    if num_chains == 1:
+        found.append(Finding("One chain cannot reveal a second mode; use num_chains=4.", False))
+    return found

@@ -1,0 +1,1 @@
+"""Factor models: their structures, observations, priors and NumPyro model."""

@@ -1,0 +1,120 @@
+"""The NumPyro distributions that the factor model needs and NumPyro lacks."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro.distributions as dist
+from numpyro.distributions import constraints
+from scipy.special import multigammaln
+
+from latentia.linalg.compiling import require_sound_compiler
+from latentia.models.factor.likelihood import Gaps, complete_terms, incomplete_log_densities
+
+
+class PooledLoadings(dist.Distribution):
+    """A prior on (p, q) loadings that learns how strong each factor is: a matrix t.
+
+        Omega ~ InverseWishart(q + 2, I),    row j | Omega ~ N(0, scale_j^2 Omega)
+
+    Each loading has mean 0 and standard deviation `scale` (a number, or (p,)), with heavy tails.
+    Rotation leaves it unchanged. Independent normal loadings instead inflate every factor's
+    variance by about p / n, which swamps the data in a wide table.
+    """
+
+    arg_constraints: ClassVar[dict[str, Any]] = {"scale": constraints.positive}
+    support = constraints.real_matrix
+
+    def __init__(self, scale: Any = 0.5, shape: tuple[int, int] = (1, 1)) -> None:
+        self.scale = scale
+        super().__init__(event_shape=shape)
+
+    @property
+    def df(self) -> int:
+        return self.event_shape[1] + 2
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        p, q = self.event_shape
+        normals = jax.random.normal(key, (*sample_shape, self.df + p, q))
+        pool, rows = normals[..., : self.df, :], normals[..., self.df :, :]
+        root = jnp.linalg.cholesky(pool.mT @ pool)
+        return rows @ jnp.linalg.inv(root) * jnp.reshape(self.scale, (-1, 1))
+
+    def log_prob(self, value: Any) -> Any:
+        require_sound_compiler()
+        p, q = self.event_shape
+        scale = jnp.broadcast_to(self.scale, (p,))
+        unit = value / scale[:, None]
+        root = jnp.linalg.cholesky(jnp.eye(q) + unit.mT @ unit)
+        constant = multigammaln((self.df + p) / 2, q) - multigammaln(self.df / 2, q)
+        return (
+            float(constant - p * q / 2 * np.log(np.pi))
+            - q * jnp.log(scale).sum()
+            - (self.df + p) * jnp.log(jnp.linalg.diagonal(root)).sum(-1)
+        )
+
+
+class Entries(dist.Distribution):
+    """The entries marked in a constant boolean `mask` of an array whose prior is elementwise."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    pytree_data_fields = ("base_dist",)
+    pytree_aux_fields = ("mask_shape", "positions")
+
+    def __init__(self, base_dist: dist.Distribution, mask: np.ndarray) -> None:
+        self.base_dist = base_dist
+        self.mask_shape, self.positions = mask.shape, tuple(np.flatnonzero(mask).tolist())
+        super().__init__(event_shape=(len(self.positions),))
+
+    @property
+    def support(self) -> Any:
+        def marked(bound: Any) -> Any:
+            return self._marked(jnp.broadcast_to(bound, self.mask_shape))
+
+        return constraints.independent(jax.tree.map(marked, self.base_dist.support), 1)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        return self._marked(self.base_dist.expand(self.mask_shape).sample(key, sample_shape))
+
+    def log_prob(self, value: Any) -> Any:
+        batch = value.shape[:-1]
+        whole = self.base_dist.support.feasible_like(jnp.zeros((*batch, *self.mask_shape)))
+        whole = whole.reshape(*batch, -1).at[..., np.array(self.positions, int)].set(value)
+        densities = self.base_dist.log_prob(whole.reshape(*batch, *self.mask_shape))
+        return self._marked(densities).sum(-1)
+
+    def _marked(self, array: Any) -> Any:
+        return array.reshape(*array.shape[:-2], -1)[..., np.array(self.positions, int)]
+
+
+class FactorNormal(dist.Distribution):
+    """x ~ N(mean, L L' + Psi). With `gaps`, NaN cells are missing and are integrated out."""
+
+    arg_constraints: ClassVar[dict[str, Any]] = {}
+    pytree_data_fields = ("loc", "loadings", "noise_variances")
+    pytree_aux_fields = ("gaps",)
+    support = constraints.real_vector
+
+    def __init__(self, loc: Any, loadings: Any, noise_variances: Any, gaps: bool) -> None:
+        self.loc, self.loadings, self.noise_variances = loc, loadings, noise_variances
+        self.gaps = gaps
+        super().__init__(event_shape=loadings.shape[:1], validate_args=False)
+
+    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+        p, q = self.loadings.shape
+        normals = jax.random.normal(key, (*sample_shape, p + q))
+        noise = normals[..., q:] * jnp.sqrt(self.noise_variances)
+        return self.loc + normals[..., :q] @ self.loadings.T + noise
+
+    def log_prob(self, value: Any) -> Any:
+        if not self.gaps:
+            constant, distance = complete_terms(
+                value - self.loc, self.loadings, self.noise_variances
+            )
+            return -0.5 * (constant + distance)
+        rows = jnp.reshape(value, (-1, value.shape[-1]))
+        seen = ~jnp.isnan(rows)
+        gaps = Gaps(jnp.where(seen, rows, 0), jnp.arange(len(rows)), seen.astype(rows.dtype))
+        densities = incomplete_log_densities(gaps, self.loc, self.loadings, self.noise_variances)
+        return densities.reshape(value.shape[:-1])

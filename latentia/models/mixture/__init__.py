@@ -1,0 +1,1 @@
+"""Mixtures: their covariances, priors and NumPyro model."""

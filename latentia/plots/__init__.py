@@ -1,0 +1,19 @@
+"""Plots of fits, in matplotlib. Each takes `ax=None`, returns its axes and changes no setting."""
+
+from latentia.plots.choice import comparison, scree
+from latentia.plots.cluster_map import clusters
+from latentia.plots.diagnostics import residual_correlations, svi_loss
+from latentia.plots.factor_loadings import loading_intervals, loadings
+from latentia.plots.row_scores import biplot, scores
+
+__all__ = [
+    "biplot",
+    "clusters",
+    "comparison",
+    "loading_intervals",
+    "loadings",
+    "residual_correlations",
+    "scores",
+    "scree",
+    "svi_loss",
+]

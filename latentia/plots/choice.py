@@ -1,0 +1,152 @@
+"""Plots for choosing a model: eigenvalues against chance, and criteria side by side."""
+
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+
+from latentia.checks.criteria import parallel_analysis
+from latentia.data.sources import as_source
+from latentia.errors import DataError, check_count, counted
+from latentia.inference.standardized import Standardized, standardize
+from latentia.plots import canvas, subsets
+from latentia.plots.names import short_names
+from latentia.results.adequacy import Adequacy
+from latentia.results.factor.fit import FactorFit
+from latentia.results.projection import Projection
+from latentia.results.result import Result
+
+_CRITERIA = {"bic": "BIC", "sbic": "singular BIC", "icl": "ICL"}
+_DASHES = ("-", "--", "-.", ":")
+_MOST_MODELS = 60
+
+
+def scree(source: Any, *, max_factors: int = 20, seed: int = 0, ax: Axes | None = None) -> Axes:
+    """The leading eigenvalues of the correlations, beside their 95th percentiles for pure noise.
+
+    `source` is data (n, p), `Moments` or a factor model's fit. For PCA and kernel PCA it draws the
+    share of the variance in each fitted component, and for `adequacy` the eigenvalues alone.
+    """
+    check_count("max_factors", max_factors)
+    if isinstance(source, Result):
+        wanted = "data, or the fit of a factor model, PCA or kernel PCA"
+        subsets.require_kind(source, FactorFit | Projection | Adequacy, "scree", wanted)
+    names, notes = ("Factor", "Eigenvalue of the correlations"), []
+    if isinstance(source, Projection):
+        shares = 100 * source.explained_variance_ratio.to_numpy()
+        lines = {"Each component": shares, "Cumulative": shares.cumsum()}
+        names = ("Component", "Share of the variance (%)")
+    elif isinstance(source, Adequacy):
+        lines = {"Data": source.correlation_eigenvalues}
+    else:
+        found = parallel_analysis(_standardized(source), seed)
+        lines = {"Data": found["eigenvalue"], "Noise, 95th percentile": found["noise"]}
+        above = int((found["eigenvalue"] > found["noise"]).cummin().sum())
+        notes = [f"Parallel analysis suggests {counted(above, 'factor')}."]
+    ax = canvas.prepared(ax, 5.2, 3.7)
+    for number, (name, values) in enumerate(lines.items()):
+        shown = np.asarray(values)[:max_factors]
+        look: dict[str, Any] = {
+            "linestyle": "--" if number else "-",
+            "markersize": 3 if number else 5,
+        }
+        ax.plot(np.arange(len(shown)) + 1, shown, label=name, **look, **canvas.style(number))
+    if len(shown) < len(values):
+        notes.append(f"Showing the first {len(shown)} of {len(values):,}.")
+    ax.set(xlim=(0.5, len(shown) + 0.5), ylim=(0, None))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    canvas.name_axes(ax, *names)
+    if len(lines) > 1:
+        canvas.add_legend(ax, *ax.get_legend_handles_labels(), loc="best")
+    return canvas.titled(ax, "Scree plot", notes, 4.4)
+
+
+def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
+    """How far each model falls short of the best, for a table from `compare` or from `select`.
+
+    Bars reach two standard errors of the difference. A hollow mark is a fit with a warning.
+    """
+    if isinstance(result, pd.DataFrame) and "criterion" in result.attrs:
+        return _ranking(result, ax)
+    if hasattr(result, "choices") and isinstance(getattr(result, "table", None), pd.DataFrame):
+        return _selection(result, ax)
+    raise TypeError(
+        f"plots.comparison takes what lt.compare or lt.select returns, not this "
+        f"{type(result).__name__}."
+    )
+
+
+def _standardized(source: Any) -> Standardized:
+    if not isinstance(source, FactorFit):
+        return standardize(as_source(source), "a scree plot")
+    if not source.n_obs:
+        raise DataError("plots.scree needs data, and given parameters have none. Pass the data.")
+    return source._training_data
+
+
+def _ranking(table: pd.DataFrame, ax: Axes | None) -> Axes:
+    criterion, total = table.attrs["criterion"], len(table)
+    table = table.iloc[: canvas.rows_that_fit(ax, _MOST_MODELS)]
+    if criterion == "bic":
+        gaps, title, axis = table["bic_diff"], "BIC", "BIC above the best"
+    elif "error_diff" in table:
+        gaps, title, axis = table["error_diff"], criterion, "Mean squared error above the best"
+    else:
+        gaps, title, axis = (
+            table["elpd_diff"],
+            criterion.replace("loo", "LOO"),
+            "elpd below the best",
+        )
+    names, rows, finite = short_names(table.index), np.arange(len(table)), np.isfinite(gaps)
+    ax = canvas.prepared(ax, 5.2 + canvas.text_inches(names), 1.6 + 0.3 * len(table))
+    ax.axvline(0, color=canvas.GREY, linewidth=0.8)
+    notes = ["Nearer zero is better."]
+    if "dse" in table:
+        ax.hlines(rows, gaps - 2 * table["dse"], gaps + 2 * table["dse"], color=canvas.BLUE)
+        notes.append("Bars reach two standard errors of the difference.")
+    notes += _marks(ax, gaps[finite], rows[finite], table["warning"][finite], 0)
+    # One hopeless model squeezes the others together, so the numbers stand beside the marks.
+    for row, gap in enumerate(gaps):
+        text = f"{gap:,.0f}" if abs(gap) >= 100 else f"{gap:.3g}"
+        text = text if np.isfinite(gap) else "degenerate"
+        ax.text(1.02, row, text, va="center", transform=ax.get_yaxis_transform(), fontsize=8)
+    notes += [f"Showing the first {len(table)} of {total:,} fits."] * (len(table) < total)
+    canvas.name_rows(ax, names)
+    canvas.name_axes(ax, axis)
+    return canvas.titled(ax, f"Models by {title}", notes, 4.2)
+
+
+def _selection(selection: Any, ax: Axes | None) -> Axes:
+    table = selection.table.replace([np.inf, -np.inf], np.nan)
+    gaps = {name: table[key] - table[key].min() for key, name in _CRITERIA.items() if key in table}
+    if "elpd_diff" in table:
+        gaps["LOO, as -2 elpd"] = 2 * table["elpd_diff"]
+    ax, notes = canvas.prepared(ax, 5.4, 4.0), []
+    for number, (name, values) in enumerate(gaps.items()):
+        look = {"linestyle": _DASHES[number], "markersize": 5, **canvas.style(number)}
+        ax.plot(table.index, values, label=name, **look)
+        notes = _marks(ax, table.index, values, table["warning"], number)
+    ax.axvline(selection.best, color=canvas.GREY, linestyle=":", zorder=0)
+    # Differences of 5 decide, and differences of 5,000 are common.
+    ax.set_yscale("symlog", linthresh=10)
+    ax.set_ylim(-1, 2 * max(10, *(values.fillna(0).max() for values in gaps.values())))
+    ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    noun = str(table.index.name).removeprefix("n_")
+    canvas.name_axes(ax, f"Number of {noun}", "Above the lowest (log scale past 10)")
+    canvas.add_legend(ax, *ax.get_legend_handles_labels(), loc="best")
+    choice = f"Recommended: {counted(selection.best, noun[:-1])}, by {selection.rule}."
+    if len(lost := table.index[table["bic"].isna()]):
+        notes.append(f"Degenerate, and not drawn: {', '.join(map(str, lost))}.")
+    return canvas.titled(ax, f"How many {noun}", [choice, *notes], 4.4)
+
+
+def _marks(ax: Axes, x: Any, y: Any, warnings: pd.Series, number: int) -> list[str]:
+    look, warned = canvas.style(number), warnings.to_numpy() != ""
+    faces = np.where(warned, "white", look["color"]).tolist()
+    ax.scatter(
+        x, y, 36, marker=look["marker"], facecolors=faces, edgecolors=look["color"], zorder=3
+    )
+    return ["Hollow marks: the fit has a warning."] * bool(warned.any())

@@ -1,0 +1,168 @@
+"""Loadings, as a heat map and with intervals."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
+from scipy.special import ndtri
+
+from latentia.errors import check_count
+from latentia.plots import canvas, subsets
+from latentia.plots.names import short_names
+from latentia.results.factor.fit import FactorFit
+from latentia.results.factor.ml import FactorMLFit
+from latentia.results.factor.posterior import FactorPosterior
+from latentia.results.pca import PCAFit
+
+_MOST_COLUMNS = 120
+_MOST_FACTORS = 20
+
+
+class _Shown(NamedTuple):
+    cells: Any  # indexes a (p, q) array
+    columns: list[str]
+    factors: list[str]
+    notes: list[str]
+
+
+def loadings(
+    fit: FactorFit | PCAFit,
+    *,
+    standardized: bool = True,
+    factors: Sequence[Any] | None = None,
+    sort: bool = False,
+    max_columns: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """A heat map of a factor model's loadings (p, q), or of PCA's components.
+
+    `sort` groups the columns by the factor on which they load most. Of more than `max_columns`
+    columns (120, or what `ax` has room for) the strongest are shown. Fixed zeros are blank.
+    """
+    subsets.require_kind(fit, FactorFit | PCAFit, "loadings", "a factor model's fit or PCA's")
+    if isinstance(fit, PCAFit):
+        if not standardized:
+            raise ValueError("PCA's components are unit vectors; standardized does not apply.")
+        values, title = fit.components.to_numpy().T, "Principal components"
+    elif not fit.n_factors:
+        return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
+    else:
+        values, title = _estimates(fit, standardized), _title(standardized)
+    shown = _choose(fit, factors, sort, max_columns, ax)
+    values = values[shown.cells]
+    limit = np.nanmax(np.abs(values), initial=float(standardized and isinstance(fit, FactorFit)))
+    p, q = values.shape
+    inches = max(3.0, 0.55 * q)
+    below = canvas.text_inches(shown.factors)
+    height = 1.3 + p * (0.27 if p <= 30 else 0.16) + below * (below > 0.8 * inches / q)
+    ax = canvas.prepared(ax, 1.3 + inches + canvas.text_inches(shown.columns), height)
+    canvas.heat_map(ax, values, shown.columns, shown.factors, limit or 1.0)
+    return canvas.titled(ax, title, shown.notes, inches)
+
+
+def loading_intervals(
+    fit: FactorFit,
+    *,
+    prob: float = 0.9,
+    standardized: bool | None = None,
+    factors: Sequence[Any] | None = None,
+    sort: bool = False,
+    max_columns: int | None = None,
+    ax: Axes | None = None,
+) -> Axes:
+    """Each loading with its interval of probability `prob`; hollow if that includes zero.
+
+    A posterior gives central intervals, by default of the standardised loadings. A confirmatory
+    maximum-likelihood fit gives estimate +- z se, in the data's units. See also `loadings`.
+    """
+    subsets.require_kind(fit, FactorFit, "loading_intervals", "a factor model's fit")
+    subsets.check_probability(prob)
+    if not fit.n_factors:
+        return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
+    standardized = isinstance(fit, FactorPosterior) if standardized is None else standardized
+    ends, kind = _ends(fit, prob, standardized)
+    shown = _choose(fit, factors, sort, max_columns, ax)
+    centres, lower, upper = (part[shown.cells] for part in (_estimates(fit, standardized), *ends))
+    drawn = ~np.isnan(centres)
+    # A row's intervals sit side by side, however many of its loadings are free.
+    counts = drawn.sum(axis=1, keepdims=True)
+    places = (drawn.cumsum(axis=1) - (counts + 1) / 2) * 0.8 / max(1, counts.max())
+    heights = np.arange(len(centres))[:, None] + places
+    row_inches = max(0.2, min(0.14 + 0.085 * counts.max(), 12 / len(centres)))
+    width = 5.3 + canvas.text_inches(shown.columns) + canvas.text_inches(shown.factors)
+    ax = canvas.prepared(ax, width, 1.3 + max(row_inches * len(centres), 0.2 * centres.shape[1]))
+    for row in range(0, len(centres), 2):
+        ax.axhspan(row - 0.5, row + 0.5, color=canvas.GREY, alpha=0.08, linewidth=0)
+    ax.axvline(0, color=canvas.GREY, linewidth=0.8)
+    size = np.clip(canvas.extent(ax)[1] / len(centres) / max(1, counts.max()) * 0.6, 3.5, 5.5)
+    handles = []
+    for k, own in enumerate(drawn.T):
+        look = canvas.style(k)
+        x, y, left, right = (part[own, k] for part in (centres, heights, lower, upper))
+        ax.hlines(y, left, right, color=look["color"], linewidth=size / 3.5)
+        faces = np.where((left > 0) | (right < 0), look["color"], "white")
+        ax.scatter(x, y, size**2, faces, marker=look["marker"], edgecolors=look["color"], zorder=3)
+        handles.append(Line2D([], [], markersize=5, **look))
+    canvas.name_rows(ax, shown.columns)
+    canvas.add_legend(ax, handles, shown.factors)
+    ax.spines["left"].set_visible(False)
+    hollow = ["Hollow marks: the interval includes zero."] * bool(
+        ((lower <= 0) & (upper >= 0) & drawn).any()
+    )
+    notes = [f"{100 * prob:g}% {kind} intervals.", *hollow, *shown.notes]
+    return canvas.titled(ax, _title(standardized), notes, 4.4)
+
+
+def _title(standardized: bool) -> str:
+    return "Standardised loadings" if standardized else "Loadings in the data's units"
+
+
+def _estimates(fit: FactorFit, standardized: bool) -> np.ndarray:
+    """(p, q), with NaN for a loading held at zero."""
+    values = (fit.standardized_loadings if standardized else fit.loadings).to_numpy()
+    return (
+        values if fit._pattern is None else np.where(fit._pattern | (values != 0), values, np.nan)
+    )
+
+
+def _ends(fit: FactorFit, prob: float, standardized: bool) -> tuple[np.ndarray, str]:
+    if isinstance(fit, FactorPosterior):
+        name = "standardized_loadings" if standardized else "loadings"
+        kind = "variational" if fit.sampler == "svi" else "posterior"
+        return np.array(fit.interval(name, prob)), kind
+    if not isinstance(fit, FactorMLFit) or fit._errors is None:
+        raise ValueError(
+            "Intervals need a posterior, or a confirmatory fit with standard errors. Use fit_mcmc, "
+            "or plots.loadings."
+        )
+    if standardized:
+        raise ValueError("Standard errors are in the data's units, so standardized must be False.")
+    reach = ndtri((1 + prob) / 2) * fit._errors["loadings"]
+    return fit.loadings.to_numpy() + np.array([-reach, reach]), "confidence"
+
+
+def _choose(
+    fit: FactorFit | PCAFit,
+    factors: Sequence[Any] | None,
+    sort: bool,
+    max_columns: int | None,
+    ax: Axes | None,
+) -> _Shown:
+    table = subsets.unit_free_loadings(fit)
+    across = subsets.chosen_factors(table.columns, factors, _MOST_FACTORS)
+    values = table.to_numpy()[:, across]
+    if max_columns is None:
+        max_columns = canvas.rows_that_fit(ax, _MOST_COLUMNS)
+    down = subsets.strongest(values, check_count("max_columns", max_columns))
+    if sort:
+        sizes = np.abs(values[down])
+        down = down[np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))]
+    notes = subsets.column_note(len(down), len(table))
+    if factors is None and len(across) < table.shape[1]:
+        noun = "components" if isinstance(fit, PCAFit) else "factors"
+        notes.append(f"Showing the first {len(across)} of {table.shape[1]:,} {noun}.")
+    columns, names = short_names(table.index), short_names(table.columns, 24)
+    cells = np.ix_(np.array(down), np.array(across))
+    return _Shown(cells, [columns[j] for j in down], [names[k] for k in across], notes)

@@ -1,0 +1,47 @@
+"""One self-contained HTML page about a result."""
+
+import platform
+from importlib.metadata import version
+from os import PathLike
+
+from jinja2 import Environment, PackageLoader, StrictUndefined
+
+from latentia.data.files.writing import replacing
+from latentia.report import contents, figures
+from latentia.report.data_summary import describe_data
+from latentia.report.judgement import judge
+from latentia.results.result import Result
+from latentia.version import __version__
+
+_LIBRARIES = ("numpy", "scipy", "pandas", "jax", "numpyro", "matplotlib")
+_TEMPLATES = Environment(
+    loader=PackageLoader(__name__, "."),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+
+
+def write_report(result: Result, path: str | PathLike[str]) -> None:
+    """A failed write leaves an old file whole."""
+    with replacing(path) as scratch:
+        # A name read from a damaged file can hold characters that UTF-8 cannot.
+        scratch.write_text(_page(result), encoding="utf-8", errors="replace")
+
+
+def _page(result: Result) -> str:
+    verdict, checks = judge(result)
+    sections = {
+        "Estimates": [*contents.estimates(result), *figures.of_estimates(result)],
+        "Diagnostics": [*checks, *figures.of_diagnostics(result)],
+        "Model": contents.model(result),
+        "Data": describe_data(result),
+    }
+    versions = {"latentia": __version__, "Python": platform.python_version()}
+    return _TEMPLATES.get_template("page.html").render(
+        title=result._title(),
+        verdict=verdict,
+        sections={name: blocks for name, blocks in sections.items() if blocks},
+        versions=versions | {name: version(name) for name in _LIBRARIES},
+    )

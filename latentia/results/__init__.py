@@ -1,0 +1,1 @@
+"""Frozen fits: their estimates, predictions, ArviZ export and files."""

@@ -1,0 +1,90 @@
+"""Whether a table's correlations are worth factoring at all."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from latentia.data.sources import as_source
+from latentia.errors import DataError
+from latentia.inference.saturated import fit_saturated
+from latentia.inference.standardized import standardize
+from latentia.results.result import Result
+from latentia.results.storage import stored
+
+
+@stored("adequacy")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Adequacy(Result):
+    """The Kaiser-Meyer-Olkin measure, and Bartlett's test that all correlations are zero."""
+
+    n_obs: int
+    kmo: float
+    kmo_per_variable: pd.Series
+    bartlett_chisq: float
+    bartlett_df: int
+    bartlett_pvalue: float
+    correlation_eigenvalues: np.ndarray
+    squared_multiple_correlations: pd.Series
+
+    def summary(self) -> pd.DataFrame:
+        """For each column: its KMO, and its squared multiple correlation with the others."""
+        return pd.DataFrame(
+            {"kmo": self.kmo_per_variable, "smc": self.squared_multiple_correlations}
+        )
+
+    def _title(self) -> str:
+        return f"Sampling adequacy: {self.n_obs:,} rows x {len(self.kmo_per_variable):,} columns"
+
+    def _facts(self) -> list[str]:
+        return [
+            f"KMO {self.kmo:.3f}. Bartlett's chi-square {self.bartlett_chisq:,.2f} on "
+            f"{self.bartlett_df:,} df (p = {self.bartlett_pvalue:.3g})."
+        ]
+
+
+def adequacy(data: Any) -> Adequacy:
+    """For rows (n, p) or `Moments`, with correlations r and partial correlations a:
+
+        KMO = sum r_ij^2 / (sum r_ij^2 + sum a_ij^2), over i != j
+        Bartlett's chi-square = -(n - 1 - (2p + 5) / 6) log det R
+
+    With gaps, R is the maximum-likelihood estimate and -log det R is the likelihood ratio over n.
+    """
+    standardized = standardize(as_source(data), "adequacy")
+    n, p, index = standardized.n, standardized.p, standardized.columns.index
+    if not 1 < p < n:
+        raise DataError(f"adequacy needs 2 or more columns and more rows than that; got {n} x {p}.")
+    found = fit_saturated(standardized)
+    if not (found.converged and standardized.pair_counts().all()):
+        raise DataError(
+            "adequacy needs a correlation matrix that can be inverted, but some columns are "
+            "linearly dependent or too rarely observed together. Leave such columns out."
+        )
+    correlations, precision = _as_correlations(found.covariance), np.linalg.inv(found.covariance)
+    plain, partial = (
+        ((matrix - np.eye(p)) ** 2).sum(axis=0)
+        for matrix in (correlations, _as_correlations(precision))
+    )
+    ratio = 2 * (found.log_likelihood - standardized.independent_log_likelihood)
+    chisq, df = max(0.0, ratio / n * (n - 1 - (2 * p + 5) / 6)), p * (p - 1) // 2
+    # A column with no correlation at all has a KMO of one half, its limit.
+    plain, partial = plain + 1e-300, partial + 1e-300
+    return Adequacy(
+        n_obs=n,
+        kmo=float(plain.sum() / (plain + partial).sum()),
+        kmo_per_variable=pd.Series(plain / (plain + partial), index=index),
+        bartlett_chisq=float(chisq),
+        bartlett_df=df,
+        bartlett_pvalue=float(chdtrc(df, chisq)),
+        correlation_eigenvalues=np.linalg.eigvalsh(correlations)[::-1],
+        squared_multiple_correlations=pd.Series(
+            1 - 1 / (precision.diagonal() * found.covariance.diagonal()), index=index
+        ),
+    )
+
+
+def _as_correlations(matrix: np.ndarray) -> np.ndarray:
+    return matrix / np.sqrt(np.outer(matrix.diagonal(), matrix.diagonal()))

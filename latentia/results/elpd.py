@@ -1,0 +1,113 @@
+"""Expected log predictive density, by Pareto-smoothed importance sampling or held-out folds."""
+
+from dataclasses import dataclass, field
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from latentia.errors import check_count, counted, listing, warn
+from latentia.results.model_fit import ModelFit
+from latentia.runtime import progress_bar
+
+_MOST_ROWS_IN_FULL = 10_000
+_DEFAULT_SUBSAMPLE = 4_000
+_FEWEST_DRAWS = 100
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Elpd:
+    """elpd = sum_i log p(x_i | rows that exclude i). Higher is better.
+
+    `elpd_i` (n,) holds the terms. LOO also has `p`, the effective number of parameters, and
+    `pareto_k` for each row it was run on; above `good_k`, that row's term is unreliable.
+    """
+
+    method: str
+    elpd_i: pd.Series
+    _fingerprint: str
+    p: float = np.nan
+    pareto_k: pd.Series | None = None
+    good_k: float = np.nan
+    subsampling_se: float = 0.0
+    warnings: list[str] = field(default_factory=list)
+
+    @property
+    def elpd(self) -> float:
+        return float(self.elpd_i.sum())
+
+    @property
+    def se(self) -> float:
+        """sqrt(n var(elpd_i))."""
+        return float(np.sqrt(len(self.elpd_i) * self.elpd_i.var(ddof=0)))
+
+    def __repr__(self) -> str:
+        rows = counted(len(self.elpd_i), "row")
+        lines = [f"elpd by {self.method}: {self.elpd:,.1f} (se {self.se:,.1f}) over {rows}"]
+        if self.pareto_k is not None:
+            lines.append(
+                f"{self.p:,.1f} effective parameters; largest Pareto k {self.pareto_k.max():.2f}"
+            )
+        if self.subsampling_se and self.pareto_k is not None:
+            lines.append(f"Subsample of {len(self.pareto_k):,}, with se {self.subsampling_se:.1f}")
+        return "\n".join([*lines, *(f"Warning: {message}" for message in self.warnings)])
+
+    def _announced(self) -> Self:
+        for message in self.warnings:
+            warn(message)
+        return self
+
+
+def psis_loo(fit: ModelFit, subsample: int | None, seed: int, approximate: bool) -> Elpd:
+    table = fit._rows("LOO")
+    if fit._n_draws < _FEWEST_DRAWS:
+        raise ValueError(f"LOO needs at least {_FEWEST_DRAWS} draws; this fit has {fit._n_draws}.")
+    n = len(table)
+    if subsample is None:
+        subsample = n if n <= _MOST_ROWS_IN_FULL else _DEFAULT_SUBSAMPLE
+    size = min(n, check_count("subsample", subsample, min(2, n)))
+    chosen = np.sort(np.random.default_rng(seed).choice(n, size, replace=False))
+    with progress_bar(size, "LOO") as bar:
+        terms, within, pareto_k = fit._in_blocks(
+            lambda block: _smoothed_terms(fit, block, bar), table.values[chosen]
+        ).T
+    effective = float((within - terms).mean() * n)
+    subsampling_se = 0.0
+    if size < n:
+        # The difference estimator (Magnusson and others, 2020), about the posterior mean's density.
+        at_mean = {name: values[None] for name, values in fit._means.items()}
+        rough = fit._in_blocks(lambda block: fit._log_densities(at_mean, block)[0], table.values)
+        errors = terms - rough[chosen]
+        subsampling_se = float(n * errors.std(ddof=1) * np.sqrt((1 - size / n) / size))
+        rough += errors.mean()
+        rough[chosen] = terms
+        terms = rough
+    good_k = min(0.7, 1 - 1 / np.log10(fit._n_draws))
+    k = pd.Series(pareto_k, index=table.index[chosen], name="pareto_k")
+    warnings = []
+    if len(poor := k[~(k <= good_k)]):
+        warnings.append(
+            f"LOO is unreliable for {counted(len(poor), 'row')} with Pareto k above {good_k:.2f} "
+            f"({listing(poor.index)}). Look at them for outliers, or use model.cross_validate."
+        )
+    if approximate:
+        warnings.append(
+            "LOO on an SVI fit is unreliable: it treats the approximation as the posterior. Use "
+            "fit_mcmc, or model.cross_validate."
+        )
+    pointwise = pd.Series(terms, index=table.index, name="elpd_i")
+    return Elpd("loo", pointwise, table.fingerprint, effective, k, good_k, subsampling_se, warnings)
+
+
+def _smoothed_terms(fit: ModelFit, values: np.ndarray, bar: Any) -> np.ndarray:
+    """For each row: its LOO density, its density within the sample, and Pareto k."""
+    from arviz_stats.base import array_stats
+
+    densities = np.ascontiguousarray(fit._log_densities(fit._draws, values).T)
+    log_weights, pareto_k = array_stats.psislw(densities.copy(), axis=-1)
+    left_out = logsumexp(log_weights + densities, axis=1) - logsumexp(log_weights, axis=1)
+    bar.update(len(values))
+    return np.column_stack(
+        [left_out, logsumexp(densities, axis=1) - np.log(fit._n_draws), pareto_k]
+    )

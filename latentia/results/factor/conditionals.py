@@ -1,0 +1,102 @@
+"""Predictions of a factor model for rows with any gaps, averaged over draws of its parameters."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from latentia.inference.factor.alignment import uncorrelated_loadings
+from latentia.inference.factor.conditional import Piece, condition_draws, condition_rows
+from latentia.models.factor.likelihood import find_gaps
+from latentia.results.model_fit import Arrays
+
+_UNMEASURED = 1e-10
+
+
+class Conditionals:
+    """The work is done on uncorrelated factors u; the reported factors are z = root @ u."""
+
+    def __init__(self, draws: Arrays) -> None:
+        self.means, self.noise = draws["mean"], draws["noise_variances"]
+        self.loadings = uncorrelated_loadings(draws)
+        self.count, self.p, self.q = self.loadings.shape
+        correlations = draws.get("factor_correlations")
+        self.roots = None if correlations is None else np.linalg.cholesky(correlations)
+
+    def log_densities(self, values: np.ndarray) -> np.ndarray:
+        """(draw, m)."""
+        densities = np.empty((self.count, len(values)))
+        for piece in self._pieces(values):
+            densities[piece.draws, piece.rows] = piece.log_densities
+        return densities
+
+    def scores(self, bartlett: bool, values: np.ndarray) -> np.ndarray:
+        """(m, q). Bartlett's undo the shrinkage I - V, and are NaN where that is singular."""
+        total = np.zeros((len(values), self.q))
+        for piece in self._pieces(values):
+            scores = piece.scores
+            if bartlett:
+                shares, axes = np.linalg.eigh(np.eye(self.q) - piece.covariances)
+                shares = np.where(shares > _UNMEASURED, shares, np.nan)
+                scores = np.matvec(axes / shares[..., None, :] @ axes.mT, scores)
+            total[piece.rows] += self._reported(piece, scores).sum(axis=0)
+        return total / self.count
+
+    def reconstruct(self, values: np.ndarray) -> np.ndarray:
+        """(m, p): mean + L E[z | x]."""
+        total = np.zeros(values.shape)
+        for piece in self._pieces(values):
+            total[piece.rows] += np.tensordot(
+                piece.scores, self.loadings[piece.draws], ([0, 2], [0, 2])
+            )
+        return self.means.mean(axis=0) + total / self.count
+
+    def latent_moments(self, values: np.ndarray) -> np.ndarray:
+        """(m, 1 + q, q): for each row, the mean of z above its covariance."""
+        first, second = np.zeros((len(values), self.q)), np.zeros((len(values), self.q, self.q))
+        for piece in self._pieces(values):
+            scores, covariances = self._reported(piece, piece.scores), piece.covariances
+            if self.roots is not None:
+                roots = self.roots[piece.draws, None]
+                covariances = roots @ covariances @ roots.mT
+            first[piece.rows] += scores.sum(axis=0) / self.count
+            second[piece.rows] += covariances.sum(axis=0) / self.count
+            if self.count > 1:
+                second[piece.rows] += np.einsum("sma,smb->mab", scores, scores) / self.count
+        if self.count > 1:
+            second -= first[:, :, None] * first[:, None]
+        return np.concatenate([first[:, None], second], axis=1)
+
+    def missing_moments(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The mean and variance (m, p) of each missing cell."""
+        first, second, gaps = np.zeros(values.shape), np.zeros(values.shape), np.isnan(values)
+        for piece in self._pieces(values):
+            rows = np.arange(len(values))[piece.rows]
+            for j in np.flatnonzero(gaps[rows].any(axis=0)):
+                own = self.loadings[piece.draws, j]
+                # About the first draw's mean, so that a large offset does not swamp the variance.
+                cells = np.matvec(piece.scores, own) + (
+                    self.means[piece.draws, j, None] - self.means[0, j]
+                )
+                spread = np.einsum("sa,smab,sb->m", own, piece.covariances, own)
+                first[rows, j] += cells.sum(axis=0) / self.count
+                second[rows, j] += ((cells**2).sum(axis=0) + spread) / self.count
+        return self.means[0] + first, np.maximum(second - first**2, 0) + self.noise.mean(axis=0)
+
+    def complete(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """Draw the missing cells under the first draw."""
+        mean, loadings, noise = self.means[0], self.loadings[0], self.noise[0]
+        fresh = rng.standard_normal((len(values), self.q)) @ loadings.T
+        fresh += mean + np.sqrt(noise) * rng.standard_normal(values.shape)
+        missing = np.isnan(values)
+        if missing.all():
+            return fresh
+        # A fresh row plus the conditional mean of the difference from it has the conditional law.
+        gaps = find_gaps(values - fresh)
+        shift = condition_rows(gaps.values, gaps, loadings, noise).scores @ loadings.T
+        return np.where(missing, fresh + shift, values)
+
+    def _pieces(self, values: np.ndarray) -> Iterator[Piece]:
+        return condition_draws(values, self.means, self.loadings, self.noise)
+
+    def _reported(self, piece: Piece, scores: np.ndarray) -> np.ndarray:
+        return scores if self.roots is None else scores @ self.roots[piece.draws].mT

@@ -1,0 +1,282 @@
+"""What every factor model has once its parameters are known, estimated or drawn."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
+
+import numpy as np
+import pandas as pd
+
+from latentia.data.scatter import Scatter
+from latentia.data.table import Table
+from latentia.errors import DataError, check_choice, counted, warn
+from latentia.inference.factor import alignment
+from latentia.inference.factor.rotation import Rotation
+from latentia.inference.saturated import Saturated, fit_saturated
+from latentia.inference.standardized import Standardized, standardize
+from latentia.models.gaussian import Gaussian
+from latentia.results.factor.conditionals import Conditionals
+from latentia.results.model_fit import Arrays, ModelFit
+from latentia.results.storage import stored
+from latentia.runtime import blas_threads_for, require_memory, slices
+
+_MOST_EXPORTED = 500  # columns whose covariance is still printed as JSON
+
+
+@stored("factor")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FactorFit(ModelFit):
+    """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi), with p columns and q factors."""
+
+    rotation: str
+    _factors: tuple[str, ...]
+    _shared_noise: bool = False
+    _pattern: np.ndarray | None = None
+    # Of the training data if they had no gaps.
+    _moments: Scatter | None = None
+
+    _dims: ClassVar[dict[str, tuple[str, ...]]] = {
+        "loadings": ("column", "factor"),
+        "standardized_loadings": ("column", "factor"),
+        "noise_variances": ("column",),
+        "uniquenesses": ("column",),
+        "communalities": ("column",),
+        "mean": ("column",),
+        "factor_correlations": ("factor", "other_factor"),
+    }
+    _exported: ClassVar[tuple[str, ...]] = ("rotation", *_dims)
+
+    @property
+    def n_factors(self) -> int:
+        return len(self._factors)
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """L (p, q), in the data's units. After an oblique rotation, the pattern matrix."""
+        return self._labelled("loadings")
+
+    @property
+    def noise_variances(self) -> pd.Series:
+        """The diagonal of Psi (p,), in the data's units."""
+        return self._labelled("noise_variances")
+
+    @property
+    def mean(self) -> pd.Series:
+        return self._labelled("mean")
+
+    @property
+    def factor_correlations(self) -> pd.DataFrame:
+        """Phi (q, q)."""
+        values = self._means.get("factor_correlations", np.eye(self.n_factors))
+        return self._labelled("factor_correlations", values)
+
+    @property
+    def standardized_loadings(self) -> pd.DataFrame:
+        """L (p, q), with each row divided by its column's implied standard deviation."""
+        return self._labelled("standardized_loadings", self._derived_means["standardized_loadings"])
+
+    @property
+    def uniquenesses(self) -> pd.Series:
+        """Each column's noise as a share of its implied variance, (p,)."""
+        return self._labelled("uniquenesses", self._derived_means["uniquenesses"])
+
+    @property
+    def communalities(self) -> pd.Series:
+        """1 - uniquenesses, (p,)."""
+        return self._labelled("communalities", self._derived_means["communalities"])
+
+    @property
+    def variance_explained(self) -> pd.DataFrame:
+        """Each factor's part of the p standardised variances: diag(Phi L'L), and shares of p."""
+        totals = self._derived_means["ss_loadings"]
+        shares = totals / len(self._columns)
+        columns = {"ss_loadings": totals, "proportion": shares, "cumulative": shares.cumsum()}
+        return pd.DataFrame(columns, index=self._axes["factor"])
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        """L Phi L' + Psi, (p, p)."""
+        index = self._columns.index
+        return pd.DataFrame(self._covariance(np.arange(len(index))), index=index, columns=index)
+
+    @property
+    def residual_correlations(self) -> pd.DataFrame:
+        """(sample - implied covariance) over the sample standard deviations, (p, p)."""
+        data, index = self._training_data, self._columns.index
+        implied = self._covariance(np.arange(data.p)) / np.outer(data.scale, data.scale)
+        sample = self._saturated.covariance
+        residuals = (sample - implied) / np.sqrt(np.outer(sample.diagonal(), sample.diagonal()))
+        residuals[data.pair_counts() == 0] = np.nan
+        return pd.DataFrame(residuals, index=index, columns=index)
+
+    def summary(self) -> pd.DataFrame:
+        """For each column: its loadings, noise variance, uniqueness, communality and mean."""
+        extras = [self.noise_variances, self.uniquenesses, self.communalities, self.mean]
+        return pd.concat([self.loadings, *extras], axis=1)
+
+    def rotate(
+        self, name: str, *, normalize: bool | None = None, delta: float | None = None
+    ) -> Self:
+        """A new fit with the same covariance and likelihood, and its factors rotated.
+
+        `name` is none, varimax, quartimax, promax, oblimin or geomin. `normalize` switches Kaiser's
+        row scaling, which by default only varimax and promax use. `delta` is geomin's (0.01).
+        """
+        if self._pattern is not None:
+            raise ValueError("A confirmatory model is not rotated: its zeros fix the factors.")
+        rotation = Rotation(name, normalize, delta)
+        parameters = {**self._parameters}
+        parameters["loadings"] = np.array(alignment.uncorrelated_loadings(parameters), order="C")
+        parameters.pop("factor_correlations", None)
+        warnings = alignment.rotate(parameters, rotation, self._shared_noise)
+        kept = [message for message in self.warnings if " rotation did not " not in message]
+        rotated = replace(
+            self, _parameters=parameters, rotation=rotation.label, warnings=kept + warnings
+        )._diagnosed()
+        for message in rotated.warnings:
+            if message not in self.warnings:
+                warn(message)
+        return rotated
+
+    def latent(self, X: Any) -> Gaussian:
+        """z given each row of X (n, p): V = (Phi^-1 + L' Psi^-1 L)^-1, mean V L' Psi^-1 (x - mean).
+
+        `.mean` is (n, q). `.covariance` is the (q, q) frame V if all rows share it. With gaps, or
+        on a posterior (where it includes the parameters' uncertainty), it is an array (n, q, q).
+        """
+        table, factors = self._conform(X, "latent"), self._axes["factor"]
+        self._warn_if_no_mean()
+        moments = self._in_blocks(Conditionals(self._draws).latent_moments, table.values)
+        mean = pd.DataFrame(moments[:, 0], index=table.index, columns=factors)
+        if self._n_draws > 1 or table.has_gaps:
+            return Gaussian(mean, moments[:, 1:])
+        return Gaussian(mean, pd.DataFrame(moments[0, 1:], index=factors, columns=factors))
+
+    def transform(self, X: Any, method: str = "regression") -> Any:
+        """Factor scores (n, q) of the rows X (n, p), from their observed cells.
+
+        "regression" is E[z | x]. "bartlett" is (L' Psi^-1 L)^-1 L' Psi^-1 (x - mean), which is
+        unbiased for z.
+        """
+        bartlett = check_choice("method", method, ("regression", "bartlett")) == "bartlett"
+        return self._map_rows(X, partial(self._scores, bartlett), self._factors)
+
+    def reconstruction_error(self, X: Any) -> Any:
+        """|x - mean - L E[z | x]|^2 over the observed cells of each row of X (n, p)."""
+        return self._map_rows(X, self._reconstruction_errors, "reconstruction_error")
+
+    def _reconstruction_errors(self, table: Table) -> np.ndarray:
+        fitted = self._in_blocks(Conditionals(self._draws).reconstruct, table.values)
+        return np.nansum((table.values - fitted) ** 2, axis=1)
+
+    def _scores(self, bartlett: bool, table: Table) -> np.ndarray:
+        scores = self._in_blocks(partial(Conditionals(self._draws).scores, bartlett), table.values)
+        if (undefined := np.isnan(scores).any(axis=1)).any():
+            raise DataError(
+                f"Bartlett scores do not exist for {counted(undefined.sum(), 'row')}, first "
+                f"{table.index[undefined.argmax()]}: the observed cells do not measure every "
+                "factor. Use method='regression'."
+            )
+        return scores
+
+    def _map_rows(self, *arguments: Any, **options: Any) -> Any:
+        self._warn_if_no_mean()
+        return super()._map_rows(*arguments, **options)
+
+    def _warn_if_no_mean(self) -> None:
+        if self._moments is not None and not self._moments.has_mean:
+            warn(
+                "This fit came from a matrix without means, so rows are taken to be centred and on "
+                "the matrix's scale. Pass mean= to Moments.from_covariance if they are not."
+            )
+
+    def _diagnosed(self) -> Self:
+        return self
+
+    def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
+        return Conditionals(draws).log_densities(values)
+
+    def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return Conditionals(draws).complete(values, rng)
+
+    def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return Conditionals(draws).missing_moments(values)
+
+    def _chunks(self) -> Iterator[Arrays]:
+        size = 2**21 // max(1, self._draws["loadings"][0].size)
+        return (self._draw(chunk) for chunk in slices(self._n_draws, size))
+
+    def _derived(self, draws: Arrays) -> Arrays:
+        variances = alignment.implied_variances(draws)
+        standard = draws["loadings"] / np.sqrt(variances)[..., None]
+        correlations = draws.get("factor_correlations", np.eye(self.n_factors))
+        return {
+            "standardized_loadings": standard,
+            "uniquenesses": draws["noise_variances"] / variances,
+            "communalities": 1 - draws["noise_variances"] / variances,
+            "ss_loadings": (standard.mT @ standard * correlations).sum(axis=-1),
+        }
+
+    @cached_property
+    def _derived_means(self) -> Arrays:
+        sums = [{k: v.sum(axis=0) for k, v in self._derived(c).items()} for c in self._chunks()]
+        return {name: np.sum([part[name] for part in sums], 0) / self._n_draws for name in sums[0]}
+
+    def _covariance(self, columns: np.ndarray) -> np.ndarray:
+        size = len(columns)
+        require_memory(
+            3 * 8 * size**2, f"A {size:,} x {size:,} matrix", "Use the loadings instead."
+        )
+        total = np.diag(self._means["noise_variances"][columns])
+        for draws in self._chunks():
+            loadings = alignment.uncorrelated_loadings(
+                {**draws, "loadings": draws["loadings"][:, columns]}
+            )
+            stacked = loadings.transpose(1, 0, 2).reshape(size, -1)
+            with blas_threads_for(size):
+                total += stacked @ stacked.T / self._n_draws
+        return total
+
+    @cached_property
+    def _training_data(self) -> Standardized:
+        source = self._moments if self._moments is not None else self._rows("Judging the fit")
+        return standardize(source, "the sample correlation matrix")
+
+    @cached_property
+    def _saturated(self) -> Saturated:
+        return fit_saturated(self._training_data)
+
+    @property
+    def _takes_extra_columns(self) -> bool:
+        return self._pattern is not None
+
+    def _coords(self) -> dict[str, pd.Index]:
+        factors = pd.Index(self._factors)
+        return {**super()._coords(), "factor": factors, "other_factor": factors}
+
+    def _model_name(self) -> str:
+        name = "Probabilistic PCA" if self._shared_noise else "Factor analysis"
+        if self._pattern is not None:
+            name = "Confirmatory factor analysis"
+        rotated = self.rotation != "none" and self.n_factors > 1
+        return f"{name} with {counted(self.n_factors, 'factor')}" + rotated * f" ({self.rotation})"
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        tables = self._loading_tables()
+        if self.n_factors > 1 and "factor_correlations" in self._parameters:
+            tables["Factor correlations"] = self.factor_correlations
+        if self.n_factors:
+            tables["Variance explained"] = self.variance_explained.T
+        return tables
+
+    def _loading_tables(self) -> dict[str, pd.DataFrame]:
+        table = pd.concat(
+            [self.standardized_loadings, self.uniquenesses.rename("uniqueness")], axis=1
+        )
+        return {"Standardised loadings": table}
+
+    def _json(self) -> dict[str, Any]:
+        labels = {"columns": list(self._columns.labels), "factors": list(self._factors)}
+        small = {"covariance": self.covariance} if len(self._columns) <= _MOST_EXPORTED else {}
+        return {**labels, "n_factors": self.n_factors, **super()._json(), **small}

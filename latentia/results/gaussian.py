@@ -1,0 +1,83 @@
+"""Results of the Gaussian with an unrestricted covariance."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks.predictive import tail_statistics
+from latentia.inference.saturated import complete_rows, draw_gaps
+from latentia.results.model_fit import Arrays, MaximumLikelihood, ModelFit
+from latentia.results.posterior import Posterior
+from latentia.results.storage import stored
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GaussianFit(ModelFit):
+    """x ~ N(mean, covariance)."""
+
+    _dims: ClassVar[dict[str, tuple[str, ...]]] = {
+        "mean": ("column",),
+        "covariance": ("column", "other_column"),
+    }
+    _exported: ClassVar[tuple[str, ...]] = tuple(_dims)
+
+    @property
+    def mean(self) -> pd.Series:
+        return self._labelled("mean")
+
+    @property
+    def covariance(self) -> pd.DataFrame:
+        return self._labelled("covariance")
+
+    def summary(self) -> pd.DataFrame:
+        """For each column: its covariances and its mean."""
+        return pd.concat([self.covariance, self.mean], axis=1)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"Covariance and mean": GaussianFit.summary(self)}
+
+    def _model_name(self) -> str:
+        return "Gaussian with a full covariance"
+
+    def _coords(self) -> dict[str, pd.Index]:
+        return dict.fromkeys(("column", "other_column"), self._columns.index)
+
+    def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
+        pairs = zip(draws["mean"], draws["covariance"])
+        return np.array([complete_rows(values, *pair)[1] for pair in pairs])
+
+    def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return draw_gaps(values, draws["mean"][0], draws["covariance"][0], rng)
+
+    def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        origin, count = draws["mean"][0], len(draws["mean"])
+        first, second = np.zeros(values.shape), np.zeros(values.shape)
+        for mean, covariance in zip(draws["mean"], draws["covariance"]):
+            filled, _, blocks = complete_rows(values - origin, mean - origin, covariance)
+            first += filled / count
+            second += filled**2 / count
+            for rows, missing, covariances in blocks:
+                second[rows[:, None], missing] += np.linalg.diagonal(covariances) / count
+        return origin + first, np.maximum(second - first**2, 0)
+
+    def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
+        mean, covariance = draws["mean"][0], draws["covariance"][0]
+        centred = complete_rows(values, mean, covariance)[0] - mean
+        distances = (np.linalg.solve(covariance, centred.T).T * centred).sum(axis=1)
+        return tail_statistics(values, distances)
+
+
+@stored("gaussian_ml")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GaussianMLFit(MaximumLikelihood, GaussianFit):
+    """The saturated model. As for factor models, `n_parameters` does not count the means."""
+
+    _means_uncounted: ClassVar[bool] = True
+
+
+@stored("gaussian_posterior")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class GaussianPosterior(Posterior, GaussianFit):
+    """Draws under the conjugate normal-inverse-Wishart prior."""

@@ -1,0 +1,174 @@
+"""What every fitted spherical mixture can do, however it was fitted."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import cdist
+from scipy.special import ndtr
+
+from latentia.checks.clusters import check_statistics
+from latentia.data.table import Table
+from latentia.errors import counted
+from latentia.models.mixture.clusters import Block, Clusters
+from latentia.results.model_fit import Arrays, ModelFit
+from latentia.results.storage import stored
+from latentia.runtime import slices
+
+_MEMBERSHIPS_AT_ONCE = 2**18
+
+
+@stored("mixture")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MixtureFit(ModelFit):
+    """c ~ Categorical(w), x | c ~ N(mu_c, s_c^2 I).
+
+    Fitted clusters are numbered 0 to k - 1 by increasing mean in the first column.
+    """
+
+    shared_variance: bool
+
+    _dims: ClassVar[dict[str, tuple[str, ...]]] = {
+        "weights": ("cluster",),
+        "means": ("cluster", "column"),
+        "variances": ("cluster",),
+    }
+    _exported: ClassVar[tuple[str, ...]] = (
+        "weights",
+        "means",
+        "variances",
+        "separation",
+        "overlap",
+    )
+
+    @property
+    def n_clusters(self) -> int:
+        return self._parameters["weights"].shape[-1]
+
+    @property
+    def weights(self) -> pd.Series:
+        """w, of shape (k,)."""
+        return self._labelled("weights")
+
+    @property
+    def means(self) -> pd.DataFrame:
+        """mu, of shape (k, d)."""
+        return self._labelled("means")
+
+    @property
+    def variances(self) -> pd.Series:
+        """s^2, of shape (k,); all equal if the variance is shared."""
+        return self._labelled("variances")
+
+    @property
+    def separation(self) -> pd.DataFrame:
+        """|mu_a - mu_b| / ((s_a + s_b) / 2): distances in standard deviations, (k, k)."""
+        means, sds = self._means["means"], np.sqrt(self._means["variances"])
+        distances = cdist(means, means) / ((sds + sds[:, None]) / 2)
+        return pd.DataFrame(distances, index=self.weights.index, columns=self.weights.index)
+
+    @property
+    def overlap(self) -> pd.DataFrame:
+        """2 Phi(-separation / 2), of shape (k, k): 1 for clusters that coincide, 0 if far apart.
+
+        It is the mass that two clusters' densities share, or if their variances differ an upper
+        bound on it. A plane between the two leaves half this share of each on the wrong side.
+        """
+        return 2 * ndtr(-self.separation / 2)
+
+    def predict_proba(self, X: Any) -> Any:
+        """p(c | x) = w_c N(x; mu_c, s_c^2 I) / p(x) for the rows X (n, d), as a frame (n, k).
+
+        Only observed cells count. On a posterior the probabilities are averaged over draws.
+        """
+        return self._map_rows(X, self._probabilities, range(self.n_clusters))
+
+    def predict(self, X: Any) -> Any:
+        """The most probable cluster of each row of X (n, d), as a series (n,)."""
+        return self._map_rows(X, self._most_probable, "cluster", int)
+
+    def summary(self) -> pd.DataFrame:
+        """One row a cluster: its weight, its variance and its mean in each column."""
+        sizes = pd.DataFrame({"weight": self.weights, "variance": self.variances})
+        return pd.concat([sizes, self.means], axis=1)
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        tables = {"Clusters": pd.DataFrame({"weight": self.weights, "variance": self.variances})}
+        tables["Means"] = self.means.T
+        if self.n_clusters > 1:
+            tables["Separation, in standard deviations"] = self.separation
+        return tables
+
+    def _facts(self) -> list[str]:
+        if self.n_clusters == 1:
+            return super()._facts()
+        pairs = np.triu_indices(self.n_clusters, 1)
+        closest = np.argmin(self.separation.to_numpy()[pairs])
+        a, b = pairs[0][closest], pairs[1][closest]
+        line = (
+            f"The closest clusters, {a} and {b}, are {self.separation.iat[a, b]:.2f} standard "
+            f"deviations apart and overlap by {self.overlap.iat[a, b]:.1%}."
+        )
+        return [*super()._facts(), line]
+
+    def _model_name(self) -> str:
+        shared = " of one variance" if self.shared_variance else ""
+        return f"Spherical mixture with {counted(self.n_clusters, 'cluster')}{shared}"
+
+    def _coords(self) -> dict[str, pd.Index]:
+        return {**super()._coords(), "cluster": pd.RangeIndex(self.n_clusters, name="cluster")}
+
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        """Amid the clusters. Distances are taken from here, so that an offset costs no digits."""
+        return self._means["weights"] @ self._means["means"]
+
+    def _clusters(self, draws: Arrays) -> Clusters:
+        return Clusters(**draws).shifted(-self._origin)
+
+    def _memberships(
+        self, draws: Arrays, values: np.ndarray
+    ) -> Iterator[tuple[Clusters, np.ndarray, np.ndarray]]:
+        """A few draws at a time: their clusters, p(c | x) (s, k, m) and log p(x) (s, m)."""
+        block, stacked = Block(values - self._origin), Clusters(**draws)
+        size = _MEMBERSHIPS_AT_ONCE // (self.n_clusters * max(values.shape))
+        for part in slices(len(stacked.weights), size):
+            clusters = stacked.take(part).shifted(-self._origin)
+            yield clusters, *block.memberships(clusters)
+
+    def _probabilities(self, table: Table) -> np.ndarray:
+        return self._in_blocks(self._averaged_shares, table.values)
+
+    def _most_probable(self, table: Table) -> np.ndarray:
+        return self._in_blocks(lambda rows: self._averaged_shares(rows).argmax(1), table.values)
+
+    def _averaged_shares(self, values: np.ndarray) -> np.ndarray:
+        total = np.zeros((self.n_clusters, len(values)))
+        for _, shares, _ in self._memberships(self._draws, values):
+            total += shares.sum(axis=0)
+        return total.T / self._n_draws
+
+    def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
+        return np.concatenate([found for *_, found in self._memberships(draws, values)])
+
+    def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        labels = Block(values - self._origin).draw_labels(self._clusters(draws), rng)[0]
+        noise = np.sqrt(draws["variances"][0, labels, None]) * rng.standard_normal(values.shape)
+        return np.where(np.isnan(values), draws["means"][0, labels] + noise, values)
+
+    def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        # Within a cluster columns are independent, so the observed cells only choose the cluster.
+        first, second = np.zeros((2, *values.shape))
+        noise, d = np.zeros((len(values), 1)), values.shape[1]
+        for clusters, shares, _ in self._memberships(draws, values):
+            by_row = shares.reshape(clusters.weights.size, -1).T / len(draws["weights"])
+            first += by_row @ clusters.means.reshape(-1, d)
+            second += by_row @ clusters.means.reshape(-1, d) ** 2
+            noise += by_row @ clusters.variances.reshape(-1, 1)
+        return self._origin + first, noise + np.maximum(second - first**2, 0)
+
+    def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
+        return check_statistics(self._clusters(draws).take(0), values - self._origin)

@@ -1,0 +1,158 @@
+"""Mixtures with one value of each parameter: by maximum likelihood, or from a partition."""
+
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks.clusters import misfit_findings, units_warnings
+from latentia.data.table import Table
+from latentia.errors import counted, listing
+from latentia.inference.mixture.em import Optimum
+from latentia.inference.mixture.problem import Problem
+from latentia.models.mixture.clusters import Clusters, standard_order
+from latentia.results.mixture.fit import MixtureFit
+from latentia.results.model_fit import MaximumLikelihood
+from latentia.results.storage import stored
+
+# Of a row: a cluster, or a cluster's column, with less than this has nothing to go on.
+_LEAST_COUNT = 0.5
+
+
+@stored("mixture_ml")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MixtureML(MaximumLikelihood, MixtureFit):
+    """A `degenerate` fit has a collapsed cluster. Its criteria are infinite, so it never wins."""
+
+    degenerate: bool
+    entropy: float  # -sum_i sum_c p(c | x_i) log p(c | x_i)
+    total_weight: float  # the n of BIC: `n_obs`, or the sum of the row weights
+    n_passes: int  # over all rows, from the start that the search chose
+    notes: list[str]
+
+    _exported: ClassVar[tuple[str, ...]] = (*MixtureFit._exported, "icl", "degenerate", "notes")
+
+    @property
+    def aic(self) -> float:
+        """-2 log L + 2 m, for m = `n_parameters`. Lower is better."""
+        return self._penalised(2)
+
+    @property
+    def bic(self) -> float:
+        """-2 log L + m log n, for m = `n_parameters`. Lower is better."""
+        return self._penalised(np.log(self.total_weight))
+
+    @property
+    def icl(self) -> float:
+        """BIC + 2 `entropy`, which also counts overlap against a fit. Lower is better."""
+        return self.bic + 2 * self.entropy
+
+    def _penalised(self, cost: float) -> float:
+        if self.degenerate:
+            return np.inf
+        return float(-2 * self.log_likelihood + cost * self.n_parameters)
+
+    def _facts(self) -> list[str]:
+        return [*super()._facts(), *(f"Note: {note}" for note in self.notes)]
+
+
+@stored("mixture_partition")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MixturePartition(MixtureFit):
+    """The rows' `labels` (n,) from a clustering, and each cluster's own best Gaussian."""
+
+    method: str  # "projection" or "distances"
+    labels: pd.Series
+    log_likelihood: float
+    degenerate: bool
+
+    _exported: ClassVar[tuple[str, ...]] = (*MixtureFit._exported, "log_likelihood", "degenerate")
+
+    def _engine_name(self) -> str:
+        return f"clustering by {self.method}"
+
+    def _facts(self) -> list[str]:
+        return [f"Log-likelihood {self.log_likelihood:,.3f}.", *super()._facts()]
+
+
+def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
+    order = standard_order(optimum.clusters.means)
+    clusters, totals, unit = optimum.clusters.permuted(order), optimum.totals, problem.weight_unit
+    (k, d), n_rows = clusters.means.shape, float(totals.counts.sum())
+    fields = _fields(problem, clusters, n_rows)
+    rows, weights = problem.passes.rows, problem.passes.weights
+    n_obs = round(n_rows)
+    if isinstance(rows, Table) and weights is None:
+        kept = rows if n_obs == len(rows) else rows.without_empty_rows()
+        # A copy of a long table would make the memory of the fit grow with its rows.
+        fields["_data"] = kept.snapshot() if problem.sample_is_all else kept
+    elif isinstance(rows, Table) and weights is not None:
+        n_obs = int(np.sum((weights > 0) & ~np.isnan(rows.values).all(axis=1)))
+
+    if not (optimum.converged or fields["degenerate"]):
+        fields["warnings"].append(
+            f"EM did not converge in {optimum.n_passes:,} passes, so the estimates are short of "
+            "the optimum. Raise max_iter or, if the clusters overlap heavily, ask for fewer."
+        )
+    held = totals.counts[order] >= _LEAST_COUNT
+    for cluster, column in np.argwhere((totals.cells[order] < _LEAST_COUNT) & held[:, None])[:1]:
+        fields["warnings"].append(
+            f"No row of cluster {cluster} has column {listing(rows.columns.where([column]))} "
+            "observed, so its mean there is arbitrary, and so is what impute gives for it. Use "
+            "fit_mcmc, which shows that uncertainty."
+        )
+    findings = [] if fields["degenerate"] else misfit_findings(clusters, problem.sample)
+    return MixtureML(
+        n_obs=n_obs,
+        log_likelihood=unit * float(totals.log_likelihood),
+        converged=optimum.converged,
+        n_parameters=k - 1 + k * d + (1 if problem.shared_variance else k),
+        entropy=unit * problem.passes.entropy(clusters),
+        total_weight=float(n_obs) if weights is None else unit * n_rows,
+        n_passes=optimum.n_passes,
+        notes=[finding.message for finding in findings],
+        **fields,
+    )
+
+
+def from_partition(
+    problem: Problem, table: Table, labels: np.ndarray, method: str
+) -> MixturePartition:
+    """The problem's sample is all of `table`, which has no gaps."""
+    clusters = problem.clusters_of(labels, near=problem.clusters_of(labels))
+    order = standard_order(clusters.means)
+    clusters = clusters.permuted(order)
+    return MixturePartition(
+        n_obs=len(labels),
+        method=method,
+        labels=pd.Series(np.argsort(order)[labels], index=table.index, name="cluster"),
+        log_likelihood=float(problem.passes(clusters).log_likelihood),
+        _data=table.snapshot(),
+        **_fields(problem, clusters, len(labels)),
+    )
+
+
+def _fields(problem: Problem, clusters: Clusters, n_rows: float) -> dict[str, Any]:
+    """What both kinds of result hold, for `clusters` in their final order."""
+    counts, collapsed = clusters.weights * n_rows, problem.em.collapsed(clusters, n_rows)
+    warnings = []
+    if collapsed.any():
+        cluster = int(np.argmax(collapsed))
+        warnings.append(
+            f"Cluster {cluster} has collapsed onto {counted(round(counts[cluster]), 'row')} that "
+            "are tied or all but tied, with its variance at or near the floor. The fit is "
+            "degenerate and its likelihood means nothing. Remove duplicates and outliers, ask "
+            "for fewer clusters, or use shared_variance=True or fit_mcmc."
+        )
+    elif len(empty := np.flatnonzero(counts < _LEAST_COUNT)):
+        warnings.append(f"Cluster {listing(empty)} is empty. Ask for fewer clusters.")
+    in_units = clusters.shifted(problem.origin).take((None, None))
+    return {
+        "shared_variance": problem.shared_variance,
+        "degenerate": bool(collapsed.any()),
+        "warnings": warnings + units_warnings(clusters, problem.sample),
+        "_columns": problem.sample.columns,
+        "_signature": problem.signature(),
+        "_parameters": in_units._asdict(),
+    }

@@ -1,0 +1,261 @@
+"""What every fitted model can do, written once over a few hooks that each family fills in."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+import pandas as pd
+from scipy.special import logsumexp
+
+from latentia.data.sources import conform, map_rows
+from latentia.data.table import BLOCK_CELLS, Columns, Label, Table
+from latentia.errors import DataError, check_count, counted
+from latentia.inference.standardized import Standardized
+from latentia.results.result import Result
+from latentia.runtime import map_in_threads, require_memory, slices
+
+Arrays = dict[str, np.ndarray]
+
+
+class Finding(NamedTuple):
+    """Something to tell the user about a model. A serious one fails `diagnose()` and warns."""
+
+    message: str
+    serious: bool = True
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ModelFit(Result):
+    """A family subclasses this; its results then mix in `MaximumLikelihood` or `Posterior`.
+
+    Hooks take `draws`: the parameters with one leading axis, of length 1 for a point estimate.
+    """
+
+    n_obs: int  # rows with at least one observed cell; 0 if the parameters were given
+    _columns: Columns
+    # In the data's units. Arrays start with (chain, draw), which is (1, 1) for a point estimate.
+    _parameters: Arrays
+    # The training rows, without empty ones; None if they were moments or were never in memory.
+    _data: Table | None = None
+    # Tells fits to different data apart where `_data` is None: n, then means, then variances.
+    _signature: np.ndarray | None = None
+
+    # The dimensions of each parameter after (chain, draw). "column" is the data's columns.
+    _dims: ClassVar[dict[str, tuple[str, ...]]] = {}
+
+    def _model_name(self) -> str:
+        """Such as `Factor analysis with 3 factors`."""
+        raise NotImplementedError
+
+    def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
+        """(draw, m): the log density of the observed cells of each row of `values` (m, p)."""
+        raise NotImplementedError
+
+    def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """`values` (m, p) with its NaN drawn given each row's other cells, under a single draw."""
+        raise NotImplementedError
+
+    def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each NaN cell's mean and variance, (m, p), mixed over `draws`. Other cells are unused."""
+        raise NotImplementedError
+
+    def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
+        """Discrepancies of rows from the model under a single draw, for predictive checks."""
+        raise NotImplementedError
+
+    def _findings(self) -> list[Finding]:
+        """What is wrong with the model itself. It runs in every Bayesian fit, so it is cheap."""
+        return []
+
+    def _coords(self) -> dict[str, pd.Index]:
+        return {"column": self._columns.index}
+
+    @property
+    def _takes_extra_columns(self) -> bool:
+        return False
+
+    def score_samples(self, X: Any) -> Any:
+        """log p(x_i) of each row of X (n, p), over its observed cells, as a series (n,).
+
+        On a posterior it is the log of the density averaged over draws.
+        """
+        return self._map_rows(X, self._score_table, "log_density")
+
+    def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
+        """n new rows (n, p). On a posterior each row has its own draw of the parameters."""
+        n, p = check_count("n", n), len(self._columns)
+        require_memory(3 * 8 * n * p, f"Drawing {n:,} rows", "Draw them in parts.")
+        rng = np.random.default_rng(seed)
+        chosen = pd.Series(rng.integers(self._n_draws, size=n))
+        rows = np.empty((n, p))
+        for draw, where in chosen.groupby(chosen).indices.items():
+            rows[where] = self._complete(self._draw(draw), np.full((len(where), p), np.nan), rng)
+        return pd.DataFrame(rows, columns=self._columns.index)
+
+    def impute(self, X: Any) -> Any:
+        """X (n, p) with each missing cell replaced by E[x_missing | x_observed]."""
+        return self._map_rows(X, self._imputed_means, self._columns.labels)
+
+    def impute_sd(self, X: Any) -> Any:
+        """sd(x_missing | x_observed) for each cell of X (n, p); 0 where it is observed."""
+        return self._map_rows(X, self._imputed_sds, self._columns.labels)
+
+    def impute_draws(self, X: Any, n_draws: int = 5, seed: int = 0) -> list[pd.DataFrame]:
+        """Completed copies of X (n, p), for multiple imputation.
+
+        Only on a posterior do they also carry the uncertainty of the parameters.
+        """
+        table, rng = self._conform(X, "impute_draws"), np.random.default_rng(seed)
+        n_draws = check_count("n_draws", n_draws)
+        require_memory(n_draws * table.values.nbytes, "Imputing", "Ask for fewer copies.")
+        return [
+            pd.DataFrame(
+                self._complete(self._draw(draw), table.values, rng),
+                index=table.index,
+                columns=self._columns.index,
+            )
+            for draw in rng.integers(self._n_draws, size=n_draws)
+        ]
+
+    def _engine_name(self) -> str:
+        return "given parameters"
+
+    def _title(self) -> str:
+        rows = f"{counted(self.n_obs, 'row')} x " if self.n_obs else ""
+        columns = counted(len(self._columns), "column")
+        return f"{self._model_name()}, {self._engine_name()}: {rows}{columns}"
+
+    @cached_property
+    def _axes(self) -> dict[str, pd.Index]:
+        return self._coords()
+
+    @cached_property
+    def _draws(self) -> Arrays:
+        return {
+            name: values.reshape(self._n_draws, *values.shape[2:])
+            for name, values in self._parameters.items()
+        }
+
+    @cached_property
+    def _means(self) -> Arrays:
+        return {name: values.mean(axis=0) for name, values in self._draws.items()}
+
+    @property
+    def _n_draws(self) -> int:
+        chains, draws = next(iter(self._parameters.values())).shape[:2]
+        return chains * draws
+
+    def _draw(self, number: Any) -> Arrays:
+        """One draw, or those at a slice or an array of positions, with the leading axis kept."""
+        chosen = slice(number, number + 1) if isinstance(number, int | np.integer) else number
+        return {name: values[chosen] for name, values in self._draws.items()}
+
+    def _labelled(self, name: str, values: np.ndarray | None = None) -> Any:
+        """The mean of a parameter, or `values` of the same shape, as a series or a frame."""
+        values = self._means[name] if values is None else values
+        axes = [self._axes[dim].copy() for dim in self._dims[name]]
+        if len(axes) == 1:
+            return pd.Series(values, index=axes[0], name=name, copy=True)
+        return pd.DataFrame(values, index=axes[0], columns=axes[1], copy=True)
+
+    def _rows(self, method: str) -> Table:
+        if self._data is None:
+            raise DataError(
+                f"{method} needs the rows, and this fit holds none: it came from moments, given "
+                "parameters or a table that was never in memory. Fit rows in memory, or judge "
+                "this fit on held-out rows with score_samples."
+            )
+        return self._data
+
+    def _conform(self, X: Any, method: str) -> Table:
+        return conform(X, self._columns, method, extra_ok=self._takes_extra_columns)
+
+    def _map_rows(
+        self,
+        X: Any,
+        function: Callable[[Table], np.ndarray],
+        output: str | Sequence[Label],
+        dtype: type = float,
+    ) -> Any:
+        extra_ok = self._takes_extra_columns
+        return map_rows(X, self._columns, function, output, dtype, extra_ok=extra_ok)
+
+    def _in_blocks(self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> Any:
+        """`function` of a few rows at a time, so that no (draw, n) array is ever whole."""
+        size = BLOCK_CELLS // max(self._n_draws, values.shape[1])
+        blocks = slices(len(values), size) or [slice(0)]
+        return np.concatenate(map_in_threads(lambda block: function(values[block]), blocks))
+
+    def _score_table(self, table: Table) -> np.ndarray:
+        def averaged(values: np.ndarray) -> np.ndarray:
+            densities = self._log_densities(self._draws, values)
+            return logsumexp(densities, axis=0) - np.log(self._n_draws)
+
+        return self._in_blocks(averaged, table.values)
+
+    def _imputed_means(self, table: Table) -> np.ndarray:
+        return self._imputed(table.values, table.values.copy(), 0)
+
+    def _imputed_sds(self, table: Table) -> np.ndarray:
+        return np.sqrt(self._imputed(table.values, np.zeros(table.values.shape), 1))
+
+    def _imputed(self, values: np.ndarray, filled: np.ndarray, moment: int) -> np.ndarray:
+        gaps = np.isnan(values)
+        rows = gaps.any(axis=1)
+        if rows.any():
+            found = self._in_blocks(
+                lambda block: self._missing_moments(self._draws, block)[moment], values[rows]
+            )
+            filled[gaps] = found[gaps[rows]]
+        return filled
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MaximumLikelihood(ModelFit):
+    """`log_likelihood` is the total over rows, with constants, in the data's units."""
+
+    log_likelihood: float
+    converged: bool
+    n_parameters: int
+
+    # Whether `n_parameters` leaves the p means out, as the literature on factor analysis does.
+    _means_uncounted: ClassVar[bool] = False
+
+    @property
+    def aic(self) -> float:
+        """-2 log L + 2 k, for k = `n_parameters`. Lower is better."""
+        return -2 * self.log_likelihood + 2 * self.n_parameters
+
+    @property
+    def bic(self) -> float:
+        """-2 log L + k log n, for k = `n_parameters`. Lower is better."""
+        return float(-2 * self.log_likelihood + self.n_parameters * np.log(self.n_obs))
+
+    @property
+    def bic_with_means(self) -> float:
+        """BIC with every parameter counted, which is comparable across families."""
+        return float(self.bic + self._means_uncounted * len(self._columns) * np.log(self.n_obs))
+
+    def _engine_name(self) -> str:
+        return "maximum likelihood"
+
+    def _facts(self) -> list[str]:
+        verdict = "Converged" if self.converged else "Did NOT converge"
+        numbers = f"Log-likelihood {self.log_likelihood:,.3f}, AIC {self.aic:,.1f}"
+        return [f"{verdict}. {numbers}, BIC {self.bic:,.1f}.", *super()._facts()]
+
+    def _json(self) -> dict[str, Any]:
+        names = ("n_obs", "log_likelihood", "converged", "n_parameters", "aic", "bic")
+        return {**{name: getattr(self, name) for name in names}, **super()._json()}
+
+
+def data_fields(data: Standardized) -> dict[str, Any]:
+    """The fields of a `ModelFit` that describe its training data."""
+    return {
+        "n_obs": data.n,
+        "_columns": data.columns,
+        "_data": None if data.table is None else data.table.snapshot(),
+        "_signature": data.signature,
+    }

@@ -1,0 +1,169 @@
+"""The result of PCA."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentia.baselines.pca import project, reconstruct
+from latentia.baselines.solvers.pca import Decomposition, Margins
+from latentia.baselines.solvers.row_factor import GAPS_WAY_OUT
+from latentia.baselines.solvers.tiles import map_tiles
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, map_rows
+from latentia.data.table import Columns, Table
+from latentia.errors import counted, listing
+from latentia.linalg.eigen import signs
+from latentia.results.projection import SAMPLE_ROWS, Projection, complete_scores, span
+from latentia.results.storage import stored
+
+_LARGEST_QUIET_ERROR = 1e-6
+_DOMINANT_VARIANCE_RATIO = 25
+
+
+@stored("pca")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class PCAFit(Projection):
+    """Principal components: (X - mean) / scales = U S V', with scores U S.
+
+    Each component's largest entry in absolute value is positive.
+    """
+
+    scale: bool
+    whiten: bool
+    _mean: np.ndarray
+    _scales: np.ndarray
+    _constant: np.ndarray
+    _axes: np.ndarray
+    _sample: Table | None
+
+    _exported = (
+        "n_obs",
+        "components",
+        "explained_variance",
+        "explained_variance_ratio",
+        "singular_values",
+        "mean",
+        "scales",
+        "solver",
+    )
+
+    @property
+    def components(self) -> pd.DataFrame:
+        """V' (k, p), with orthonormal rows."""
+        return pd.DataFrame(self._axes, self._components.index, self._columns.index, copy=True)
+
+    @property
+    def singular_values(self) -> pd.Series:
+        """S (k,); S^2 / (n - 1) is `explained_variance`."""
+        return self._per_component(np.sqrt(self._variances * (self.n_obs - 1)), "singular_values")
+
+    @property
+    def mean(self) -> pd.Series:
+        """(p,)"""
+        return pd.Series(self._mean, self._columns.index, name="mean", copy=True)
+
+    @property
+    def scales(self) -> pd.Series:
+        """(p,), standard deviations with divisor n - 1 if `scale`, else ones."""
+        return pd.Series(self._scales, self._columns.index, name="scales", copy=True)
+
+    def inverse_transform(self, scores: Any) -> pd.DataFrame:
+        """The rows (m, p), in the data's units, that lie on the subspace at `scores` (m, k)."""
+        return map_rows(scores, self._components, self._rows_of, self._columns.labels)
+
+    @property
+    def _score_units(self) -> np.ndarray:
+        return np.sqrt(self._variances) if self.whiten else np.ones(self.n_components)
+
+    def _scores_of(self, table: Table) -> np.ndarray:
+        table.require_complete("PCA", GAPS_WAY_OUT)
+        units = np.where(self._score_units > 0, self._score_units, np.inf)
+        axes = self._axes / self._scales / units[:, None]
+        return map_tiles(project, table.values, self._mean, axes)
+
+    def _rows_for(self, scores: np.ndarray) -> np.ndarray:
+        axes = self._axes * self._scales * self._score_units[:, None]
+        return map_tiles(reconstruct, scores, self._mean, axes)
+
+    def _rows_of(self, scores: Table) -> np.ndarray:
+        return self._rows_for(complete_scores(scores))
+
+    def _title(self) -> str:
+        return (
+            f"PCA: {counted(self.n_components, 'component')} of {counted(self.n_obs, 'row')} and "
+            f"{counted(len(self._columns), 'column')}"
+        )
+
+    def _tables(self) -> dict[str, pd.DataFrame]:
+        return {"Explained variance": self.summary(), "Components": self.components.T}
+
+    def _facts(self) -> list[str]:
+        columns = "centred and scaled to unit variance" if self.scale else "centred, not scaled"
+        scores = " Scores are whitened." if self.whiten else ""
+        facts = [f"Columns are {columns}.{scores} Solver: {self.solver}."]
+        if self._constant.any():
+            names = listing(self._columns.where(self._constant))
+            facts.append(f"Column {names} is constant and has no weight.")
+        return facts
+
+
+def pca_result(found: Decomposition, source: Rows | Scatter, whiten: bool, seed: int) -> PCAFit:
+    margins = found.margins
+    columns = source.columns
+    squares = np.where(found.squares > 10 * found.errors, found.squares, 0.0)
+    axes = found.components * signs(found.components.T)[:, None]
+    axes[np.ix_(squares > 0, margins.constant)] = 0.0
+    notes = [*_units_note(margins, columns), *_accuracy_notes(found, source)]
+    if whiten and not squares.all():
+        notes.append(
+            f"There is no variance in {span(int(np.count_nonzero(squares)) + 1, len(squares))}, so "
+            "the whitened scores are zero there. Lower n_components."
+        )
+    return PCAFit(
+        n_obs=margins.n_obs,
+        solver=found.solver,
+        converged=found.converged,
+        scale=margins.standardize,
+        whiten=whiten,
+        warnings=notes,
+        _columns=columns,
+        _variances=squares / (margins.n_obs - 1),
+        _total_variance=float(margins.norms @ margins.norms) / (margins.n_obs - 1),
+        _mean=margins.mean,
+        _scales=margins.scales,
+        _constant=margins.constant,
+        _axes=axes,
+        # A sample of any other source would take a second pass.
+        _sample=source.sample(SAMPLE_ROWS, seed).snapshot() if isinstance(source, Table) else None,
+    )
+
+
+def _units_note(margins: Margins, columns: Columns) -> list[str]:
+    squares = margins.norms**2
+    if np.count_nonzero(squares) < 2:
+        return []
+    typical = np.median(np.sort(squares[squares > 0])[:-1])
+    large = squares > _DOMINANT_VARIANCE_RATIO * typical
+    share = squares[large].sum() / squares.sum()
+    if share < 0.5 or squares.max() < 0.25 * squares.sum():
+        return []
+    names = [columns.labels[j] for j in np.argsort(-squares)[: large.sum()]]
+    return [
+        f"The components are dominated by {listing(names)}, with {share:.1%} of the variance. "
+        "PCA depends on units; if the columns' units differ, use scale=True."
+    ]
+
+
+def _accuracy_notes(found: Decomposition, source: Rows | Scatter) -> list[str]:
+    notes = []
+    if not found.converged:
+        notes.append('The randomized solver did not converge. Use solver="svd".')
+    if len(lost := np.flatnonzero(found.errors > _LARGEST_QUIET_ERROR * found.squares)):
+        rows = "Fit the rows themselves with" if isinstance(source, Scatter) else "Use"
+        notes.append(
+            f"The variance of {span(lost[0] + 1, lost[-1] + 1)} is zero or too small for a scatter "
+            f'matrix to hold, and has lost digits. {rows} solver="svd", or lower n_components.'
+        )
+    return notes

@@ -1,0 +1,260 @@
+"""What every Bayesian fit has, whatever its family: draws, ArviZ export, diagnostics and LOO."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks.diagnosis import (
+    MOST_MONITORED,
+    Diagnosis,
+    Monitored,
+    convergence_table,
+    mixing_findings,
+)
+from latentia.checks.predictive import CHECKED_ROWS, compare_statistics
+from latentia.errors import check_count
+from latentia.results.elpd import Elpd, psis_loo
+from latentia.results.model_fit import Arrays, Finding, ModelFit
+from latentia.runtime import map_in_threads, require_memory, slices
+from latentia.version import __version__
+
+_ENGINES = {"gibbs": "Gibbs sampler", "nuts": "NUTS", "svi": "variational posterior"}
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Posterior(ModelFit):
+    """Estimates are posterior means of aligned draws, and predictions average over the draws."""
+
+    sampler: str  # "gibbs", "nuts" or "svi"
+    priors: dict[str, str]  # as they were used
+    _how: str
+    _stats: Arrays
+    losses: np.ndarray | None = None  # SVI's, at each step
+    _settled: bool = True  # whether SVI's stopping rule was met
+    _diagnosis: Diagnosis | None = None
+
+    @property
+    def draws(self) -> Any:
+        """An xarray Dataset of read-only draws, with `chain` and `draw` first."""
+        return self._dataset(self._parameters, self._dims)
+
+    @property
+    def converged(self) -> bool:
+        """Whether the engine did its job; `diagnose()` also judges the model."""
+        diagnosis = self.diagnose()
+        findings = self._engine_findings(diagnosis.table, diagnosis.divergences)
+        return not any(finding.serious for finding in findings)
+
+    def diagnose(self) -> Diagnosis:
+        """R-hat, ESS, divergences and the model's own faults: `.ok`, `.reasons` and `.notes`."""
+        assert self._diagnosis is not None
+        return self._diagnosis
+
+    def summary(self, prob: float = 0.9) -> pd.DataFrame:
+        """The mean, sd and central interval of probability `prob` of every parameter."""
+        frames = {}
+        for name, values in self._draws.items():
+            if values.size:
+                flat = values.reshape(self._n_draws, -1)
+                lower, upper = central_interval(flat, prob)
+                frames[name] = pd.DataFrame(
+                    {"mean": flat.mean(0), "sd": flat.std(0), "lower": lower, "upper": upper},
+                    index=[self._label(name, entry) for entry in range(flat.shape[1])],
+                )
+        return pd.concat(frames.values())
+
+    def interval(self, name: str, prob: float = 0.9) -> tuple[Any, Any]:
+        """The lower and upper ends of a central interval, each labelled like the estimate."""
+        lower, upper = central_interval(self._draws_of(name), prob)
+        return self._labelled(name, lower), self._labelled(name, upper)
+
+    def loo(self, subsample: int | None = None, seed: int = 0) -> Elpd:
+        """PSIS-LOO: elpd = sum_i log p(x_i | x_-i), with z or the label integrated out.
+
+        With more than 10,000 rows, or with `subsample`, it is exact on a random subsample and
+        estimated for the rest; `subsampling_se` is the error that this adds.
+        """
+        return psis_loo(self, subsample, seed, approximate=self.sampler == "svi")._announced()
+
+    def predictive_check(self, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
+        """Set discrepancies T(x, theta) of the data beside those of replicated tables.
+
+        `p_value` is P(T(replicate) >= T(data)); near 0 or 1, the model misses that feature.
+        """
+        values = self._rows("predictive_check").sample(CHECKED_ROWS, seed).values
+        rng = np.random.default_rng(seed)
+        observed, replicated = [], []
+        for number in rng.integers(self._n_draws, size=check_count("n_draws", n_draws)):
+            draw = self._draw(number)
+            replicate = self._complete(draw, np.full(values.shape, np.nan), rng)
+            replicate[np.isnan(values)] = np.nan
+            observed.append(self._check_statistics(draw, values))
+            replicated.append(self._check_statistics(draw, replicate))
+        return compare_statistics(observed, replicated)
+
+    def to_arviz(
+        self, *, log_likelihood: bool = False, posterior_predictive: bool = False, seed: int = 0
+    ) -> Any:
+        """The object that the installed ArviZ takes: a DataTree, or before 1.0 an InferenceData.
+
+        `log_likelihood` adds each row's marginal log-likelihood (chain, draw, row), which `az.loo`
+        and `az.compare` need. `posterior_predictive` adds a replicated table for each draw.
+        """
+        import arviz
+        import xarray as xr
+
+        groups = self._netcdf_groups()
+        if log_likelihood:
+            groups["log_likelihood"] = self._by_row(self._pointwise_log_likelihood(), ("row",))
+        if posterior_predictive:
+            groups["posterior_predictive"] = self._by_row(self._replicates(seed), ("row", "column"))
+        if int(arviz.__version__.partition(".")[0]) < 1:
+            return arviz.InferenceData(**groups)
+        return xr.DataTree.from_dict(groups)
+
+    def _diagnosed(self) -> Self:
+        """This posterior with its diagnosis made, and any failure among its warnings."""
+        table = convergence_table({} if self.sampler == "svi" else self._monitored())
+        divergences = int(np.sum(self._stats.get("diverging", 0)))
+        findings = [*self._findings(), *self._engine_findings(table, divergences)]
+        reasons = [finding.message for finding in findings if finding.serious]
+        notes = [finding.message for finding in findings if not finding.serious]
+        outdated = self._diagnosis.reasons if self._diagnosis is not None else []
+        warnings = [message for message in self.warnings if message not in outdated]
+        diagnosis = Diagnosis(reasons, notes, table, divergences)
+        return replace(self, _diagnosis=diagnosis, warnings=list(dict.fromkeys(warnings + reasons)))
+
+    def _engine_findings(self, table: pd.DataFrame, divergences: int) -> list[Finding]:
+        if self.sampler != "svi":
+            found = mixing_findings(table, divergences, len(next(iter(self._parameters.values()))))
+            if any(values[0].size > MOST_MONITORED for values in self._draws.values()):
+                note = f"R-hat and ESS cover {MOST_MONITORED:,} entries of each large parameter."
+                found.append(Finding(note, False))
+            return found
+        note = "SVI is an approximation that R-hat and ESS cannot check; confirm it with fit_mcmc."
+        unsettled = (
+            "SVI did not converge: its guide was still moving at the last step. Raise max_steps "
+            "or batch_size, or change learning_rate."
+        )
+        return [Finding(note, False)] + ([] if self._settled else [Finding(unsettled)])
+
+    def _monitored(self) -> dict[str, Monitored]:
+        """The quantities to check. A family adds those that alignment cannot flatter."""
+        groups = {}
+        for name, values in self._parameters.items():
+            size = values[0, 0].size
+            flat = values.reshape(*values.shape[:2], size)
+            entries = np.arange(size)
+            if size > MOST_MONITORED:
+                entries = np.random.default_rng(0).choice(size, MOST_MONITORED, replace=False)
+                flat = flat[..., entries]
+            groups[name] = Monitored(flat, partial(self._chosen_label, name, entries))
+        return groups
+
+    def _chosen_label(self, name: str, entries: np.ndarray, position: int) -> str:
+        return self._label(name, entries[position])
+
+    def _label(self, name: str, entry: int) -> str:
+        at = np.unravel_index(entry, self._parameters[name].shape[2:])
+        axes = [self._axes[dim] for dim in self._dims[name]]
+        return f"{name}[{', '.join(str(axis[i]) for axis, i in zip(axes, at))}]"
+
+    def _draws_of(self, name: str) -> np.ndarray:
+        if name not in self._draws:
+            raise ValueError(f"There are no draws of {name!r}; try one of {', '.join(self._dims)}.")
+        return self._draws[name]
+
+    def _engine_name(self) -> str:
+        return _ENGINES[self.sampler]
+
+    def _facts(self) -> list[str]:
+        diagnosis = self.diagnose()
+        notes = [f"Note: {note}" for note in diagnosis.notes]
+        return [*super()._facts(), f"{self._how}.", diagnosis._verdict(), *notes]
+
+    def _json(self) -> dict[str, Any]:
+        names = ("ok", "reasons", "notes", "max_rhat", "min_ess", "divergences")
+        return {
+            "n_obs": self.n_obs,
+            "sampler": self.sampler,
+            "converged": self.converged,
+            **super()._json(),
+            "diagnosis": {name: getattr(self.diagnose(), name) for name in names},
+        }
+
+    def _netcdf_groups(self) -> dict[str, Any]:
+        import xarray as xr
+
+        groups = {"posterior": self.draws}
+        if self._stats:
+            groups["sample_stats"] = self._dataset(self._stats, {})
+        if self._data is not None:
+            coords = {"row": np.arange(len(self._data)), "column": _coordinate(self._columns.index)}
+            cells = (("row", "column"), _read_only(self._data.values))
+            groups["observed_data"] = xr.Dataset({"x": cells}, coords)
+        return groups
+
+    def _dataset(self, arrays: Arrays, dims: dict[str, tuple[str, ...]]) -> Any:
+        import xarray as xr
+
+        dataset = xr.Dataset(
+            {
+                name: (("chain", "draw", *dims.get(name, ())), _read_only(values))
+                for name, values in arrays.items()
+                if values.size
+            },
+            attrs={"inference_library": "latentia", "inference_library_version": __version__},
+        )
+        coords = {name: np.arange(size) for name, size in dataset.sizes.items()}
+        coords.update({k: _coordinate(v) for k, v in self._axes.items() if k in coords})
+        return dataset.assign_coords(coords)
+
+    def _by_row(self, values: np.ndarray, dims: tuple[str, ...]) -> Any:
+        chains = len(next(iter(self._parameters.values())))
+        return self._dataset({"x": values.reshape(chains, -1, *values.shape[1:])}, {"x": dims})
+
+    def _pointwise_log_likelihood(self) -> np.ndarray:
+        values = self._rows("The pointwise log-likelihood").values
+        require_memory(
+            2 * 8 * self._n_draws * len(values),
+            f"The log-likelihood of {len(values):,} rows under {self._n_draws:,} draws",
+            "Use loo() or lt.compare, which work a block of rows at a time.",
+        )
+        return self._in_blocks(lambda block: self._log_densities(self._draws, block).T, values).T
+
+    def _replicates(self, seed: int) -> np.ndarray:
+        shape = self._rows("posterior_predictive").values.shape
+        require_memory(
+            8 * self._n_draws * shape[0] * shape[1],
+            f"A replicated table for each of {self._n_draws:,} draws",
+            "Use sample(n) or predictive_check(), or fit with fewer draws.",
+        )
+        rng, unseen = np.random.default_rng(seed), np.full(shape, np.nan)
+        replicates = np.empty((self._n_draws, *shape))
+        for number in range(self._n_draws):
+            replicates[number] = self._complete(self._draw(number), unseen, rng)
+        return replicates
+
+
+def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:
+    """The two ends, (2, ...), for draws along the first axis."""
+    if not 0 < prob < 1:
+        raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
+    flat, tails = draws.reshape(len(draws), -1), [(1 - prob) / 2, (1 + prob) / 2]
+    blocks = slices(flat.shape[1], 2**20 // len(flat)) or [slice(0)]
+    ends = map_in_threads(lambda block: np.quantile(flat[:, block], tails, axis=0), blocks)
+    return np.hstack(ends).reshape(2, *draws.shape[1:])
+
+
+def _read_only(values: np.ndarray) -> np.ndarray:
+    view = values.view()
+    view.flags.writeable = False
+    return view
+
+
+def _coordinate(labels: pd.Index) -> np.ndarray:
+    # netCDF cannot hold a mixture of numbers and text.
+    return np.array(labels.tolist())

@@ -1,0 +1,206 @@
+"""Results as netCDF files, without pickle. docs/saving.md describes the format.
+
+A result is a tree of plain values. Its arrays become netCDF variables; the rest becomes a JSON
+manifest that points at them. The tag given to `stored` and the field names are the file format:
+renaming either needs a new FORMAT_VERSION and a migration.
+"""
+
+import dataclasses
+import hashlib
+import json
+from collections.abc import Callable
+from os import PathLike
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+import pandas as pd
+
+from latentia.data.files.writing import replacing
+from latentia.data.scatter import Scatter
+from latentia.data.table import Columns, Table
+from latentia.errors import DataError
+from latentia.version import __version__
+
+FORMAT_VERSION = 1
+_GROUP = "latentia"
+
+Class = TypeVar("Class", bound=type)
+_CLASSES: dict[str, type] = {"columns": Columns, "table": Table, "moments": Scatter}
+
+
+def stored(tag: str) -> Callable[[Class], Class]:
+    """Let a dataclass be saved.
+
+    Its fields may hold None, booleans, numbers, text, NumPy arrays, pandas objects, other stored
+    dataclasses, and lists, tuples and dicts of these.
+    """
+
+    def register(cls: Class) -> Class:
+        _CLASSES[tag] = cls
+        return cls
+
+    return register
+
+
+def save(result: Any, path: str | PathLike[str], groups: dict[str, Any]) -> None:
+    import xarray as xr
+
+    encoder = _Encoder(groups)
+    manifest = json.dumps(encoder.encode(result, "")).encode()
+    own = xr.Dataset({**encoder.variables, "manifest": ("byte", np.frombuffer(manifest, "u1"))})
+    attributes = {
+        "latentia_format": FORMAT_VERSION,
+        "latentia_version": __version__,
+        "manifest_sha256": hashlib.sha256(manifest).hexdigest(),
+    }
+    tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups, _GROUP: own})
+    with replacing(path) as scratch:
+        tree.to_netcdf(scratch, engine="h5netcdf")
+
+
+def read(path: str | PathLike[str]) -> Any:
+    import xarray as xr
+
+    if not Path(path).is_file():
+        raise FileNotFoundError(f"There is no file {path}.")
+    try:
+        with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort") as tree:
+            version = tree.attrs.get("latentia_format")
+            if version is None:
+                raise DataError(f"{path} is a netCDF file, but not one that latentia saved.")
+            if version > FORMAT_VERSION:
+                raise DataError(
+                    f"{path} has format {version}, from a newer latentia; this one reads formats "
+                    f"up to {FORMAT_VERSION}. Upgrade latentia."
+                )
+            manifest = np.asarray(tree[f"{_GROUP}/manifest"]).tobytes()
+            if hashlib.sha256(manifest).hexdigest() != tree.attrs["manifest_sha256"]:
+                raise ValueError("its manifest fails its checksum")
+            return _decode(json.loads(manifest), tree)
+    except (DataError, MemoryError, PermissionError):
+        raise
+    except Exception as error:  # HDF5 reports damage through many kinds of exception.
+        raise DataError(f"{path} is damaged, or is not a saved latentia fit ({error}).") from error
+
+
+def _checksum(array: np.ndarray) -> str:
+    return hashlib.sha256(np.ascontiguousarray(array).reshape(-1).view("u1").data).hexdigest()
+
+
+class _Encoder:
+    def __init__(self, groups: dict[str, Any]) -> None:
+        self.variables: dict[str, tuple[list[str], np.ndarray]] = {}
+        # An array that is already in a group for other programs is not written a second time.
+        self._written = {
+            (variable.shape, variable.dtype, _checksum(variable.values)): f"{group}/{name}"
+            for group, dataset in groups.items()
+            for name, variable in dataset.data_vars.items()
+        }
+
+    def encode(self, value: Any, name: str) -> Any:
+        def below(key: Any) -> str:
+            return f"{name}.{key}".lstrip(".")
+
+        if isinstance(value, np.generic):
+            value = value.item()
+        if value is None or isinstance(value, bool | int | float | str):
+            return value
+        if isinstance(value, np.ndarray):
+            return self._array(value, name)
+        if isinstance(value, pd.Index):
+            return self._index(value, name)
+        if isinstance(value, pd.Series):
+            parts = [value.to_numpy(), value.index, value.name]
+            return {"series": self.encode(parts, name)}
+        if isinstance(value, pd.DataFrame):
+            cells = [column.to_numpy() for _, column in value.items()]
+            return {"frame": self.encode([cells, value.index, value.columns], name)}
+        if isinstance(value, list | tuple):
+            items = [self.encode(item, below(i)) for i, item in enumerate(value)]
+            return items if isinstance(value, list) else {"tuple": items}
+        if isinstance(value, dict):
+            # Keys may be users' text, which is not always a valid netCDF name.
+            return {
+                "dict": [
+                    [key, self.encode(item, below(key if str(key).isidentifier() else i))]
+                    for i, (key, item) in enumerate(value.items())
+                ]
+            }
+        for tag, cls in _CLASSES.items():
+            if type(value) is cls:
+                fields = {
+                    key: self.encode(getattr(value, attribute), below(key))
+                    for key, attribute in _field_names(cls).items()
+                }
+                return {"object": tag, "fields": fields}
+        raise TypeError(f"Cannot save {name}: a {type(value).__name__} is not plain data.")
+
+    def _array(self, array: np.ndarray, name: str) -> dict[str, Any]:
+        if array.dtype.kind not in "fiub":
+            return {"labels": [_plain_label(label) for label in array.tolist()]}
+        checksum = _checksum(array)
+        key = (array.shape, array.dtype, checksum)
+        if key not in self._written:
+            self.variables[name] = ([f"{name}.dim{axis}" for axis in range(array.ndim)], array)
+            self._written[key] = f"{_GROUP}/{name}"
+        # Memory order decides how BLAS rounds, and a loaded fit must predict to the last bit.
+        order = "F" if np.isfortran(array) else "C"
+        return {"array": self._written[key], "sha256": checksum, "order": order}
+
+    def _index(self, index: pd.Index, name: str) -> dict[str, Any]:
+        label = _plain_label(index.name)
+        if isinstance(index, pd.RangeIndex):
+            return {"range": [index.start, index.stop, index.step], "name": label}
+        if isinstance(index, pd.MultiIndex):
+            levels = [index.get_level_values(level) for level in range(index.nlevels)]
+            return {"levels": self.encode(levels, name)}
+        if isinstance(index, pd.DatetimeIndex):
+            zone = None if index.tz is None else str(index.tz)
+            ticks = self._array(index.asi8, name)
+            return {"dates": ticks, "unit": index.unit, "zone": zone, "name": label}
+        return {"index": self._array(index.to_numpy(), name), "name": label}
+
+
+def _plain_label(label: Any) -> Any:
+    return label if label is None or isinstance(label, int | float | str) else str(label)
+
+
+def _field_names(cls: type) -> dict[str, str]:
+    return {field.name.lstrip("_"): field.name for field in dataclasses.fields(cls)}
+
+
+def _decode(node: Any, tree: Any) -> Any:
+    match node:
+        case list():
+            return [_decode(item, tree) for item in node]
+        case {"array": name, "sha256": checksum, "order": order}:
+            array = tree[name].values
+            if _checksum(array) != checksum:
+                raise ValueError(f"{name} fails its checksum")
+            return np.asarray(array, order=order)
+        case {"labels": labels}:
+            return np.array(labels, dtype=object)
+        case {"tuple": items}:
+            return tuple(_decode(items, tree))
+        case {"dict": pairs}:
+            return {key: _decode(item, tree) for key, item in pairs}
+        case {"object": tag, "fields": fields}:
+            names = _field_names(_CLASSES[tag])
+            return _CLASSES[tag](**{names[k]: _decode(v, tree) for k, v in fields.items()})
+        case {"series": parts}:
+            values, index, label = _decode(parts, tree)
+            return pd.Series(values, index=index, name=label)
+        case {"frame": parts}:
+            cells, index, columns = _decode(parts, tree)
+            return pd.DataFrame(dict(enumerate(cells)), index=index).set_axis(columns, axis=1)
+        case {"range": bounds, "name": label}:
+            return pd.RangeIndex(*bounds, name=label)
+        case {"levels": levels}:
+            return pd.MultiIndex.from_arrays(_decode(levels, tree))
+        case {"dates": ticks, "unit": unit, "zone": zone, "name": label}:
+            dates = pd.DatetimeIndex(_decode(ticks, tree).view(f"M8[{unit}]"), name=label)
+            return dates if zone is None else dates.tz_localize("UTC").tz_convert(zone)
+        case {"index": values, "name": label}:
+            return pd.Index(_decode(values, tree).tolist(), name=label)
+    return node
