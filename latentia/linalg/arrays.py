@@ -1,0 +1,27 @@
+"""What lets one piece of algebra serve NumPy and JAX arrays alike, without importing JAX."""
+
+import sys
+from types import ModuleType
+from typing import TYPE_CHECKING, TypeAlias
+
+import numpy as np
+
+if TYPE_CHECKING:
+    import jax
+
+Array: TypeAlias = "np.ndarray | jax.Array"
+Arrays: TypeAlias = dict[str, np.ndarray]
+
+LOG_TWO_PI = float(np.log(2 * np.pi))
+
+
+def namespace(*values: object) -> ModuleType:
+    """`jax.numpy` if any of `values` is a JAX array, and otherwise NumPy."""
+    jax = sys.modules.get("jax")
+    # Another thread may be halfway through importing JAX, but then no value is its array.
+    if not any(isinstance(value, getattr(jax, "Array", ())) for value in values):
+        return np
+    from latentia.linalg.compiling import require_sound_compiler
+
+    require_sound_compiler()
+    return sys.modules["jax.numpy"]
