@@ -1,11 +1,6 @@
 import matplotlib.pyplot as plt
-import numpy as np
-import pandas as pd
 import pytest
 from threadpoolctl import threadpool_limits
-
-import latentia as lt
-from tests.plots.common import AWKWARD, AWKWARD_FACTORS
 
 
 @pytest.fixture(autouse=True)
@@ -14,89 +9,3 @@ def tidy():
     with threadpool_limits(1, "blas"):
         yield
     plt.close("all")
-
-
-@pytest.fixture(scope="package")
-def pupils():
-    return lt.load_example("holzinger_swineford")
-
-
-@pytest.fixture(scope="package")
-def iris():
-    return lt.load_example("iris")
-
-
-@pytest.fixture(scope="package")
-def ml(pupils):
-    return lt.FactorAnalysis(3).fit_ml(pupils)
-
-
-@pytest.fixture(scope="package")
-def confirmatory(pupils):
-    """The usual three factors, under names that read as markup or mathematics."""
-    factors = {name: AWKWARD[3 * k : 3 * k + 3] for k, name in enumerate(AWKWARD_FACTORS)}
-    return lt.FactorAnalysis(factors=factors).fit_ml(pupils.set_axis(AWKWARD, axis=1))
-
-
-@pytest.fixture(scope="package")
-def posterior():
-    rng = np.random.default_rng(0)
-    loadings = np.kron(np.eye(2), [[0.8], [0.7], [-0.7], [0.6]])
-    rows = rng.normal(size=(200, 2)) @ loadings.T + 0.6 * rng.normal(size=(200, 8))
-    return lt.FactorAnalysis(2).fit_mcmc(rows * np.arange(1, 9), num_chains=2)
-
-
-@pytest.fixture(scope="package")
-def variational(pair):
-    return lt.SphericalMixture(2).fit_svi(pair)
-
-
-@pytest.fixture(scope="package")
-def pair():
-    rows = np.random.default_rng(1).normal(size=(100, 2)) + 8 * np.repeat([0, 1], 50)[:, None]
-    return pd.DataFrame(rows, columns=AWKWARD[:2])
-
-
-@pytest.fixture(scope="package")
-def blobs():
-    rng = np.random.default_rng(2)
-    labels = np.repeat([0, 1, 2], [500, 300, 200])
-    noise = rng.normal(size=(1000, 6)) * np.array([1, 0.5, 1.5])[labels, None]
-    return 20 + 6 * rng.normal(size=(3, 6))[labels] + noise
-
-
-@pytest.fixture(scope="package")
-def mixture(blobs):
-    return lt.SphericalMixture(3).fit_ml(blobs)
-
-
-@pytest.fixture(scope="package")
-def pca(iris):
-    return lt.PCA(3, scale=True).fit(iris)
-
-
-@pytest.fixture(scope="package")
-def kernel_pca(iris):
-    return lt.KernelPCA(2).fit(iris)
-
-
-@pytest.fixture(scope="package")
-def spectral(pair):
-    return lt.SpectralClustering(2).fit(pair)
-
-
-@pytest.fixture(scope="package")
-def given():
-    return lt.FactorAnalysis(1).with_parameters(
-        loadings=[[1.0], [0.5], [215.0]], noise_variances=[1.0, 1.0, 1e4], mean=[0.0, 0.0, 0.0]
-    )
-
-
-@pytest.fixture(scope="package")
-def survey():
-    """100 columns whose long names differ only in the middle."""
-    rng = np.random.default_rng(3)
-    loadings = np.tile(np.eye(4), (25, 1)) * rng.uniform(0.5, 0.9, (100, 1))
-    rows = rng.normal(size=(300, 4)) @ loadings.T + 0.6 * rng.normal(size=(300, 100))
-    names = [f"How far do you agree with statement {j} about your last visit?" for j in range(100)]
-    return lt.FactorAnalysis(4).fit_ml(pd.DataFrame(rows, columns=names))

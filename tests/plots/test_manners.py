@@ -111,15 +111,15 @@ def test_every_plot_uses_the_given_axes_and_changes_no_setting(ml, posterior, mi
 @pytest.mark.parametrize(
     "plot", [plots.loadings, plots.loading_intervals, plots.scores, plots.biplot]
 )
-def test_a_model_without_factors_says_so(plot, pupils):
-    assert note(plot(lt.DiagonalGaussian().fit_ml(pupils))) == "This model has no factors."
+def test_a_model_without_factors_says_so(plot, hs):
+    assert note(plot(lt.DiagonalGaussian().fit_ml(hs))) == "This model has no factors."
 
 
 @pytest.mark.parametrize(
     ("plot", "fit", "options", "error", "message"),
     [
         ("loadings", "mixture", {}, TypeError, "takes a factor model's fit.*Spherical mixture"),
-        ("loadings", "pupils", {}, TypeError, "not DataFrame"),
+        ("loadings", "hs", {}, TypeError, "not DataFrame"),
         ("loadings", "ml", {"factors": [3]}, ValueError, "no factor 3.*'F1', 'F2', 'F3'"),
         ("loadings", "ml", {"factors": [0, "F1"]}, ValueError, "different factors"),
         ("loadings", "ml", {"max_columns": 0}, ValueError, "max_columns"),
@@ -139,7 +139,7 @@ def test_a_model_without_factors_says_so(plot, pupils):
         ("clusters", "ml", {}, TypeError, "mixture"),
         ("residual_correlations", "ml", {"max_columns": 1}, ValueError, "at least 2"),
         ("residual_correlations", "given", {}, lt.DataError, "Pass some rows"),
-        ("comparison", "pupils", {}, TypeError, "lt.compare or lt.select"),
+        ("comparison", "hs", {}, TypeError, "lt.compare or lt.select"),
         ("svi_loss", "posterior", {}, ValueError, "came from MCMC"),
     ],
 )

@@ -32,10 +32,10 @@ def share_inside(patch, draws):
     return np.mean(np.hypot(*patch.get_patch_transform().inverted().transform(draws).T) <= 1)
 
 
-def test_heat_map_cells_labels_and_scale(ml, pupils):
+def test_heat_map_cells_labels_and_scale(ml, hs):
     ax = plots.loadings(ml)
     assert_allclose(cells(ax), standardized(ml))
-    assert texts(ax.get_yticklabels()) == list(pupils)
+    assert texts(ax.get_yticklabels()) == list(hs)
     assert ax.images[0].get_clim() == (-1, 1)
     assert len(ax.texts) == 27
     for text in ax.texts:
@@ -93,18 +93,18 @@ def test_confidence_intervals_match_lavaan(confirmatory):
     assert_allclose(drawn[:, 0, 1], range(9))
 
 
-def test_scree_against_simulated_noise(pupils, ml):
+def test_scree_against_simulated_noise(hs, ml):
     rng = np.random.default_rng(0)
     noise = [np.linalg.eigvalsh(np.corrcoef(rng.normal(size=(9, 301)))) for _ in range(1000)]
-    for source in (pupils, ml, lt.Moments.from_covariance(pupils.cov(), n_obs=301)):
+    for source in (hs, ml, lt.Moments.from_covariance(hs.cov(), n_obs=301)):
         ax = plots.scree(source, max_factors=5)
-        assert_allclose(ax.lines[0].get_ydata(), np.linalg.eigvalsh(pupils.corr())[:3:-1])
+        assert_allclose(ax.lines[0].get_ydata(), np.linalg.eigvalsh(hs.corr())[:3:-1])
         assert_allclose(ax.lines[1].get_ydata(), np.quantile(noise, 0.95, axis=0)[:3:-1], atol=0.03)
         assert note(ax) == "Parallel analysis suggests 3 factors. Showing the first 5 of 9."
 
 
-def test_each_ellipse_holds_its_probability(confirmatory, pupils):
-    rows, rng = pupils.to_numpy()[:3].copy(), np.random.default_rng(0)
+def test_each_ellipse_holds_its_probability(confirmatory, hs):
+    rows, rng = hs.to_numpy()[:3].copy(), np.random.default_rng(0)
     rows[1, :3] = np.nan
     data = pd.DataFrame(rows, columns=confirmatory.mean.index)
     ax = plots.scores(confirmatory, data, factors=[2, 0], prob=0.7)
@@ -191,13 +191,13 @@ def test_spectral_clusters_in_the_embedding_and_in_the_data(spectral, pair):
             assert not number.count_contains(ax.transData.transform(drawn))
 
 
-def test_residual_correlations(ml, pupils):
+def test_residual_correlations(ml, hs):
     def expected(sample):
         sds = np.sqrt(np.diag(sample))
         return (sample - ml.covariance) / np.outer(sds, sds)
 
-    half = pupils[:150]
-    for data, rows in ((None, pupils), (half[half.columns[::-1]], half)):
+    half = hs[:150]
+    for data, rows in ((None, hs), (half[half.columns[::-1]], half)):
         ax = plots.residual_correlations(ml, data)
         table = expected(rows.cov(ddof=0)).where(np.tri(9, k=-1, dtype=bool))
         shown = table.loc[texts(ax.get_yticklabels()), texts(ax.get_xticklabels())]
@@ -208,15 +208,15 @@ def test_residual_correlations(ml, pupils):
     assert (*texts(ax.get_yticklabels()), *texts(ax.get_xticklabels())) == largest
 
 
-def test_columns_never_seen_together_have_no_residual(ml, pupils):
-    data = pupils.astype(float)
+def test_columns_never_seen_together_have_no_residual(ml, hs):
+    data = hs.astype(float)
     data.iloc[:150, 0] = data.iloc[150:, 1] = np.nan
     drawn = cells(plots.residual_correlations(ml, data))
     assert np.isnan(drawn[0, 0]) and np.isfinite(drawn).sum() == 35
 
 
-def test_comparison_by_bic_and_on_held_out_rows(ml, pupils):
-    diagonal = lt.DiagonalGaussian().fit_ml(pupils)
+def test_comparison_by_bic_and_on_held_out_rows(ml, hs):
+    diagonal = lt.DiagonalGaussian().fit_ml(hs)
     fits = {"$none^$": replace(diagonal, warnings=["Beware."]), "three": ml}
     ax = plots.comparison(lt.compare(fits))
     ax.figure.canvas.draw()
@@ -224,14 +224,14 @@ def test_comparison_by_bic_and_on_held_out_rows(ml, pupils):
     assert_allclose(points(ax)[0], [[0, 0], [diagonal.bic - ml.bic, 1]])
     assert_array_equal(hollow(scatters(ax)[0]), [False, True])
 
-    gaps = ml.score_samples(pupils[:50]) - diagonal.score_samples(pupils[:50])
-    ax = plots.comparison(lt.compare(fits, test=pupils[:50]))
+    gaps = ml.score_samples(hs[:50]) - diagonal.score_samples(hs[:50])
+    ax = plots.comparison(lt.compare(fits, test=hs[:50]))
     reach = 2 * np.sqrt(50) * gaps.std(ddof=0)
     assert_allclose(bars(ax)[0][1, :, 0], [gaps.sum() - reach, gaps.sum() + reach])
 
 
-def test_comparison_of_counts(pupils):
-    selection = lt.select(lt.FactorAnalysis, pupils, range(1, 5))
+def test_comparison_of_counts(hs):
+    selection = lt.select(lt.FactorAnalysis, hs, range(1, 5))
     ax = plots.comparison(selection)
     bic = np.array([selection.fits[k].bic for k in range(1, 5)])
     assert_allclose(ax.lines[0].get_xydata(), np.c_[1:5, bic - bic.min()], atol=1e-9)

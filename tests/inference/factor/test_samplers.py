@@ -13,7 +13,7 @@ from evidence import calibration
 from evidence import factor as evidence
 from latentia.inference.chains import collect
 from latentia.models import factor_model
-from tests.factor import dense
+from tests.dense import factor as dense
 
 FA = lt.FactorAnalysis(2)
 SHORT = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")

@@ -14,7 +14,7 @@ from latentia.inference.mixture import passes
 from latentia.inference.mixture.relabel import relabel
 from latentia.models.mixture.clusters import Clusters
 from tests import reference
-from tests.mixture import dense
+from tests.dense import mixture as dense
 
 TWO = lt.SphericalMixture(2)
 UNEVEN = TWO.with_parameters(weights=[0.3, 0.7], means=[[0, 50], [4, 52]], variances=[0.5, 1.5])

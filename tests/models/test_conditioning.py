@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose
 
 import latentia as lt
 from latentia.models import condition, latent_posterior
-from tests.factor import dense
+from tests.dense import factor as dense
 
 sizes = {"seed": st.integers(0, 10**6), "p": st.integers(1, 8), "q": st.integers(1, 4)}
 

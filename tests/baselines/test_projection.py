@@ -6,7 +6,7 @@ from sklearn.metrics import adjusted_rand_score
 import latentia as lt
 from benchmarks.workloads import mixture_data, separated_data
 from latentia.inference.mixture.partitions import best_subspace, project
-from tests.mixture import dense
+from tests.dense import mixture as dense
 
 
 @pytest.mark.parametrize("shape", [(300, 40), (60, 400)])

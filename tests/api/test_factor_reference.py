@@ -9,7 +9,7 @@ from scipy import linalg
 
 import latentia as lt
 from tests import reference
-from tests.factor import dense
+from tests.dense import factor as dense
 from tests.reference import assert_matches
 
 pytestmark = pytest.mark.filterwarnings("ignore:The uniqueness of column")

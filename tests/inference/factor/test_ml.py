@@ -15,7 +15,7 @@ from latentia.inference.factor import em
 from latentia.inference.factor.direct import Likelihood
 from latentia.inference.factor.structure import Estimate, Structure
 from latentia.inference.standardized import standardize
-from tests.factor import dense
+from tests.dense import factor as dense
 
 MODELS = [lt.FactorAnalysis(3), lt.PPCA(2), lt.FactorAnalysis(factors=dense.HS_FACTORS)]
 ROTATIONS = ["none", "varimax", "quartimax", "promax", "oblimin", "geomin"]

@@ -11,7 +11,7 @@ from scipy.special import logsumexp
 
 import latentia as lt
 from latentia.inference.convergence import rhat_and_ess
-from tests.factor import dense
+from tests.dense import factor as dense
 
 SHORT = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 

@@ -16,7 +16,7 @@ from latentia.data.table import as_table
 from latentia.inference.mixture import problem
 from latentia.inference.mixture.passes import Passes
 from tests import reference
-from tests.mixture import dense
+from tests.dense import mixture as dense
 
 OVERLAPPING = mixture_data(400, 3, 3, 1.5, seed=2).rows
 

@@ -5,7 +5,7 @@ import pytest
 
 import latentia as lt
 from benchmarks.workloads import mixture_data
-from tests.mixture import dense
+from tests.dense import mixture as dense
 
 TWO = lt.SphericalMixture(2)
 NOISE = np.random.default_rng(0).normal(size=(600, 3))

@@ -3,7 +3,7 @@ import pandas as pd
 import pytest
 
 import latentia as lt
-from tests.mixture import dense
+from tests.dense import mixture as dense
 
 TWO = lt.SphericalMixture(2)
 

@@ -170,14 +170,14 @@ def test_each_kind_of_result(fit, titles, data, request, tmp_path):
     assert data in page.words["data"]
 
 
-def test_results_without_rows(pupils, tmp_path):
-    moments = lt.Moments.from_covariance(pupils.cov(ddof=0), n_obs=301)
+def test_results_without_rows(hs, tmp_path):
+    moments = lt.Moments.from_covariance(hs.cov(ddof=0), n_obs=301)
     page = Page(lt.PPCA(2).fit_ml(moments), tmp_path)
     assert page.titles == ["Standardised loadings", *FACTOR_PLOTS[2:]]
     assert "share one noise variance" in page.words["model"]
-    assert_allclose(page.table("Columns").astype(float).T, [pupils.std(ddof=0)], atol=6e-4)
+    assert_allclose(page.table("Columns").astype(float).T, [hs.std(ddof=0)], atol=6e-4)
     page = Page(lt.adequacy(moments), tmp_path)
-    smc = 1 - 1 / np.linalg.inv(pupils.corr()).diagonal()
+    smc = 1 - 1 / np.linalg.inv(hs.corr()).diagonal()
     assert_allclose(page.table("Each column")["smc"].astype(float), smc, atol=6e-4)
 
 

@@ -6,7 +6,7 @@ from scipy import stats
 import latentia as lt
 from benchmarks.workloads import factor_data, mixture_data
 from evidence.selection import loo_and_refits
-from tests.factor import dense
+from tests.dense import factor as dense
 
 QUIET = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 FA = lt.FactorAnalysis(2)

@@ -16,7 +16,7 @@ from latentia.inference.factor.bayes import BayesianProblem
 from latentia.inference.factor.structure import Structure
 from latentia.inference.standardized import standardize
 from latentia.models import PooledLoadings, factor_model
-from tests.factor import dense
+from tests.dense import factor as dense
 
 RNG = np.random.default_rng(3)
 SITES = {

@@ -11,7 +11,7 @@ from scipy import integrate, stats
 import latentia as lt
 from latentia.models import membership_probabilities, mixture_model
 from latentia.runtime import double_precision
-from tests.mixture import dense
+from tests.dense import mixture as dense
 
 KNOWN = {
     "weights": np.array([0.3, 0.7]),

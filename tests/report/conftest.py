@@ -1,0 +1,1 @@
+from tests.plots.conftest import tidy  # noqa: F401
