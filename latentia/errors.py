@@ -57,9 +57,10 @@ def listing(items: Iterable[Any], most: int = 8) -> str:
     return ", ".join(names[:most]) + rest
 
 
-def counted(count: int, noun: str) -> str:
+def counted(count: float, noun: str) -> str:
     """`1 factor`, `2,000 rows`."""
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+    shown = count if isinstance(count, Integral) else float(f"{count:.6g}")
+    return f"{shown:,} {noun}{'' if count == 1 else 's'}"
 
 
 def check_count(name: str, value: Any, least: int = 1) -> int:

@@ -19,7 +19,8 @@ from latentia.baselines.solvers.gram import (
 from latentia.baselines.solvers.neighbors import neighbourhood_radius, typical_distance
 from latentia.baselines.solvers.spectral import neighbour_spectrum, spectrum
 from latentia.data.sources import as_unscanned, in_memory
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
+from latentia.data.weights import Weights
 from latentia.errors import DataError, check_choice, check_count, counted
 from latentia.linalg import eigen
 from latentia.results.kernel_pca import KernelPCAFit, kernel_pca_result
@@ -67,10 +68,13 @@ class PCA:
             raise ValueError('solver="randomized" needs a whole number as n_components.')
 
     @double_precision()
-    def fit(self, data: Any, *, seed: int = 0) -> PCAFit:
-        """Fit complete rows (n, p), in memory, streamed or distributed, or their `Moments`."""
+    def fit(self, data: Data, *, weights: Weights | None = None, seed: int = 0) -> PCAFit:
+        """Fit complete rows (n, p), in memory, streamed or distributed, or their `Moments`.
+
+        `weights` are counts (n,), or name the column that holds them.
+        """
         seed = check_count("seed", seed, 0)
-        source = as_unscanned(data)
+        source = as_unscanned(data, weights=weights)
         found = pca_solvers.decompose(
             source, self.n_components, bool(self.scale), self.solver, seed
         )
@@ -119,7 +123,7 @@ class KernelPCA:
             _refuse_unused(self, options, _SOLVER_OPTIONS[self._solver], f"solver {self._solver!r}")
 
     @double_precision()
-    def fit(self, data: Any, *, seed: int = 0) -> KernelPCAFit:
+    def fit(self, data: Data, *, seed: int = 0) -> KernelPCAFit:
         """Fit complete rows (n, p) held in memory or, if "precomputed", their kernel (n, n)."""
         rng = np.random.default_rng(check_count("seed", seed, 0))
         table, count = in_memory(data, "Kernel PCA"), int(self.n_components)
@@ -198,7 +202,7 @@ class SpectralClustering:
         _refuse_unused(self, ("gamma", "n_neighbors"), taken, f"affinity {self._affinity!r}")
 
     @double_precision()
-    def fit(self, data: Any, *, seed: int = 0) -> SpectralFit:
+    def fit(self, data: Data, *, seed: int = 0) -> SpectralFit:
         """Fit complete rows (n, p) held in memory or, if "precomputed", their affinities (n, n)."""
         rng = np.random.default_rng(check_count("seed", seed, 0))
         table, n_clusters = in_memory(data, METHOD), int(self.n_clusters)

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 import pandas as pd
 
-from latentia.data.table import Columns, Label, Summary, Table, convert, sampled_rows
+from latentia.data.table import Chooser, Columns, Label, Summary, Table, convert, sampled_rows
+from latentia.data.weights import already_weighted, beside, split_weights
 from latentia.errors import DataError
 from latentia.runtime import double_precision, require_memory
 
@@ -36,6 +37,7 @@ class Reader:
     found: Columns
     kept: tuple[int, ...]
     extra_ok: bool = False
+    weighted: bool = False  # by the last column kept
 
     @classmethod
     def of(cls, found: Columns) -> "Reader":
@@ -43,7 +45,17 @@ class Reader:
 
     @property
     def columns(self) -> Columns:
+        """Those to read, any weights among them."""
         return self.found.take(self.kept)
+
+    def summaries(self, visit: Visit[Summary], block: Any, place: Place) -> list[Summary]:
+        """One summary, or none if the block has no row of any weight."""
+
+        def unless_empty(table: Table, number: int) -> list[Summary]:
+            table = split_weights(table) if self.weighted else table
+            return [visit(table, number)] if len(table) else []
+
+        return self.visit(unless_empty, block, place)
 
     def visit(self, visit: Visit[Summary], block: Any, place: Place) -> Summary:
         # JAX's 64-bit mode is not inherited by another thread. NumPy work need not load JAX.
@@ -96,12 +108,26 @@ class Blockwise(ABC):
 
     @property
     def columns(self) -> Columns:
-        return self.reader.columns
+        return self.reader.found.take(self.reader.kept[: -1 if self.is_weighted else None])
 
-    def take_columns(self, positions: Sequence[int], extra_ok: bool = False) -> Self:
-        """With `extra_ok`, blocks may differ in their other columns."""
-        kept = tuple(self.reader.kept[j] for j in positions)
-        reader = Reader(self.reader.found, kept, extra_ok or self.reader.extra_ok)
+    @property
+    def is_weighted(self) -> bool:
+        return self.reader.weighted
+
+    def narrowed(self, choose: Chooser, extra_ok: bool, weights: Label | None) -> Self:
+        """The chosen columns. With `extra_ok`, blocks may differ in their other columns."""
+        if weights is None:
+            positions = [*choose(self.columns), *([-1] if self.is_weighted else [])]
+        elif self.is_weighted:
+            raise already_weighted()
+        else:
+            positions = list(beside(self.columns, weights, choose))
+        reader = Reader(
+            self.reader.found,
+            tuple(self.reader.kept[j] for j in positions),
+            extra_ok or self.reader.extra_ok,
+            self.is_weighted or weights is not None,
+        )
         return replace(self, reader=reader)
 
     @abstractmethod
@@ -117,6 +143,11 @@ class Blockwise(ABC):
         return dict(self.fold(_length, add))
 
     def reduce(self, summarize: Callable[[np.ndarray], Summary], merge: Merge[Summary]) -> Summary:
+        return self.reduce_tables(partial(_of_values, summarize), merge)
+
+    def reduce_tables(
+        self, summarize: Callable[[Table], Summary], merge: Merge[Summary]
+    ) -> Summary:
         return self.fold(partial(_reduce_block, summarize, merge), merge)
 
     def sample(self, size: int, seed: int) -> Table:
@@ -131,7 +162,9 @@ class Blockwise(ABC):
         wanted = {number: picked - start for number, picked, start in by_block}
         first, *rest = parts = self.fold(partial(_take_rows, wanted), add)
         values = np.concatenate([part.values for part in parts])
-        return Table(values, self.columns, first.index.append([part.index for part in rest]))
+        index = first.index.append([part.index for part in rest])
+        weights = np.concatenate([part.counts for part in parts]) if self.is_weighted else None
+        return Table(values, self.columns, index, weights)
 
 
 @contextmanager
@@ -144,7 +177,9 @@ def located(name: str) -> Iterator[None]:
 
 
 def no_rows() -> DataError:
-    return DataError("The data hold no rows. Check any filter, and that no iterator is used up.")
+    return DataError(
+        "The data hold no rows. Check any filter or weights, and that no iterator is used up."
+    )
 
 
 def _length(table: Table, number: int) -> list[tuple[int, int]]:
@@ -158,7 +193,11 @@ def _take_rows(wanted: dict[int, np.ndarray], table: Table, number: int) -> list
     return [table.checked().take(rows)]
 
 
+def _of_values(summarize: Callable[[np.ndarray], Summary], table: Table) -> Summary:
+    return summarize(table.values)
+
+
 def _reduce_block(
-    summarize: Callable[[np.ndarray], Summary], merge: Merge[Summary], table: Table, number: int
+    summarize: Callable[[Table], Summary], merge: Merge[Summary], table: Table, number: int
 ) -> Summary:
-    return table.checked().reduce(summarize, merge)
+    return table.checked().reduce_tables(summarize, merge)

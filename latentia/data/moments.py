@@ -1,14 +1,15 @@
 """`Moments`: a table reduced to what a Gaussian likelihood needs, as users hold it."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentia.data.scatter import Gathered, Scatter, scatter_of
 from latentia.data.sources import as_moments
-from latentia.data.table import Columns, as_table
+from latentia.data.table import Columns, Data, Label, as_table
+from latentia.data.weights import Weights
 from latentia.errors import DataError, check_count, listing
 
 _MATRIX_TOLERANCE = 1e-8
@@ -21,17 +22,23 @@ class Moments(Gathered):
     """
 
     @classmethod
-    def from_data(cls, data: Any) -> "Moments":
+    def from_data(cls, data: Data, *, weights: Weights | None = None) -> "Moments":
         """Gather moments in one pass and in bounded memory.
 
         `data` is a table, a memory-mapped array, an iterator of row blocks, a Parquet file or
-        folder, or a Dask array or frame. It must have no missing cells.
+        folder, or a Dask array or frame. It must have no missing cells. `weights` are counts
+        (n,), or name the column that holds them; n is then their total.
         """
-        return cls(as_moments(data, "Moments"))
+        return cls(as_moments(data, "Moments", weights=weights))
 
     @classmethod
     def from_covariance(
-        cls, matrix: Any, n_obs: int, *, mean: Any = None, columns: Sequence[Any] | None = None
+        cls,
+        matrix: Data,
+        n_obs: int,
+        *,
+        mean: ArrayLike | None = None,
+        columns: Sequence[Label] | None = None,
     ) -> "Moments":
         """Moments from a published (p, p) covariance or correlation matrix and its sample size.
 
@@ -77,7 +84,8 @@ class Moments(Gathered):
         )
 
     @property
-    def n_obs(self) -> int:
+    def n_obs(self) -> float:
+        """The number of rows, or their total weight."""
         return self._scatter.n_obs
 
     def merge(self, other: "Moments") -> "Moments":

@@ -68,7 +68,9 @@ class Partitions(Blockwise):
         )
 
     def lengths(self) -> dict[int, int]:
-        return dict(enumerate(self._known_lengths)) if self._known_lengths else super().lengths()
+        if self.is_weighted or not self._known_lengths:
+            return super().lengths()
+        return dict(enumerate(self._known_lengths))
 
     @property
     def _known_lengths(self) -> tuple[int, ...]:
@@ -120,7 +122,7 @@ def open_dask(data: Any) -> Partitions:
 
 def _summarize(reader: Reader, visit: Visit[Summary], place: Place, block: Any) -> list[Summary]:
     """A list of one summary, or of none for an empty partition."""
-    return [reader.visit(visit, block, place)] if block.shape[0] else []
+    return reader.summaries(visit, block, place) if block.shape[0] else []
 
 
 def _merge(merge: Merge[Summary], *groups: list[Summary]) -> list[Summary]:

@@ -10,7 +10,14 @@ from latentia.data.blockwise import Blockwise, RowFunction
 from latentia.data.parquet import is_parquet, open_parquet
 from latentia.data.scatter import Gathered, Scatter, gather_complete, scatter_of
 from latentia.data.streams import is_stream, open_blocks, open_memory_map
-from latentia.data.table import Chooser, Columns, Label, Summary, Table, convert, is_dask
+from latentia.data.table import Chooser, Columns, Data, Label, Summary, Table, is_dask
+from latentia.data.weights import (
+    Weights,
+    already_weighted,
+    names_a_column,
+    needs_a_column,
+    weighted_table,
+)
 from latentia.errors import DataError
 from latentia.runtime import core_count, require_memory
 
@@ -18,11 +25,21 @@ from latentia.runtime import core_count, require_memory
 class Rows(Protocol):
     """Rows that can be passed over: a `Table`, a stream of blocks or a Dask collection.
 
-    Blocks are checked float64 arrays (m, p), m >= 1, with NaN in missing cells.
+    Blocks are checked float64 arrays (m, p), m >= 1, with NaN in missing cells. Only
+    `reduce_tables` and `sample` give the rows' weights.
     """
 
     @property
     def columns(self) -> Columns: ...
+
+    @property
+    def is_weighted(self) -> bool: ...
+
+    def reduce_tables(
+        self,
+        summarize: Callable[[Table], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary: ...
 
     def reduce(
         self,
@@ -33,36 +50,45 @@ class Rows(Protocol):
     def sample(self, size: int, seed: int) -> Table: ...
 
 
-def as_source(data: Any, use: Sequence[Label] | None = None) -> Rows | Scatter:
+def as_source(
+    data: Data, use: Sequence[Label] | None = None, *, weights: Weights | None = None
+) -> Rows | Scatter:
     """Check `data` without gathering it. With `use`, only those columns are checked and kept.
 
+    `weights` are one count a row, or name the column that holds them, which then is no variable.
     An iterator is started here, so pass on the result and not `data` again.
     """
-    source = _open(data, partial(Columns.positions_of, use=use), extra_ok=use is not None)
+    source = _open(data, partial(Columns.positions_of, use=use), use is not None, weights)
     return source.checked() if isinstance(source, Table) else source
 
 
-def as_unscanned(data: Any) -> Rows | Scatter:
+def as_unscanned(data: Data, *, weights: Weights | None = None) -> Rows | Scatter:
     """`as_source` without its scan of a table's cells, for a caller whose own pass finds faults."""
-    return _open(data, Columns.positions_of)
+    return _open(data, Columns.positions_of, weights=weights)
 
 
-def as_rows(data: Any, method: str) -> Rows:
+def as_rows(data: Data, method: str, *, weights: Weights | None = None) -> Rows:
     """For a `method` that needs rows and can take them a block at a time."""
-    source = as_source(data)
+    source = as_source(data, weights=weights)
     if isinstance(source, Scatter):
         raise _needs_rows(method)
     return source
 
 
-def in_memory(data: Any, method: str) -> Table:
+def in_memory(data: Data, method: str, *, weights: Weights | None = None) -> Table:
     """For a `method` that needs all rows at once. Never gathers a distributed table."""
-    return _whole(data, Columns.positions_of, method)
+    return _whole(data, Columns.positions_of, method, weights)
 
 
-def as_moments(data: Any, method: str, way_out: str = "Fit the rows themselves.") -> Scatter:
+def as_moments(
+    data: Data,
+    method: str,
+    way_out: str = "Fit the rows themselves.",
+    *,
+    weights: Weights | None = None,
+) -> Scatter:
     """Moments in one pass. `way_out` tells what to do if cells are missing."""
-    source = _open(data, Columns.positions_of)
+    source = as_unscanned(data, weights=weights)
     if isinstance(source, Scatter):
         return source
     if isinstance(source, Table):
@@ -72,13 +98,20 @@ def as_moments(data: Any, method: str, way_out: str = "Fit the rows themselves."
     return moments.without_underflow()
 
 
-def conform(data: Any, fitted: Columns, method: str, *, extra_ok: bool = False) -> Table:
+def conform(
+    data: Data,
+    fitted: Columns,
+    method: str,
+    *,
+    extra_ok: bool = False,
+    weights: Weights | None = None,
+) -> Table:
     """New rows in memory, with their columns in the fit's order. `extra_ok` allows others too."""
-    return _whole(data, partial(fitted.positions_in, extra_ok=extra_ok), method)
+    return _whole(data, partial(fitted.positions_in, extra_ok=extra_ok), method, weights)
 
 
 def map_rows(
-    data: Any,
+    data: Data,
     fitted: Columns,
     function: Callable[[Table], np.ndarray],
     output: str | Sequence[Label],
@@ -100,18 +133,24 @@ def map_rows(
     return source.map(row_function)
 
 
-def _open(data: Any, choose: Chooser, extra_ok: bool = False) -> Table | Blockwise | Scatter:
+def _open(
+    data: Data, choose: Chooser, extra_ok: bool = False, weights: Weights | None = None
+) -> Table | Blockwise | Scatter:
     """The chosen columns of any kind of `data`, with no cell `checked` yet."""
     if isinstance(data, Gathered):
         data = scatter_of(data)
     if isinstance(data, Scatter):
+        if weights is not None:
+            raise already_weighted()
         return data.take_columns(choose(data.columns))
     if (blocks := _as_blockwise(data)) is not None:
-        return blocks.take_columns(choose(blocks.columns), extra_ok)
-    return convert(data, choose)
+        if weights is None or names_a_column(weights):
+            return blocks.narrowed(choose, extra_ok, weights)
+        raise needs_a_column()
+    return weighted_table(data, choose, weights)
 
 
-def _as_blockwise(data: Any) -> Blockwise | None:
+def _as_blockwise(data: Data) -> Blockwise | None:
     if isinstance(data, Blockwise):
         return data
     if is_dask(data):
@@ -125,11 +164,11 @@ def _as_blockwise(data: Any) -> Blockwise | None:
     return open_blocks(data) if is_stream(data) else None
 
 
-def _whole(data: Any, choose: Chooser, method: str) -> Table:
+def _whole(data: Data, choose: Chooser, method: str, weights: Weights | None) -> Table:
     if isinstance(data, np.memmap):
         require_memory(8 * data.size, f"{method} reads all rows at once, which", "Pass a sample.")
         data = np.asarray(data)
-    source = _open(data, choose)
+    source = _open(data, choose, weights=weights)
     if isinstance(source, Scatter):
         raise _needs_rows(method)
     if not isinstance(source, Table):

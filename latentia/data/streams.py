@@ -51,12 +51,14 @@ class Stream(Blockwise):
     def lengths(self) -> dict[int, int]:
         if self.one_pass:
             raise _needs_another_pass()
-        return self._lengths or super().lengths()
+        return super().lengths() if self.is_weighted or not self._lengths else self._lengths
 
     def _pass(self, visit: Visit[Summary]) -> Iterator[Summary]:
-        lengths, n_rows = {}, 0
+        lengths, n_rows, is_empty = {}, 0, True
         for number, (name, length, block) in enumerate(self.blocks(self.reader)):
-            yield self.reader.visit(visit, block, Place(number, name, n_rows))
+            for summary in self.reader.summaries(visit, block, Place(number, name, n_rows)):
+                is_empty = False
+                yield summary
             lengths[number] = length
             n_rows += length
         if self._lengths and n_rows != (before := sum(self._lengths.values())):
@@ -64,7 +66,7 @@ class Stream(Blockwise):
                 f"The blocks held {before:,} rows on one pass and {n_rows:,} on the next. Each "
                 "pass must start again and give the same rows."
             )
-        if not n_rows:
+        if is_empty:
             raise no_rows()
         self._lengths.clear()
         self._lengths.update(lengths)

@@ -17,6 +17,9 @@ from latentia.data.columns import Label as Label
 from latentia.errors import DataError, counted, listing
 from latentia.runtime import slices
 
+# What users pass as `data`: an array or nested lists, a pandas, Polars, Arrow or Dask table, an
+# iterable of row blocks, a Parquet path or `Moments`. No narrower type holds them all.
+Data = object
 Summary = TypeVar("Summary")
 # From the columns found, the positions of those to keep.
 Chooser = Callable[[Columns], Sequence[int]]
@@ -28,14 +31,32 @@ _NUMERIC_OBJECTS = {"integer", "floating", "mixed-integer-float", "decimal", "bo
 
 @dataclass(frozen=True, eq=False)
 class Table:
-    """`values` (n, p) in float64, finite but for NaN in missing cells. Never written to."""
+    """`values` (n, p) in float64, finite but for NaN in missing cells. Never written to.
+
+    `weights` (n,) are positive, and say how many times each row counts. None is once each.
+    """
 
     values: np.ndarray
     columns: Columns
     index: pd.Index
+    weights: np.ndarray | None = None
 
     def __len__(self) -> int:
         return len(self.values)
+
+    @property
+    def is_weighted(self) -> bool:
+        return self.weights is not None
+
+    @property
+    def counts(self) -> np.ndarray:
+        """`weights`, or ones."""
+        return np.ones(len(self)) if self.weights is None else self.weights
+
+    @property
+    def n_obs(self) -> float:
+        """The total weight; an `int` if it is whole."""
+        return len(self) if self.weights is None else as_count(self.weights.sum())
 
     @cached_property
     def all_finite(self) -> bool:
@@ -50,23 +71,28 @@ class Table:
 
     @cached_property
     def fingerprint(self) -> str:
-        """Equal for tables with the same rows in the same order, whatever the column order."""
+        """Equal for tables with the same rows and weights in one order, in any column order."""
         digests = sorted(
             hashlib.sha256(np.where(np.isnan(column), np.nan, column + 0.0).tobytes()).digest()
             for column in self.values.T
         )
+        if (self.counts != 1).any():
+            digests.append(b"weights" + self.counts.tobytes())
         return hashlib.sha256(b"".join(digests)).hexdigest()
 
     def frame(self) -> pd.DataFrame:
         return pd.DataFrame(self.values, index=self.index, columns=self.columns.index)
 
-    def take(self, rows: Any) -> "Table":
-        return Table(self.values[rows], self.columns, self.index[rows])
+    def take(self, rows: np.ndarray | slice | list[int]) -> "Table":
+        weights = None if self.weights is None else self.weights[rows]
+        return Table(self.values[rows], self.columns, self.index[rows], weights)
 
     def take_columns(self, positions: Sequence[int]) -> "Table":
         if self.columns.is_all(positions):
             return self
-        return Table(self.values[:, list(positions)], self.columns.take(positions), self.index)
+        return replace(
+            self, values=self.values[:, list(positions)], columns=self.columns.take(positions)
+        )
 
     def without_empty_rows(self) -> "Table":
         return self.take(~np.isnan(self.values).all(axis=1)) if self.has_gaps else self
@@ -82,12 +108,21 @@ class Table:
         summarize: Callable[[np.ndarray], Summary],
         merge: Callable[[Summary, Summary], Summary],
     ) -> Summary:
-        """One pass over the rows, a block at a time."""
+        """One pass over the values, a block at a time. It does not see `weights`."""
         blocks = slices(len(self), BLOCK_CELLS // len(self.columns))
         return reduce(merge, (summarize(self.values[block]) for block in blocks))
 
+    def reduce_tables(
+        self,
+        summarize: Callable[["Table"], Summary],
+        merge: Callable[[Summary, Summary], Summary],
+    ) -> Summary:
+        """As `reduce`, with each block as a `Table` that has its rows' weights."""
+        blocks = slices(len(self), BLOCK_CELLS // len(self.columns))
+        return reduce(merge, (summarize(self.take(block)) for block in blocks))
+
     def sample(self, size: int, seed: int) -> "Table":
-        """At most `size` rows, drawn without replacement and kept in order."""
+        """At most `size` rows, drawn evenly without replacement, in order, with their weights."""
         return self if size >= len(self) else self.take(sampled_rows(len(self), size, seed))
 
     def checked(self) -> "Table":
@@ -119,7 +154,12 @@ class Table:
         return f"row {listing([self.index[row]])}, column {listing(self.columns.where([column]))}"
 
 
-def as_table(data: Any, allow_no_rows: bool = False) -> Table:
+def as_count(total: float) -> float:
+    """A total weight, as an `int` if it is whole."""
+    return int(total) if float(total).is_integer() else float(total)
+
+
+def as_table(data: Data, allow_no_rows: bool = False) -> Table:
     """Check an array or a pandas, Polars or Arrow table. A float64 array is not copied."""
     if isinstance(data, Table):
         return data
@@ -127,7 +167,7 @@ def as_table(data: Any, allow_no_rows: bool = False) -> Table:
 
 
 def convert(
-    data: Any,
+    data: Data,
     choose: Chooser = Columns.positions_of,
     *,
     first_row: int = 0,

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from functools import cached_property, reduce
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from scipy.linalg import lapack
@@ -18,7 +18,8 @@ from latentia.errors import DataError, FitError, counted
 from latentia.linalg.eigen import EPSILON, krylov_eigenpairs
 from latentia.runtime import require_memory, slices
 
-SOLVERS = ("auto", "covariance", "gram", "svd", "randomized")
+Solver = Literal["auto", "covariance", "gram", "svd", "randomized"]
+SOLVERS = get_args(Solver)
 
 # `auto` moves to a slower solver while a variance's relative error could be above this.
 _ACCEPTED_ERROR = 1e-9
@@ -35,14 +36,20 @@ Wanted = int | float | None
 class Margins:
     """What is known of each column on its own, and the weight it gets in the decomposition."""
 
-    n_obs: int
+    n_obs: float  # the total weight
+    n_rows: int
     mean: np.ndarray
     squares: np.ndarray  # summed squared deviations
     standardize: bool
 
     def __post_init__(self) -> None:
+        if self.n_rows < 2:
+            raise DataError(f"PCA needs at least 2 rows; got {self.n_rows}.")
         if self.n_obs < 2:
-            raise DataError(f"PCA needs at least 2 rows; got {self.n_obs}.")
+            raise DataError(
+                f"The weights count as {self.n_obs:.3g} rows in all, and PCA needs at least 2. "
+                "Weights are counts; scale them to add up to the number of observations."
+            )
         if not np.isfinite(self.squares.sum()):
             raise DataError("The squares of these values overflow. Use larger units.")
         if self.constant.all():
@@ -68,7 +75,7 @@ class Margins:
 
     def count(self, wanted: Wanted, squares: np.ndarray | None = None) -> int:
         """How many components `wanted` means; a share needs their squared singular values."""
-        n, p = self.n_obs, len(self.mean)
+        n, p = self.n_rows, len(self.mean)
         most = min(n - 1, p)
         if wanted is None:
             return most
@@ -112,14 +119,16 @@ def _attempts(
         if iterate or solver == "svd":  # Gathering moments finds bad cells without this scan.
             source.checked().require_complete("PCA", GAPS_WAY_OUT)
         if iterate:
-            yield _iterate_on_rows(source.values, wanted, standardize, seed)
+            yield _iterate_on_rows(source, wanted, standardize, seed)
             if solver == "randomized":
                 return
     if solver == "svd" and not isinstance(source, Scatter):
         yield _svd_of_rows(source, wanted, standardize)
         return
     moments = as_moments(source, "PCA", GAPS_WAY_OUT)
-    margins = Margins(moments.n_obs, moments.mean, moments.variances * moments.n_obs, standardize)
+    margins = Margins(
+        moments.n_obs, moments.n_rows, moments.mean, moments.variances * moments.n_obs, standardize
+    )
     if solver == "randomized":
         yield _iterate_on_moments(moments, margins, wanted, seed)
     elif solver == "gram" or (solver == "auto" and moments.is_wide):
@@ -170,27 +179,25 @@ def _gram(moments: Scatter, margins: Margins, wanted: Wanted) -> Decomposition:
     return _from_squares(margins, "gram", squares, np.linalg.qr((mixes @ root).T)[0].T)
 
 
-def _iterate_on_rows(
-    rows: np.ndarray, wanted: Wanted, standardize: bool, seed: int
-) -> Decomposition:
-    n, p = rows.shape
-    parts = slices(n, max(BLOCK_CELLS // 16 // p, 64))
-    mean = rows.mean(axis=0)
-    offset = sum((rows[part] - mean).sum(axis=0) for part in parts) / n
+def _iterate_on_rows(table: Table, wanted: Wanted, standardize: bool, seed: int) -> Decomposition:
+    rows, counts, n = table.values, table.counts, table.n_obs
+    parts = slices(len(rows), max(BLOCK_CELLS // 16 // rows.shape[1], 64))
+    mean = counts @ rows / n
 
-    def centred() -> Iterator[np.ndarray]:
-        return (rows[part] - mean for part in parts)
+    def centred() -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return ((counts[part], rows[part] - mean) for part in parts)
 
+    offset = reduce(np.add, (w @ block for w, block in centred())) / n
     with np.errstate(over="ignore"):
-        squares = sum(np.einsum("ij,ij->j", block, block) for block in centred()) - n * offset**2
+        squares = reduce(np.add, (w @ block**2 for w, block in centred())) - n * offset**2
     _refuse_underflow(squares, rows)
-    margins = Margins(n, mean + offset, np.maximum(squares, 0.0), standardize)
+    margins = Margins(n, len(rows), mean + offset, np.maximum(squares, 0.0), standardize)
 
     def multiply(vectors: np.ndarray) -> np.ndarray:
         vectors = vectors * margins.weights
         total = -n * np.outer(vectors @ offset, offset)
-        for block in centred():
-            total += (vectors @ block.T) @ block
+        for w, block in centred():
+            total += (vectors @ block.T * w) @ block
         return total * margins.weights
 
     return _iterate(multiply, margins, wanted, seed)
@@ -221,10 +228,12 @@ def _iterate(
 
 
 def _svd_of_rows(rows: Rows, wanted: Wanted, standardize: bool) -> Decomposition:
-    n, origin, offset, root = rows.reduce(factor_block, merge_factors)
+    n, n_rows, origin, offset, root = rows.reduce_tables(factor_block, merge_factors)
     squares = np.einsum("ij,ij->j", root, root)
     _refuse_underflow(squares, root)
-    return _svd(root, Margins(n, origin + offset, squares, standardize), wanted, from_scatter=False)
+    return _svd(
+        root, Margins(n, n_rows, origin + offset, squares, standardize), wanted, from_scatter=False
+    )
 
 
 def _refuse_underflow(squares: np.ndarray, values: np.ndarray) -> None:
@@ -245,7 +254,7 @@ def _svd(root: np.ndarray, margins: Margins, wanted: Wanted, from_scatter: bool)
         values, axes = _jacobi_svd(root)
     values, axes = values[:count], axes[:count]
     sizes = np.abs(axes) @ norms
-    noise = _ROUNDING * np.sqrt(max(margins.n_obs, len(norms)))
+    noise = _ROUNDING * np.sqrt(max(margins.n_rows, len(norms)))
     squares = np.where(values > noise * (sizes if by_column else values[0]), values**2, 0.0)
     errors = _ROUNDING * sizes**2 * from_scatter
     # A constant column's own axis has no variance, and no doubt about it.

@@ -5,10 +5,10 @@ from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
-import pandas as pd
 
 from latentia.data.sources import Rows
 from latentia.data.table import Table
+from latentia.data.weights import checked_weights
 from latentia.errors import DataError, counted, listing
 from latentia.inference.mixture.em import EM
 from latentia.inference.mixture.passes import Passes
@@ -109,7 +109,9 @@ def prepare(
     elif not isinstance(rows, Table):
         raise DataError("Row weights need a table in memory; they cannot follow streamed rows.")
     else:
-        weights = _checked_weights(weights, rows)
+        weights = checked_weights(weights, rows.index, rows.columns.named)
+        if not weights.any():
+            raise DataError("Every weight is zero. Give some rows a positive weight.")
         used = np.flatnonzero(weights)
         unit = min(1.0, weights[used].mean())
         weights = weights / unit
@@ -167,27 +169,3 @@ def _origin_and_spread(sample: Table) -> tuple[np.ndarray, float]:
     spread = float(np.median(np.mean((spaced - origin) ** 2, axis=1)) or widths.mean())
     # Rows that already lie around zero are spared a subtraction in every pass.
     return (origin if np.abs(origin).max() > np.sqrt(spread) else np.zeros_like(origin)), spread
-
-
-def _checked_weights(weights: Any, table: Table) -> np.ndarray:
-    try:
-        values: np.ndarray = np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan)
-    except (TypeError, ValueError) as error:
-        raise DataError("weights must be numbers, one for each row.") from error
-    if values.shape != (len(table),):
-        raise DataError(
-            f"weights must hold one number for each of the {counted(len(table), 'row')}; got "
-            f"shape {values.shape}."
-        )
-    labelled = isinstance(weights, pd.Series) and table.columns.named
-    if labelled and not weights.index.equals(table.index):
-        raise DataError("weights has another index than the data. Reindex it to match.")
-    if (unusable := ~(np.isfinite(values) & (values >= 0))).any():
-        first = np.argmax(unusable)
-        raise DataError(
-            f"The weight of row {listing([table.index[first]])} is {values[first]}. Weights must "
-            "be finite and not negative."
-        )
-    if not values.any():
-        raise DataError("Every weight is zero. Give some rows a positive weight.")
-    return values

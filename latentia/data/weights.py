@@ -1,0 +1,104 @@
+"""The door for row weights. A weight is a count: 3 repeats its row three times, and 0 drops it."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from numbers import Integral
+from typing import TypeGuard
+
+import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
+
+from latentia.data.columns import Columns, Label
+from latentia.data.table import Chooser, Data, Table, convert, is_dask
+from latentia.errors import DataError, counted, listing
+
+# One number a row, or the label of the column that holds them.
+Weights = ArrayLike | Label
+
+
+def names_a_column(weights: Weights | None) -> TypeGuard[Label]:
+    return isinstance(weights, str | Integral) and not isinstance(weights, bool)
+
+
+def weighted_table(data: Data, choose: Chooser, weights: Weights | None) -> Table:
+    """The chosen columns of a table in memory, with its weights and without rows of weight 0."""
+    if weights is None:
+        return convert(data, choose)
+    if isinstance(data, Table) and data.weights is not None:
+        raise already_weighted()
+    if names_a_column(weights):
+        table = split_weights(convert(data, lambda found: beside(found, weights, choose)))
+    else:
+        table = convert(data, choose)
+        labelled = (
+            table.columns.named if isinstance(data, Table) else isinstance(data, pd.DataFrame)
+        )
+        table = _attach(table, checked_weights(weights, table.index, labelled))
+    if not len(table):
+        raise DataError("Every weight is zero. Give some rows a positive weight.")
+    return replace(table, weights=None) if (table.counts == 1).all() else table
+
+
+def beside(found: Columns, weights: Label, choose: Chooser) -> Sequence[int]:
+    """The positions chosen among the other columns, and last that of the column of weights."""
+    (place,) = found.positions_of([weights])
+    others = [j for j in range(len(found)) if j != place]
+    if not others:
+        raise DataError(f"The data have no column but the weights, {listing([weights])}.")
+    return [*(others[j] for j in choose(found.take(others))), place]
+
+
+def split_weights(table: Table) -> Table:
+    """`table` with its last column as its weights. No row may be left."""
+    columns = table.columns.take(range(len(table.columns) - 1))
+    weights = checked_weights(table.values[:, -1], table.index)
+    return _attach(Table(table.values[:, :-1], columns, table.index), weights)
+
+
+def checked_weights(weights: Weights, index: pd.Index, by_index: bool = False) -> np.ndarray:
+    """A new array (n,) of finite weights, none negative. `by_index` matches a Series to `index`."""
+    if is_dask(weights):
+        raise needs_a_column()
+    if by_index and isinstance(weights, pd.Series) and not weights.index.equals(index):
+        is_unique = index.is_unique and weights.index.is_unique
+        if not (is_unique and len(weights) == len(index) and index.isin(weights.index).all()):
+            raise DataError(
+                "weights has another index than the data. Give it the data's row labels, each "
+                "once, or pass an array in the order of the rows."
+            )
+        weights = weights.loc[index]
+    try:
+        if np.asarray(weights).dtype.kind not in "fiubO":
+            raise TypeError
+        values = np.array(np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan))
+    except (TypeError, ValueError) as error:
+        raise DataError("weights must be numbers, one for each row, or name a column.") from error
+    if values.shape != (len(index),):
+        raise DataError(
+            f"weights must hold one number for each of the {counted(len(index), 'row')}; got "
+            f"shape {values.shape}."
+        )
+    if (unusable := ~(np.isfinite(values) & (values >= 0))).any():
+        first = np.argmax(unusable)
+        raise DataError(
+            f"The weight of row {listing([index[first]])} is {values[first]}. Weights must be "
+            "finite and not negative."
+        )
+    return values
+
+
+def needs_a_column() -> DataError:
+    return DataError(
+        "Row weights apart from the data need a table in memory. For streamed or distributed "
+        'rows, keep them in a column and name it: weights="count".'
+    )
+
+
+def already_weighted() -> DataError:
+    return DataError("These data have been counted or weighted already. Leave weights out.")
+
+
+def _attach(table: Table, weights: np.ndarray) -> Table:
+    table = replace(table, weights=weights)
+    return table if weights.all() else table.take(weights > 0)
