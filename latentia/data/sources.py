@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import partial
+from os import PathLike
 from typing import Any, Protocol
 
 import numpy as np
@@ -88,7 +89,7 @@ def as_moments(
     weights: Weights | None = None,
 ) -> Scatter:
     """Moments in one pass. `way_out` tells what to do if cells are missing."""
-    source = as_unscanned(data, weights=weights)
+    source = _open(data, Columns.positions_of, weights=weights)
     if isinstance(source, Scatter):
         return source
     if isinstance(source, Table):
@@ -159,7 +160,7 @@ def _as_blockwise(data: Data) -> Blockwise | None:
         return open_dask(data)
     if isinstance(data, np.memmap):
         return open_memory_map(data)
-    if is_parquet(data):
+    if isinstance(data, str | PathLike) and is_parquet(data):
         return open_parquet(data)
     return open_blocks(data) if is_stream(data) else None
 

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -21,6 +21,7 @@ from latentia.data.blockwise import (
 )
 from latentia.data.table import (
     BLOCK_CELLS,
+    Data,
     Summary,
     Table,
     as_cells,
@@ -72,7 +73,7 @@ class Stream(Blockwise):
         self._lengths.update(lengths)
 
 
-def is_stream(data: Any) -> bool:
+def is_stream(data: Data) -> TypeGuard[Iterable[Data]]:
     """Whether iterating over `data` gives blocks, rather than rows, names or characters."""
     if isinstance(data, list | tuple):
         return any(isinstance(x, Table) or is_dask(x) or _is_2d(x) for x in data[:1])
@@ -80,7 +81,7 @@ def is_stream(data: Any) -> bool:
     return isinstance(data, Iterable) and not (is_whole or hasattr(data, "__array__"))
 
 
-def open_blocks(data: Iterable[Any]) -> Stream:
+def open_blocks(data: Iterable[Data]) -> Stream:
     """Reads one block, for its columns; the first pass carries on from there."""
     one_pass = isinstance(data, Iterator)
     started = _blocks_with_rows(data)

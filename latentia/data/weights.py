@@ -71,7 +71,7 @@ def checked_weights(weights: Weights, index: pd.Index, by_index: bool = False) -
     try:
         if np.asarray(weights).dtype.kind not in "fiubO":
             raise TypeError
-        values = np.array(np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan))
+        values: np.ndarray = np.array(np.ma.filled(np.ma.asarray(weights, dtype=float), np.nan))
     except (TypeError, ValueError) as error:
         raise DataError("weights must be numbers, one for each row, or name a column.") from error
     if values.shape != (len(index),):

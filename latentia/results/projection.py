@@ -15,7 +15,7 @@ SAMPLE_ROWS = 2000
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Projection(Result):
-    n_obs: int
+    n_obs: float  # the rows, or their total weight
     solver: str
     converged: bool
     _columns: Columns

@@ -15,7 +15,7 @@ W = np.arange(200) % 3
 
 @pytest.fixture
 def frame(X):
-    return pd.DataFrame(X + [1e6, 0, 0, 0, 0, 0], np.arange(200) + 1000, list("abcdef"))
+    return pd.DataFrame(X + 1e6 * np.eye(6)[0], np.arange(200) + 1000, list("abcdef"))
 
 
 def blocks_of(table):
