@@ -11,6 +11,7 @@ from .api.gaussian import DiagonalGaussian as DiagonalGaussian
 from .api.gaussian import FullGaussian as FullGaussian
 from .api.mixture import SphericalMixture as SphericalMixture
 from .api.selection import select as select
+from .checks.findings import Finding as Finding
 from .data.datasets import load_example as load_example
 from .data.files import read_table as read_table
 from .data.moments import Moments as Moments

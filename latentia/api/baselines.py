@@ -18,6 +18,7 @@ from latentia.baselines.solvers.gram import (
 )
 from latentia.baselines.solvers.neighbors import neighbourhood_radius, typical_distance
 from latentia.baselines.solvers.spectral import neighbour_spectrum, spectrum
+from latentia.checks.findings import announced
 from latentia.data.sources import as_unscanned, in_memory
 from latentia.data.table import Data, Table
 from latentia.data.weights import Weights
@@ -78,7 +79,7 @@ class PCA:
         found = pca_solvers.decompose(
             source, self.n_components, bool(self.scale), self.solver, seed
         )
-        return pca_result(found, source, bool(self.whiten), seed)._announced()
+        return announced(pca_result(found, source, bool(self.whiten), seed))
 
 
 @dataclass(frozen=True)
@@ -142,7 +143,7 @@ class KernelPCA:
         else:
             rank = self.rank or max(_DEFAULT_RANK, 2 * count)
             found = kernel_pca.solve_cholesky(gram, count, rng, int(rank))
-        return kernel_pca_result(found, gram, table, solver, self._solver != "auto")._announced()
+        return announced(kernel_pca_result(found, gram, table, solver, self._solver != "auto"))
 
     @property
     def _kernel_name(self) -> str:
@@ -226,7 +227,7 @@ class SpectralClustering:
             found = spectrum(links, n_clusters, rng)
         else:
             found = spectrum(graph.kernel_graph(Kernel("precomputed", {}), table), n_clusters, rng)
-        return spectral_result(found, table, self._affinity, gamma, n_neighbors, rng)._announced()
+        return announced(spectral_result(found, table, self._affinity, gamma, n_neighbors, rng))
 
     @property
     def _affinity(self) -> str:

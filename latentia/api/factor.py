@@ -14,6 +14,7 @@ from latentia.api.model import (
     Sampling,
     check_svi_options,
 )
+from latentia.checks.findings import announced
 from latentia.data.sources import as_source, in_memory
 from latentia.data.table import Columns, Label, Table
 from latentia.errors import check_choice, check_count, listing
@@ -57,14 +58,16 @@ class _FactorModel(Model):
             )
         if self._shared_noise and min_uniqueness != DEFAULT_FLOOR:
             raise ValueError("min_uniqueness is an option of FactorAnalysis, not of PPCA.")
-        return fits.maximum_likelihood(
-            self._setting(data),
-            method=method,
-            floor=min_uniqueness,
-            n_starts=None if n_starts is None else check_count("n_starts", n_starts),
-            max_iter=check_count("max_iter", max_iter),
-            seed=check_count("seed", seed, 0),
-        )._announced()
+        return announced(
+            fits.maximum_likelihood(
+                self._setting(data),
+                method=method,
+                floor=min_uniqueness,
+                n_starts=None if n_starts is None else check_count("n_starts", n_starts),
+                max_iter=check_count("max_iter", max_iter),
+                seed=check_count("seed", seed, 0),
+            )
+        )
 
     def fit_mcmc(
         self,
@@ -88,7 +91,7 @@ class _FactorModel(Model):
             sampler, num_chains, num_samples, num_warmup, thin, target_accept
         ).checked()
         seed = check_count("seed", seed, 0)
-        return fits.markov_chains(self._setting(data), sampling, seed, progress)._announced()
+        return announced(fits.markov_chains(self._setting(data), sampling, seed, progress))
 
     def fit_svi(
         self,
@@ -106,15 +109,17 @@ class _FactorModel(Model):
         Without `batch_size`, each step sees all rows through their moments, at no cost in n.
         """
         check_svi_options(batch_size, learning_rate, max_steps)
-        return fits.variational(
-            self._setting(data),
-            batch_size,
-            num_samples,
-            learning_rate=learning_rate,
-            max_steps=max_steps,
-            seed=check_count("seed", seed, 0),
-            progress=progress,
-        )._announced()
+        return announced(
+            fits.variational(
+                self._setting(data),
+                batch_size,
+                num_samples,
+                learning_rate=learning_rate,
+                max_steps=max_steps,
+                seed=check_count("seed", seed, 0),
+                progress=progress,
+            )
+        )
 
     def with_parameters(
         self, loadings: Any, noise_variances: Any, mean: Any = 0.0, factor_correlations: Any = None

@@ -7,13 +7,16 @@ import numpy as np
 import pandas as pd
 
 from latentia.api.model import DEFAULT_DRAWS, Sampling, draws_to_keep
+from latentia.checks import factors as checks
+from latentia.checks.data import data_findings, few_rows_findings, no_noise_left
+from latentia.checks.findings import Finding
 from latentia.data.table import Columns
 from latentia.errors import DataError, counted, listing
 from latentia.inference.chains import Arrays, Draws
 from latentia.inference.factor import alignment, gibbs, information, search
 from latentia.inference.factor.bayes import BayesianProblem
 from latentia.inference.factor.rotation import Rotation
-from latentia.inference.factor.structure import Structure, data_warnings, no_noise_left
+from latentia.inference.factor.structure import Structure
 from latentia.inference.nuts import run_nuts
 from latentia.inference.standardized import Standardized
 from latentia.inference.svi import Minibatches, run_svi
@@ -23,9 +26,8 @@ from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.ml import FactorMLFit
 from latentia.results.factor.posterior import FactorPosterior
 from latentia.results.model_fit import data_fields
+from latentia.results.posterior import diagnosed
 from latentia.runtime import double_precision
-
-_COLLINEAR_FACTORS = 1e-3
 
 
 class Setting(NamedTuple):
@@ -42,7 +44,7 @@ def maximum_likelihood(setting: Setting, *, floor: float, **options: Any) -> Fac
         raise DataError(fault)
     if 0 < data.n - 1 <= structure.q:
         raise no_noise_left(data.n - 1, structure.q)
-    warnings = data_warnings(data, structure, noise_kept_off_zero=False)
+    findings = data_findings(data, structure, noise_kept_off_zero=False)
     estimate, log_likelihood, converged = search.maximise(data, structure, floor=floor, **options)
 
     parameters = {
@@ -53,37 +55,29 @@ def maximum_likelihood(setting: Setting, *, floor: float, **options: Any) -> Fac
     if structure.pattern is not None:
         parameters["factor_correlations"] = estimate.root @ estimate.root.T
     parameters = {name: values[None, None] for name, values in parameters.items()}
-    warnings += _orient(setting, parameters, setting.markers)
+    findings += _orient(setting, parameters, setting.markers)
 
     heywood = (
         [] if structure.shared_noise else data.columns.where(search.on_boundary(estimate, floor))
     )
-    if not converged:
-        warnings.append(
-            "The fit did not converge: the likelihood's gradient is not yet zero. Raise max_iter, "
-            "or try fewer factors or the other method."
-        )
-    if heywood:
-        warnings.append(
-            f"The uniqueness of column {listing(heywood)} is on its lower boundary, {floor:g} (a "
-            "Heywood case), so tests and standard errors are unreliable. Try fewer factors, or "
-            "fit_mcmc."
-        )
-    if data.n <= data.p and structure.q and not structure.shared_noise:
-        warnings.append(
-            f"There are {data.p:,} columns and only {data.n:,} rows, so the sample covariance is "
-            "singular and the fit indices are not defined."
-        )
+    findings += checks.optimum_findings(converged, heywood, floor)
+    if structure.q and not structure.shared_noise:
+        findings += few_rows_findings(data.n, data.p)
     errors = None
     if structure.pattern is not None:
         errors = information.standard_errors(data, structure.pattern, estimate)
-        warnings += _confirmatory_warnings(setting, estimate.root, errors is None)
+        findings += checks.confirmatory_findings(
+            structure.factors,
+            estimate.root @ estimate.root.T,
+            errors is None,
+            setting.priors.cross_loadings is not None,
+        )
     if errors is not None:
         errors["loadings"] *= data.scale[:, None]
         errors["noise_variances"] *= data.scale**2
     return FactorMLFit(
         **_fields(setting, parameters),
-        warnings=warnings,
+        findings=findings,
         log_likelihood=float(log_likelihood + data.log_jacobian),
         converged=bool(converged),
         n_parameters=structure.parameter_count(data.p),
@@ -95,7 +89,7 @@ def maximum_likelihood(setting: Setting, *, floor: float, **options: Any) -> Fac
 def markov_chains(
     setting: Setting, sampling: Sampling, seed: int, progress: bool
 ) -> FactorPosterior:
-    problem, count, warnings = _bayesian(setting, sampling.num_samples, sampling.num_chains)
+    problem, count, findings = _bayesian(setting, sampling.num_samples, sampling.num_chains)
     obstacle = gibbs.obstacle(problem.priors, setting.structure, setting.data.n)
     sampler = sampling.sampler
     if sampler == "auto":
@@ -116,13 +110,13 @@ def markov_chains(
         draws = run_nuts(
             problem.model(), problem.start(), target_accept=sampling.target_accept, **options
         )
-    return _posterior(setting, problem, draws, warnings, sampler=sampler)
+    return _posterior(setting, problem, draws, findings, sampler=sampler)
 
 
 def variational(
     setting: Setting, batch_size: int | None, num_samples: int | None, **options: Any
 ) -> FactorPosterior:
-    problem, count, warnings = _bayesian(setting, num_samples, 1, 2 * DEFAULT_DRAWS)
+    problem, count, findings = _bayesian(setting, num_samples, 1, 2 * DEFAULT_DRAWS)
     table, minibatches = setting.data.table, None
     if batch_size is not None:
         if table is None:
@@ -135,7 +129,7 @@ def variational(
         problem.model(), problem.start(), num_samples=count, minibatches=minibatches, **options
     )
     return _posterior(
-        setting, problem, draws, warnings, sampler="svi", losses=losses, _settled=settled
+        setting, problem, draws, findings, sampler="svi", losses=losses, _settled=settled
     )
 
 
@@ -221,45 +215,40 @@ def given(
 
 def _bayesian(
     setting: Setting, num_samples: int | None, num_chains: int, default: int = DEFAULT_DRAWS
-) -> tuple[BayesianProblem, int, list[str]]:
+) -> tuple[BayesianProblem, int, list[Finding]]:
     data, structure = setting.data, setting.structure
-    count, warnings = draws_to_keep(num_samples, num_chains, data.p * (structure.q + 2), default)
+    count, findings = draws_to_keep(num_samples, num_chains, data.p * (structure.q + 2), default)
     problem = BayesianProblem(data, structure, setting.priors)
     return (
         problem,
         count,
-        warnings + data_warnings(data, structure, gibbs.has_conjugate_noise(problem.priors)),
+        findings + data_findings(data, structure, gibbs.has_conjugate_noise(problem.priors)),
     )
 
 
 def _posterior(
-    setting: Setting, problem: BayesianProblem, draws: Draws, warnings: list[str], **fields: Any
+    setting: Setting, problem: BayesianProblem, draws: Draws, findings: list[Finding], **fields: Any
 ) -> FactorPosterior:
     parameters, priors = problem.in_data_units(draws.parameters), problem.priors
     # A prior that prefers one sign has already chosen it.
     symmetric = all(is_symmetric(prior) for prior in (priors.loadings, priors.cross_loadings))
-    warnings = warnings + _orient(setting, parameters, setting.markers if symmetric else None)
-    faults, supported = [], problem.rough[1]
-    if fault := _identification(setting):
-        faults.append(f"{fault} Here the prior decides what the data cannot.")
-    elif supported < setting.structure.q:
-        faults.append(
-            f"The data support only {supported} of the {counted(setting.structure.q, 'factor')}: "
-            "the rest fit noise, and their aligned loadings only look like structure. Use fewer "
-            "factors, or lt.select."
-        )
+    findings = findings + _orient(setting, parameters, setting.markers if symmetric else None)
+    findings += checks.support_findings(
+        _identification(setting), problem.rough[1], setting.structure.q
+    )
     units = (
         "for standardised columns" if setting.priors.units == "relative" else "in the data's units"
     )
-    return FactorPosterior(
-        **_fields(setting, parameters),
-        **fields,
-        warnings=warnings,
-        priors={name: f"{text}, {units}" for name, text in priors.describe().items()},
-        _how=draws.how,
-        _stats=draws.stats,
-        _faults=faults,
-    )._diagnosed()
+    return diagnosed(
+        FactorPosterior(
+            **_fields(setting, parameters),
+            **fields,
+            findings=findings,
+            priors={name: f"{text}, {units}" for name, text in priors.describe().items()},
+            _how=draws.how,
+            _stats=draws.stats,
+        )
+    )
 
 
 def _identification(setting: Setting) -> str | None:
@@ -274,27 +263,10 @@ def _identification(setting: Setting) -> str | None:
     return None
 
 
-def _confirmatory_warnings(setting: Setting, root: np.ndarray, singular: bool) -> list[str]:
-    found = []
-    values, axes = np.linalg.eigh(root @ root.T)
-    if values[0] < _COLLINEAR_FACTORS:
-        names = [
-            name for name, weight in zip(setting.structure.factors, axes[:, 0]) if abs(weight) > 0.1
-        ]
-        found.append(f"Factors {listing(names)} are all but perfectly correlated. Merge them.")
-    if singular:
-        found.append(
-            "These data do not identify the model (its information is singular at the optimum), so "
-            "it has no standard errors. Look for a factor with weak or too few columns."
-        )
-    if setting.priors.cross_loadings is not None:
-        found.append("fit_ml uses no priors, so cross-loadings are held at zero. Use fit_mcmc.")
-    return found
-
-
-def _orient(setting: Setting, parameters: Arrays, markers: list[int] | None) -> list[str]:
+def _orient(setting: Setting, parameters: Arrays, markers: list[int] | None) -> list[Finding]:
     if setting.structure.pattern is None:
-        return alignment.rotate(parameters, setting.rotation, setting.structure.shared_noise)
+        settled = alignment.rotate(parameters, setting.rotation, setting.structure.shared_noise)
+        return checks.rotation_findings(setting.rotation.name, settled)
     alignment.align_signs(parameters, setting.data.scale, markers)
     return []
 

@@ -7,6 +7,7 @@ import numpy as np
 
 from latentia.api.factor import FactorAnalysis
 from latentia.api.model import Model, draws_to_keep
+from latentia.checks.findings import announced, failure
 from latentia.data.sources import as_source
 from latentia.data.table import Table
 from latentia.errors import DataError, check_count
@@ -16,6 +17,7 @@ from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.priors import FactorPriors
 from latentia.results.gaussian import GaussianFit, GaussianMLFit, GaussianPosterior
 from latentia.results.model_fit import data_fields
+from latentia.results.posterior import diagnosed
 from latentia.runtime import require_memory
 
 _WARMUP_WITH_GAPS = 200
@@ -48,15 +50,23 @@ class FullGaussian(Model):
                 "fit_mcmc."
             )
         estimate = {"mean": found.mean[None, None], "covariance": found.covariance[None, None]}
-        return GaussianMLFit(
-            **_fields(standardized, estimate),
-            warnings=[]
-            if found.converged
-            else ["EM did not converge: too many cells are missing."],
-            log_likelihood=found.log_likelihood + standardized.log_jacobian,
-            converged=found.converged,
-            n_parameters=p * (p + 1) // 2,
-        )._announced()
+        return announced(
+            GaussianMLFit(
+                **_fields(standardized, estimate),
+                findings=[]
+                if found.converged
+                else [
+                    failure(
+                        "not_converged",
+                        "sampling",
+                        "EM did not converge: too many cells are missing.",
+                    )
+                ],
+                log_likelihood=found.log_likelihood + standardized.log_jacobian,
+                converged=found.converged,
+                n_parameters=p * (p + 1) // 2,
+            )
+        )
 
     def fit_mcmc(
         self,
@@ -71,7 +81,7 @@ class FullGaussian(Model):
         """Exact draws given `data` (n, p); with gaps, a Gibbs sampler over the missing cells."""
         standardized = _standardized(data)
         num_chains, p = check_count("num_chains", num_chains), standardized.p
-        count, warnings = draws_to_keep(num_samples, num_chains, p * (p + 1))
+        count, findings = draws_to_keep(num_samples, num_chains, p * (p + 1))
         generators = np.random.default_rng(seed).spawn(num_chains)
         chains = [saturated.posterior_chain(standardized, rng) for rng in generators]
         warmup = _WARMUP_WITH_GAPS if standardized.has_gaps else 0
@@ -81,7 +91,7 @@ class FullGaussian(Model):
         units = "for standardised columns"
         posterior = GaussianPosterior(
             **_fields(standardized, draws),
-            warnings=warnings,
+            findings=findings,
             sampler="gibbs",
             priors={
                 "covariance": f"InverseWishart({p + 2}, I), {units}",
@@ -90,7 +100,7 @@ class FullGaussian(Model):
             _how=describe_run("Gibbs", num_chains, warmup, count),
             _stats={},
         )
-        return posterior._diagnosed()._announced()
+        return announced(diagnosed(posterior))
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> GaussianFit:
         standardized, rng = _standardized(table), np.random.default_rng(seed)

@@ -14,6 +14,7 @@ from latentia.api.model import (
     check_svi_options,
     draws_to_keep,
 )
+from latentia.checks.findings import announced
 from latentia.data.sources import as_rows, in_memory
 from latentia.data.table import Columns, Table, as_table
 from latentia.errors import DataError, check_count, counted
@@ -76,7 +77,7 @@ class SphericalMixture(Model):
         problem = prepare(rows, self.n_clusters, self.shared_variance, seed, weights)
         problem.require_distinct_rows()
         optimum = maximum_likelihood(problem, np.random.default_rng(seed), max_iter)
-        return from_optimum(problem, optimum)._announced()
+        return announced(from_optimum(problem, optimum))
 
     def fit_projection(self, data: Any, *, seed: int = 0) -> MixturePartition:
         """Project `data` (n, d) onto its best k - 1 directions, and run k-means there.
@@ -88,7 +89,7 @@ class SphericalMixture(Model):
         problem = self._whole_problem(table, seed)
         scores = project(problem.sample.values, self.n_clusters)
         labels = by_kmeans(scores, self.n_clusters, np.random.default_rng(seed))
-        return from_partition(problem, table, labels, "projection")._announced()
+        return announced(from_partition(problem, table, labels, "projection"))
 
     def fit_distances(self, data: Any, *, seed: int = 0) -> MixturePartition:
         """Cluster `data` (n, d) on distances between rows (k-medoids): the baseline.
@@ -98,7 +99,7 @@ class SphericalMixture(Model):
         table = in_memory(data, "fit_distances")
         problem = self._whole_problem(table, seed)
         labels = by_distances(problem.sample.values, self.n_clusters, np.random.default_rng(seed))
-        return from_partition(problem, table, labels, "distances")._announced()
+        return announced(from_partition(problem, table, labels, "distances"))
 
     def fit_mcmc(
         self,
@@ -125,7 +126,7 @@ class SphericalMixture(Model):
                 "variances. Use sampler='nuts' for other priors."
             )
         table = self._all_rows(data, "fit_mcmc")
-        num_samples, warnings = draws_to_keep(num_samples, num_chains, self._size(table))
+        num_samples, findings = draws_to_keep(num_samples, num_chains, self._size(table))
         options = {"num_samples": num_samples, "num_warmup": num_warmup, "thin": thin}
         if run.sampler != "nuts" and self._priors._conjugate:
             bayes = self._bayes(table, seed)
@@ -136,7 +137,7 @@ class SphericalMixture(Model):
             draws = bayes.nuts(
                 num_chains, seed, target_accept=target_accept, progress=progress, **options
             )
-        return from_draws(bayes, self._priors, draws, warnings, sampler=name)._announced()
+        return announced(from_draws(bayes, self._priors, draws, findings, sampler=name))
 
     def fit_svi(
         self,
@@ -155,7 +156,7 @@ class SphericalMixture(Model):
         """
         check_svi_options(batch_size, learning_rate, max_steps)
         table = self._all_rows(data, "fit_svi")
-        num_samples, warnings = draws_to_keep(num_samples, 1, self._size(table), _SVI_DRAWS)
+        num_samples, findings = draws_to_keep(num_samples, 1, self._size(table), _SVI_DRAWS)
         rows_at_once = min(len(table), batch_size or len(table))
         self._require_gradient_memory(table, 2 * rows_at_once, "Set a smaller batch_size.")
         bayes = self._bayes(table, seed)
@@ -167,9 +168,11 @@ class SphericalMixture(Model):
             max_steps=max_steps,
             progress=progress,
         )
-        return from_draws(
-            bayes, self._priors, draws, warnings, sampler="svi", losses=losses, _settled=settled
-        )._announced()
+        return announced(
+            from_draws(
+                bayes, self._priors, draws, findings, sampler="svi", losses=losses, _settled=settled
+            )
+        )
 
     def with_parameters(
         self, *, weights: Any, means: Any, variances: Any, columns: Sequence[Any] | None = None

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentia.checks.findings import Finding, announced, warning
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics, table_statistics
 from latentia.data.sources import in_memory
 from latentia.data.table import Table
@@ -53,15 +54,20 @@ class Model:
                 with collected_warnings():
                     fit = getattr(self, name)(table.take(fold_of != fold), seed=seed, **options)
                 terms[fold_of == fold] = fit.score_samples(table.take(fold_of == fold))
-                troubled += fit.warnings[:1]
+                troubled += [found for found in fit.findings if found.severity != "note"][:1]
                 bar.update()
-        warnings = [
-            f"The fit warned in {len(troubled)} of {folds} folds, first: {first}"
+        findings = [
+            warning(
+                "troubled_folds",
+                first.area,
+                f"The fit warned in {len(troubled)} of {folds} folds, first: {first.text}",
+                first.subjects,
+            )
             for first in troubled[:1]
         ]
         pointwise = pd.Series(terms, index=table.index, name="elpd_i")
         label = f"{folds}-fold (seed {seed})"
-        return Elpd(label, pointwise, table.fingerprint, warnings=warnings)._announced()
+        return announced(Elpd(label, pointwise, table.fingerprint, findings=findings))
 
     def prior_predictive_check(self, data: Any, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
         """Set plain features of the data beside those of tables simulated from the prior.
@@ -114,21 +120,25 @@ def check_svi_options(batch_size: int | None, learning_rate: float, max_steps: i
 
 def draws_to_keep(
     requested: int | None, num_chains: int, numbers_a_draw: int, default: int = DEFAULT_DRAWS
-) -> tuple[int, list[str]]:
+) -> tuple[int, list[Finding]]:
     """Draws for each chain, and a warning if a very large model gets fewer than the default."""
     draw_bytes = 8 * num_chains * numbers_a_draw
-    count, warnings = default, []
+    count, findings = default, []
     if requested is not None:
         count = check_count("num_samples", requested)
     elif default * draw_bytes > _DEFAULT_DRAW_BYTES:
         count = max(_FEWEST_DEFAULT_DRAWS, _DEFAULT_DRAW_BYTES // draw_bytes)
-        warnings.append(
-            f"Only {count:,} draws a chain are kept, since {default:,} would take "
-            f"{default * draw_bytes / 2**30:.1f} GiB. Set num_samples for more."
+        findings.append(
+            warning(
+                "fewer_draws",
+                "sampling",
+                f"Only {count:,} draws a chain are kept, since {default:,} would take "
+                f"{default * draw_bytes / 2**30:.1f} GiB. Set num_samples for more.",
+            )
         )
     require_memory(
         2 * count * draw_bytes,
         f"Keeping {num_chains * count:,} draws of {numbers_a_draw:,} parameters",
         "Lower num_samples (and raise thin), or use fit_ml.",
     )
-    return count, warnings
+    return count, findings

@@ -11,9 +11,10 @@ from latentia.api.comparison import compare
 from latentia.api.factor import PPCA, FactorAnalysis
 from latentia.api.mixture import SphericalMixture
 from latentia.checks.criteria import parallel_analysis, singular_bic
+from latentia.checks.findings import Checked, Finding, announced, warning
 from latentia.data.sources import as_moments, as_source, in_memory
 from latentia.data.table import Table
-from latentia.errors import DataError, check_count, collected_warnings, counted, warn
+from latentia.errors import DataError, check_count, collected_warnings, counted
 from latentia.inference.factor.structure import Structure
 from latentia.inference.standardized import standardize
 from latentia.runtime import progress_bar
@@ -23,7 +24,7 @@ _CRITERIA = {"bic": "BIC", "sbic": "singular BIC", "icl": "ICL"}
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection:
+class Selection(Checked):
     """`best` is the recommended count, and `choices` what each criterion picks.
 
     `table` has a row for each count, and `fits` its maximum-likelihood fit.
@@ -34,7 +35,7 @@ class Selection:
     fits: dict[int, Any]
     choices: dict[str, int]
     rule: str
-    warnings: list[str]
+    findings: list[Finding]
 
     def __repr__(self) -> str:
         return "\n".join([self._text(), *(f"Warning: {message}" for message in self.warnings)])
@@ -121,12 +122,11 @@ def select(
     if best == 0 and 0 not in asked:
         asked = [0, *asked]
     table = table.loc[[k for k in shown if k in asked]]
-    warnings = _cautions(
+    findings = _cautions(
         table, choices, best, (least, limit), {k: refused[k] for k in asked if k in refused}
     )
-    for message in warnings:
-        warn(message)
-    return Selection(best, table, {k: fits[k] for k in table.index}, choices, rule, warnings)
+    fits = {k: fits[k] for k in table.index}
+    return announced(Selection(best, table, fits, choices, rule, findings))
 
 
 def _checked_counts(counts: Iterable[int] | None, least: int, limit: int) -> list[int]:
@@ -167,15 +167,23 @@ def _cautions(
     best: int,
     possible: tuple[int, int],
     refused: dict[int, str],
-) -> list[str]:
-    found = [
-        f"The count {count} was not fitted. {reason}" for count, reason in list(refused.items())[:1]
-    ]
-    if len(refused) > 1:
-        found[0] = found[0].replace(f"count {min(refused)} was", f"counts {sorted(refused)} were")
+) -> list[Finding]:
+    found = []
+    if refused:
+        which = (
+            f"counts {sorted(refused)} were" if len(refused) > 1 else f"count {min(refused)} was"
+        )
+        text = f"The {which} not fitted. {refused[min(refused)]}"
+        found.append(warning("counts_refused", "identification", text, refused))
     if len(set(choices.values())) > 1:
         picks = ", ".join(f"{name} picks {count}" for name, count in choices.items())
-        found.append(f"The criteria disagree: {picks}. Look at those solutions before you choose.")
+        found.append(
+            warning(
+                "criteria_disagree",
+                "fit",
+                f"The criteria disagree: {picks}. Look at those solutions before you choose.",
+            )
+        )
     of_clusters = table.index.name == "n_clusters"
     if best == table.index.max() and best > possible[0]:
         if of_clusters:
@@ -185,9 +193,27 @@ def _cautions(
             )
         else:
             why = "Try more." if best < possible[1] else "These columns cannot identify more."
-        found.append(f"The choice, {best}, lies at the upper edge of the range tried. {why}")
+        found.append(
+            warning(
+                "edge_of_range",
+                "fit",
+                f"The choice, {best}, lies at the upper edge of the range tried. {why}",
+            )
+        )
     elif best == table.index.min() and best > 1:
-        found.append(f"The choice, {best}, lies at the lower edge of the range tried. Try fewer.")
+        found.append(
+            warning(
+                "edge_of_range",
+                "fit",
+                f"The choice, {best}, lies at the lower edge of the range tried. Try fewer.",
+            )
+        )
     if table.loc[best, "warning"]:
-        found.append(f"The recommended fit has a warning of its own: {table.loc[best, 'warning']}")
+        found.append(
+            warning(
+                "troubled_choice",
+                "fit",
+                f"The recommended fit has a warning of its own: {table.loc[best, 'warning']}",
+            )
+        )
     return found

@@ -5,11 +5,11 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
+from latentia.checks.findings import Finding, note, warning
 from latentia.checks.predictive import CHECKED_ROWS, checked_columns
 from latentia.data.table import Columns, Table
 from latentia.errors import listing
 from latentia.models.mixture.clusters import TINY, Block, Clusters
-from latentia.results.model_fit import Finding
 
 _NEGLIGIBLE_SHARE = 1e-3
 # Misfit is reported when it is both beyond chance and large enough to matter.
@@ -87,17 +87,17 @@ def misfit_findings(clusters: Clusters, rows: Table) -> list[Finding]:
             "covering one elongated group, so do not read their number as a count of groups. Try "
             "scaling or transforming the columns, or lt.compare with a factor model."
         )
-        return [Finding(message, False)]
+        return [note("not_spherical", "fit", message, names)]
     if shape.tails > max(_TAIL_SIZE, 1 + _TAIL_SCORE * shape.tails_error):
         message = (
             f"The clusters have heavy tails: squared distances vary {shape.tails:.1f} times as "
             "much as Gaussian ones. Look for outliers among the lowest score_samples."
         )
-        return [Finding(message, False)]
+        return [note("heavy_tails", "fit", message)]
     return []
 
 
-def units_warnings(clusters: Clusters, rows: Table) -> list[str]:
+def units_findings(clusters: Clusters, rows: Table) -> list[Finding]:
     """A wide column may hold distant clusters; one that is wide within them has other units."""
     values = rows.sample(CHECKED_ROWS, 0).values
     block = Block(values)
@@ -113,7 +113,8 @@ def units_warnings(clusters: Clusters, rows: Table) -> list[str]:
     within = np.sqrt(np.nanmean(np.einsum("km,kmj->mj", shares, squares), axis=0))
     if overall.max() <= _UNLIKE_UNITS * overall.min() or within[0] <= _UNLIKE_WITHIN * within[1]:
         return []
-    return [_units_message(rows.columns, wide, narrow, within)]
+    text = _units_message(rows.columns, wide, narrow, within)
+    return [warning("mixed_units", "data", text, rows.columns.where(pair))]
 
 
 def _units_message(columns: Columns, wide: int, narrow: int, within: np.ndarray) -> str:

@@ -7,15 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from latentia.checks.findings import Finding, failure, note, texts
 from latentia.errors import counted
 from latentia.inference.convergence import rhat_and_ess
-from latentia.results.model_fit import Finding
-from latentia.results.storage import stored
 
 MOST_RHAT = 1.01
 LEAST_ESS = 400
 MOST_MONITORED = 2_000
 _DIFFERENT_MODES_RHAT = 1.2
+# What is found from the aligned draws, and so is found anew after a rotation.
+MIXING_CODES = ("too_few_draws", "high_rhat", "low_ess", "divergences")
 
 
 class Monitored(NamedTuple):
@@ -25,7 +26,6 @@ class Monitored(NamedTuple):
     label: Callable[[int], str]
 
 
-@stored("diagnosis")
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
     """`reasons` say why the fit should not be trusted, and what to try; `notes` only inform.
@@ -33,10 +33,17 @@ class Diagnosis:
     `table` has the largest R-hat and the smallest bulk ESS of each group of quantities.
     """
 
-    reasons: list[str]
-    notes: list[str]
+    findings: list[Finding]
     table: pd.DataFrame
     divergences: int
+
+    @property
+    def reasons(self) -> list[str]:
+        return texts(self.findings, "failure")
+
+    @property
+    def notes(self) -> list[str]:
+        return texts(self.findings, "note")
 
     @property
     def ok(self) -> bool:
@@ -90,7 +97,13 @@ def convergence_table(groups: dict[str, Monitored]) -> pd.DataFrame:
 
 def mixing_findings(table: pd.DataFrame, divergences: int, num_chains: int) -> list[Finding]:
     if table[["max_rhat", "min_ess"]].isna().any(axis=None):
-        return [Finding("There are too few draws to compute R-hat and ESS. Raise num_samples.")]
+        return [
+            failure(
+                "too_few_draws",
+                "sampling",
+                "There are too few draws to compute R-hat and ESS. Raise num_samples.",
+            )
+        ]
     found = []
     worst = table.loc[table["max_rhat"].idxmax()]
     if worst["max_rhat"] >= MOST_RHAT:
@@ -100,27 +113,51 @@ def mixing_findings(table: pd.DataFrame, divergences: int, num_chains: int) -> l
             else "Raise num_samples or thin, or try the other sampler."
         )
         found.append(
-            Finding(
+            failure(
+                "high_rhat",
+                "sampling",
                 f"The chains disagree: R-hat is {worst['max_rhat']:.3f} for "
-                f"{worst['max_rhat_at']}, and should be below {MOST_RHAT}. {advice}"
+                f"{worst['max_rhat_at']}, and should be below {MOST_RHAT}. {advice}",
+                [worst["max_rhat_at"]],
             )
         )
     worst = table.loc[table["min_ess"].idxmin()]
     if worst["min_ess"] <= LEAST_ESS:
         found.append(
-            Finding(
+            failure(
+                "low_ess",
+                "sampling",
                 f"Poor mixing or too few draws: bulk ESS is {worst['min_ess']:.0f} for "
                 f"{worst['min_ess_at']}, and should be above {LEAST_ESS}. Raise num_samples or "
-                "thin."
+                "thin.",
+                [worst["min_ess_at"]],
             )
         )
     if divergences:
         found.append(
-            Finding(
+            failure(
+                "divergences",
+                "sampling",
                 f"NUTS had {counted(divergences, 'divergence')}, so it may have missed part of the "
-                "posterior. Raise target_accept (to 0.95, say), or try sampler='gibbs'."
+                "posterior. Raise target_accept (to 0.95, say), or try sampler='gibbs'.",
             )
         )
     if num_chains == 1:
-        found.append(Finding("One chain cannot reveal a second mode; use num_chains=4.", False))
+        found.append(
+            note(
+                "one_chain", "sampling", "One chain cannot reveal a second mode; use num_chains=4."
+            )
+        )
     return found
+
+
+def variational_findings(settled: bool) -> list[Finding]:
+    approximate = (
+        "SVI is an approximation that R-hat and ESS cannot check; confirm it with fit_mcmc."
+    )
+    moving = (
+        "SVI did not converge: its guide was still moving at the last step. Raise max_steps or "
+        "batch_size, or change learning_rate."
+    )
+    found = [note("approximate_posterior", "sampling", approximate)]
+    return found if settled else [*found, failure("not_converged", "sampling", moving)]

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import latentia as lt
+from latentia.checks.findings import Finding, texts, warning
 from latentia.cli.arguments import METHOD_OPTIONS, given
 from latentia.cli.confirmatory import read_model
 from latentia.cli.inputs import Input
@@ -37,23 +38,29 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
     commands = {"factor": _factor, "cluster": _cluster, "pca": _pca, "kernel-pca": _kernel_pca}
     data, fit, scores, selection = commands[args.command](args)
 
-    def caveats() -> list[str]:
+    def findings() -> list[Finding]:
+        own = {found.text: found for found in fit.findings}
+        if selection is not None:
+            # What it found of other fits must not fail this one.
+            own = {f.text: f for f in selection.findings if f.severity != "failure"} | own
+        said = {text: warning("remark", "data", text) for text in warned()} | own
         # A selection quotes the warnings of the fit that it recommends.
-        found = list(dict.fromkeys([*warned(), *fit.warnings]))
-        return [one for one in found if not any(one in other for other in found if other != one)]
+        repeats = selection is not None and fit is selection.fits[selection.best]
+        return [f for f in said.values() if not (repeats and f.code == "troubled_choice")]
 
     if args.scores:
         with replacing(args.scores) as scratch:
             write_csv(map(scores, data.blocks()), scratch)
     if args.save or args.report:
         # These outlive the terminal, so they also carry what was said about the file.
-        kept = replace(fit, warnings=caveats() + [_SCALED] * (data.scaling is not None))
+        scaled = [warning("scaled", "data", _SCALED)] * (data.scaling is not None)
+        kept = replace(fit, findings=findings() + scaled)
         if args.save:
             kept.save(args.save)
         if args.report:
             kept.report(args.report)
 
-    notes = list(map(for_terminal, caveats()))
+    notes = list(map(for_terminal, texts(findings(), "warning", "failure")))
     if args.json:
         return to_json({**_values(data, fit, selection), "warnings": notes}), notes
     parts = [fit._text()]

@@ -28,7 +28,7 @@ class Verdict(NamedTuple):
 
 def judge(result: Result) -> tuple[Verdict, list[Block]]:
     level, headline = _headline(result)
-    facts = [fact.removeprefix("Converged. ") for fact in result._facts() if fact != headline]
+    facts = [fact.removeprefix("Converged. ") for fact in result._lines() if fact != headline]
     warnings = result.warnings
     blocks: list[Block] = []
     if isinstance(result, Posterior):

@@ -1,13 +1,14 @@
 """Expected log predictive density, by Pareto-smoothed importance sampling or held-out folds."""
 
 from dataclasses import dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
-from latentia.errors import check_count, counted, listing, warn
+from latentia.checks.findings import Checked, Finding, warning
+from latentia.errors import check_count, counted, listing
 from latentia.results.model_fit import ModelFit
 from latentia.runtime import progress_bar
 
@@ -17,7 +18,7 @@ _FEWEST_DRAWS = 100
 
 
 @dataclass(frozen=True, eq=False, repr=False)
-class Elpd:
+class Elpd(Checked):
     """elpd = sum_i log p(x_i | rows that exclude i). Higher is better.
 
     `elpd_i` (n,) holds the terms. LOO also has `p`, the effective number of parameters, and
@@ -31,7 +32,7 @@ class Elpd:
     pareto_k: pd.Series | None = None
     good_k: float = np.nan
     subsampling_se: float = 0.0
-    warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     @property
     def elpd(self) -> float:
@@ -52,11 +53,6 @@ class Elpd:
         if self.subsampling_se and self.pareto_k is not None:
             lines.append(f"Subsample of {len(self.pareto_k):,}, with se {self.subsampling_se:.1f}")
         return "\n".join([*lines, *(f"Warning: {message}" for message in self.warnings)])
-
-    def _announced(self) -> Self:
-        for message in self.warnings:
-            warn(message)
-        return self
 
 
 def psis_loo(fit: ModelFit, subsample: int | None, seed: int, approximate: bool) -> Elpd:
@@ -85,19 +81,29 @@ def psis_loo(fit: ModelFit, subsample: int | None, seed: int, approximate: bool)
         terms = rough
     good_k = min(0.7, 1 - 1 / np.log10(fit._n_draws))
     k = pd.Series(pareto_k, index=table.index[chosen], name="pareto_k")
-    warnings = []
+    found = []
     if len(poor := k[~(k <= good_k)]):
-        warnings.append(
-            f"LOO is unreliable for {counted(len(poor), 'row')} with Pareto k above {good_k:.2f} "
-            f"({listing(poor.index)}). Look at them for outliers, or use model.cross_validate."
+        found.append(
+            warning(
+                "high_pareto_k",
+                "fit",
+                f"LOO is unreliable for {counted(len(poor), 'row')} with Pareto k above "
+                f"{good_k:.2f} ({listing(poor.index)}). Look at them for outliers, or use "
+                "model.cross_validate.",
+                poor.index,
+            )
         )
     if approximate:
-        warnings.append(
-            "LOO on an SVI fit is unreliable: it treats the approximation as the posterior. Use "
-            "fit_mcmc, or model.cross_validate."
+        found.append(
+            warning(
+                "approximate_loo",
+                "sampling",
+                "LOO on an SVI fit is unreliable: it treats the approximation as the posterior. "
+                "Use fit_mcmc, or model.cross_validate.",
+            )
         )
     pointwise = pd.Series(terms, index=table.index, name="elpd_i")
-    return Elpd("loo", pointwise, table.fingerprint, effective, k, good_k, subsampling_se, warnings)
+    return Elpd("loo", pointwise, table.fingerprint, effective, k, good_k, subsampling_se, found)
 
 
 def _smoothed_terms(fit: ModelFit, values: np.ndarray, bar: Any) -> np.ndarray:

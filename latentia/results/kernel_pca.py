@@ -13,6 +13,7 @@ from latentia.baselines.solvers.kernel_pca import Expansion
 from latentia.baselines.solvers.neighbors import nearest
 from latentia.baselines.solvers.preimage import Regression, closest_in_feature_space
 from latentia.baselines.solvers.tiles import SMALL
+from latentia.checks.findings import Finding, failure, warning
 from latentia.data.sources import map_rows
 from latentia.data.table import BLOCK_CELLS, Table
 from latentia.errors import DataError, check_choice, counted, warn
@@ -186,8 +187,12 @@ def kernel_pca_result(
     notes = [*_bandwidth_note(gram), *_spectrum_notes(found, gram.kernel, solver)]
     if found.left_out > _NEGLIGIBLE_SHARE and not rank_was_asked:
         notes.append(
-            f"The kernel of {n:,} rows is too large to hold, so the result is approximate. "
-            f"{_truncation(len(found.basis), found.left_out)} Set rank to choose the trade."
+            warning(
+                "approximate_kernel",
+                "sampling",
+                f"The kernel of {n:,} rows is too large to hold, so the result is approximate. "
+                f"{_truncation(len(found.basis), found.left_out)} Set rank to choose the trade.",
+            )
         )
     some = np.random.default_rng(0).choice(n, min(n, SAMPLE_ROWS), replace=False)
     # An indefinite kernel's shares are of its positive part.
@@ -198,7 +203,7 @@ def kernel_pca_result(
         converged=found.converged,
         trace_left_out=found.left_out,
         negative_share=found.negative_share,
-        warnings=notes,
+        findings=notes,
         _columns=table.columns,
         _variances=found.eigenvalues / (n - 1),
         _total_variance=float(max(positive, found.eigenvalues.sum())) / (n - 1),
@@ -224,7 +229,7 @@ def _more_contrast(kernel: Kernel) -> str:
     return "If the columns have large offsets, centre them."
 
 
-def _bandwidth_note(gram: Gram) -> list[str]:
+def _bandwidth_note(gram: Gram) -> list[Finding]:
     if gram.kernel.name not in ("rbf", "laplacian"):
         return []
     others = gram.rows[:: -(-len(gram) // _ROWS_PROBED)]
@@ -235,31 +240,53 @@ def _bandwidth_note(gram: Gram) -> list[str]:
     if similarities.min() > _LEAST_SIMILARITY:
         return []
     return [
-        f"gamma={gram.kernel.options['gamma']:.4g} is too large for these units: most rows are "
-        "like no other, the kernel is close to the identity and the components mean little. Lower "
-        "gamma, or leave it as None to take the bandwidth from the data."
+        warning(
+            "bandwidth",
+            "fit",
+            f"gamma={gram.kernel.options['gamma']:.4g} is too large for these units: most rows are "
+            "like no other, the kernel is close to the identity and the components mean little. "
+            "Lower gamma, or leave it as None to take the bandwidth from the data.",
+        )
     ]
 
 
-def _spectrum_notes(found: Expansion, kernel: Kernel, solver: str) -> list[str]:
+def _spectrum_notes(found: Expansion, kernel: Kernel, solver: str) -> list[Finding]:
     notes = []
     values, n_real = found.eigenvalues, np.count_nonzero(found.eigenvalues)
     if not found.converged:
-        notes.append('The iterative solver did not converge. Raise max_iter or use solver="dense".')
+        notes.append(
+            failure(
+                "not_converged",
+                "sampling",
+                'The iterative solver did not converge. Raise max_iter or use solver="dense".',
+            )
+        )
     if found.negative_share:
         notes.append(
-            "The kernel is indefinite (not positive semidefinite): negative eigenvalues make up "
-            f"{'' if solver == 'dense' else 'at least '}{100 * found.negative_share:.3g}% of its "
-            "centred spectrum. Only the positive part is kept."
+            warning(
+                "indefinite_kernel",
+                "data",
+                "The kernel is indefinite (not positive semidefinite): negative eigenvalues make "
+                f"up {'' if solver == 'dense' else 'at least '}{100 * found.negative_share:.3g}% "
+                "of its centred spectrum. Only the positive part is kept.",
+            )
         )
     if n_real < len(values):
         notes.append(
-            f"The centred kernel has rank {n_real} above rounding, so the scores of "
-            f"{span(int(n_real) + 1, len(values))} are zero. Lower n_components."
+            warning(
+                "empty_components",
+                "identification",
+                f"The centred kernel has rank {n_real} above rounding, so the scores of "
+                f"{span(int(n_real) + 1, len(values))} are zero. Lower n_components.",
+            )
         )
     if found.noise > _LARGEST_QUIET_ERROR * values[0]:
         notes.append(
-            f"The kernel ({kernel.describe()}) is so nearly constant that centring it has lost "
-            f"digits. {_more_contrast(kernel)}"
+            warning(
+                "lost_digits",
+                "sampling",
+                f"The kernel ({kernel.describe()}) is so nearly constant that centring it has lost "
+                f"digits. {_more_contrast(kernel)}",
+            )
         )
     return notes

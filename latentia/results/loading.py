@@ -1,17 +1,50 @@
 """Open a saved result of any kind."""
 
-import pkgutil
-from importlib import import_module
 from os import PathLike
 from typing import Any
 
-from latentia import results as analysis
-from latentia.results import storage
+from latentia.baselines.solvers.gram import Kernel
+from latentia.results import format1, storage
+from latentia.results.adequacy import Adequacy
+from latentia.results.factor.fit import FactorFit
+from latentia.results.factor.ml import FactorMLFit
+from latentia.results.factor.posterior import FactorPosterior
+from latentia.results.gaussian import GaussianMLFit, GaussianPosterior
+from latentia.results.kernel_pca import KernelPCAFit
+from latentia.results.mixture.fit import MixtureFit
+from latentia.results.mixture.point import MixtureML, MixturePartition
+from latentia.results.mixture.posterior import MixturePosterior
+from latentia.results.pca import PCAFit
+from latentia.results.spectral import SpectralFit
+
+# The class that each tag in a file opens as. A class may move or be renamed; its tag stays.
+CLASSES: dict[str, type] = {
+    **storage.PARTS,
+    "adequacy": Adequacy,
+    "factor": FactorFit,
+    "factor_ml": FactorMLFit,
+    "factor_posterior": FactorPosterior,
+    "gaussian_ml": GaussianMLFit,
+    "gaussian_posterior": GaussianPosterior,
+    "kernel": Kernel,
+    "kernel_pca": KernelPCAFit,
+    "mixture": MixtureFit,
+    "mixture_ml": MixtureML,
+    "mixture_partition": MixturePartition,
+    "mixture_posterior": MixturePosterior,
+    "pca": PCAFit,
+    "spectral_clustering": SpectralFit,
+}
 
 
 def load(path: str | PathLike[str]) -> Any:
     """The result that `save` wrote to `path`. A damaged or newer file raises `DataError`."""
-    # A class of result can be read once its module has been imported.
-    for module in pkgutil.walk_packages(analysis.__path__, f"{analysis.__name__}."):
-        import_module(module.name)
-    return storage.read(path)
+    return storage.read(path, _build)
+
+
+def _build(version: int, tag: str, fields: storage.Fields) -> object:
+    if version == 1:
+        if tag in format1.DISSOLVED:
+            return fields
+        fields = format1.upgraded(tag, fields)
+    return storage.instance(CLASSES[tag], fields)

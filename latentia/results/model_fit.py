@@ -3,12 +3,13 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar, NamedTuple
+from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from latentia.checks.findings import Finding
 from latentia.data.sources import conform, map_rows
 from latentia.data.table import BLOCK_CELLS, Columns, Label, Table
 from latentia.errors import DataError, check_count, counted
@@ -17,13 +18,6 @@ from latentia.results.result import Result
 from latentia.runtime import map_in_threads, require_memory, slices
 
 Arrays = dict[str, np.ndarray]
-
-
-class Finding(NamedTuple):
-    """Something to tell the user about a model. A serious one fails `diagnose()` and warns."""
-
-    message: str
-    serious: bool = True
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -10,6 +10,7 @@ from latentia.baselines.pca import project, reconstruct
 from latentia.baselines.solvers.pca import Decomposition, Margins
 from latentia.baselines.solvers.row_factor import GAPS_WAY_OUT
 from latentia.baselines.solvers.tiles import map_tiles
+from latentia.checks.findings import Finding, failure, warning
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, map_rows
 from latentia.data.table import Columns, Table
@@ -118,8 +119,13 @@ def pca_result(found: Decomposition, source: Rows | Scatter, whiten: bool, seed:
     notes = [*_units_note(margins, columns), *_accuracy_notes(found, source)]
     if whiten and not squares.all():
         notes.append(
-            f"There is no variance in {span(int(np.count_nonzero(squares)) + 1, len(squares))}, so "
-            "the whitened scores are zero there. Lower n_components."
+            warning(
+                "empty_components",
+                "identification",
+                "There is no variance in "
+                f"{span(int(np.count_nonzero(squares)) + 1, len(squares))}, so the whitened "
+                "scores are zero there. Lower n_components.",
+            )
         )
     return PCAFit(
         n_obs=margins.n_obs,
@@ -127,7 +133,7 @@ def pca_result(found: Decomposition, source: Rows | Scatter, whiten: bool, seed:
         converged=found.converged,
         scale=margins.standardize,
         whiten=whiten,
-        warnings=notes,
+        findings=notes,
         _columns=columns,
         _variances=squares / (margins.n_obs - 1),
         _total_variance=float(margins.norms @ margins.norms) / (margins.n_obs - 1),
@@ -140,7 +146,7 @@ def pca_result(found: Decomposition, source: Rows | Scatter, whiten: bool, seed:
     )
 
 
-def _units_note(margins: Margins, columns: Columns) -> list[str]:
+def _units_note(margins: Margins, columns: Columns) -> list[Finding]:
     squares = margins.norms**2
     if np.count_nonzero(squares) < 2:
         return []
@@ -151,19 +157,35 @@ def _units_note(margins: Margins, columns: Columns) -> list[str]:
         return []
     names = [columns.labels[j] for j in np.argsort(-squares)[: large.sum()]]
     return [
-        f"The components are dominated by {listing(names)}, with {share:.1%} of the variance. "
-        "PCA depends on units; if the columns' units differ, use scale=True."
+        warning(
+            "mixed_units",
+            "data",
+            f"The components are dominated by {listing(names)}, with {share:.1%} of the variance. "
+            "PCA depends on units; if the columns' units differ, use scale=True.",
+            names,
+        )
     ]
 
 
-def _accuracy_notes(found: Decomposition, source: Rows | Scatter) -> list[str]:
+def _accuracy_notes(found: Decomposition, source: Rows | Scatter) -> list[Finding]:
     notes = []
     if not found.converged:
-        notes.append('The randomized solver did not converge. Use solver="svd".')
+        notes.append(
+            failure(
+                "not_converged",
+                "sampling",
+                'The randomized solver did not converge. Use solver="svd".',
+            )
+        )
     if len(lost := np.flatnonzero(found.errors > _LARGEST_QUIET_ERROR * found.squares)):
         rows = "Fit the rows themselves with" if isinstance(source, Scatter) else "Use"
         notes.append(
-            f"The variance of {span(lost[0] + 1, lost[-1] + 1)} is zero or too small for a scatter "
-            f'matrix to hold, and has lost digits. {rows} solver="svd", or lower n_components.'
+            warning(
+                "lost_digits",
+                "sampling",
+                f"The variance of {span(lost[0] + 1, lost[-1] + 1)} is zero or too small for a "
+                "scatter "
+                f'matrix to hold, and has lost digits. {rows} solver="svd", or lower n_components.',
+            )
         )
     return notes

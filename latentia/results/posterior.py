@@ -2,22 +2,25 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from latentia.checks.diagnosis import (
+    MIXING_CODES,
     MOST_MONITORED,
     Diagnosis,
     Monitored,
     convergence_table,
     mixing_findings,
+    variational_findings,
 )
+from latentia.checks.findings import Finding, announced, note
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics
 from latentia.errors import check_count
 from latentia.results.elpd import Elpd, psis_loo
-from latentia.results.model_fit import Arrays, Finding, ModelFit
+from latentia.results.model_fit import Arrays, ModelFit
 from latentia.runtime import map_in_threads, require_memory, slices
 from latentia.version import __version__
 
@@ -34,7 +37,7 @@ class Posterior(ModelFit):
     _stats: Arrays
     losses: np.ndarray | None = None  # SVI's, at each step
     _settled: bool = True  # whether SVI's stopping rule was met
-    _diagnosis: Diagnosis | None = None
+    _convergence: pd.DataFrame | None = None  # filled in by `diagnosed`
 
     @property
     def draws(self) -> Any:
@@ -44,14 +47,12 @@ class Posterior(ModelFit):
     @property
     def converged(self) -> bool:
         """Whether the engine did its job; `diagnose()` also judges the model."""
-        diagnosis = self.diagnose()
-        findings = self._engine_findings(diagnosis.table, diagnosis.divergences)
-        return not any(finding.serious for finding in findings)
+        return not any(f.area == "sampling" and f.severity == "failure" for f in self.findings)
 
     def diagnose(self) -> Diagnosis:
         """R-hat, ESS, divergences and the model's own faults: `.ok`, `.reasons` and `.notes`."""
-        assert self._diagnosis is not None
-        return self._diagnosis
+        assert self._convergence is not None
+        return Diagnosis(self.findings, self._convergence, self._divergences)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
         """The mean, sd and central interval of probability `prob` of every parameter."""
@@ -77,7 +78,7 @@ class Posterior(ModelFit):
         With more than 10,000 rows, or with `subsample`, it is exact on a random subsample and
         estimated for the rest; `subsampling_se` is the error that this adds.
         """
-        return psis_loo(self, subsample, seed, approximate=self.sampler == "svi")._announced()
+        return announced(psis_loo(self, subsample, seed, approximate=self.sampler == "svi"))
 
     def predictive_check(self, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
         """Set discrepancies T(x, theta) of the data beside those of replicated tables.
@@ -115,31 +116,25 @@ class Posterior(ModelFit):
             return arviz.InferenceData(**groups)
         return xr.DataTree.from_dict(groups)
 
-    def _diagnosed(self) -> Self:
-        """This posterior with its diagnosis made, and any failure among its warnings."""
-        table = convergence_table({} if self.sampler == "svi" else self._monitored())
-        divergences = int(np.sum(self._stats.get("diverging", 0)))
-        findings = [*self._findings(), *self._engine_findings(table, divergences)]
-        reasons = [finding.message for finding in findings if finding.serious]
-        notes = [finding.message for finding in findings if not finding.serious]
-        outdated = self._diagnosis.reasons if self._diagnosis is not None else []
-        warnings = [message for message in self.warnings if message not in outdated]
-        diagnosis = Diagnosis(reasons, notes, table, divergences)
-        return replace(self, _diagnosis=diagnosis, warnings=list(dict.fromkeys(warnings + reasons)))
+    @property
+    def _divergences(self) -> int:
+        return int(np.sum(self._stats.get("diverging", 0)))
 
-    def _engine_findings(self, table: pd.DataFrame, divergences: int) -> list[Finding]:
-        if self.sampler != "svi":
-            found = mixing_findings(table, divergences, len(next(iter(self._parameters.values()))))
-            if any(values[0].size > MOST_MONITORED for values in self._draws.values()):
-                note = f"R-hat and ESS cover {MOST_MONITORED:,} entries of each large parameter."
-                found.append(Finding(note, False))
-            return found
-        note = "SVI is an approximation that R-hat and ESS cannot check; confirm it with fit_mcmc."
-        unsettled = (
-            "SVI did not converge: its guide was still moving at the last step. Raise max_steps "
-            "or batch_size, or change learning_rate."
-        )
-        return [Finding(note, False)] + ([] if self._settled else [Finding(unsettled)])
+    def _diagnosed(self) -> Self:
+        table = convergence_table({} if self.sampler == "svi" else self._monitored())
+        kept = {found.text: found for found in self.findings if found.code not in MIXING_CODES}
+        fresh = {found.text: found for found in [*self._findings(), *self._engine_findings(table)]}
+        return replace(self, _convergence=table, findings=list((kept | fresh).values()))
+
+    def _engine_findings(self, table: pd.DataFrame) -> list[Finding]:
+        if self.sampler == "svi":
+            return variational_findings(self._settled)
+        chains = len(next(iter(self._parameters.values())))
+        found = mixing_findings(table, self._divergences, chains)
+        if any(values[0].size > MOST_MONITORED for values in self._draws.values()):
+            text = f"R-hat and ESS cover {MOST_MONITORED:,} entries of each large parameter."
+            found.append(note("partly_monitored", "sampling", text))
+        return found
 
     def _monitored(self) -> dict[str, Monitored]:
         """The quantities to check. A family adds those that alignment cannot flatter."""
@@ -171,9 +166,7 @@ class Posterior(ModelFit):
         return _ENGINES[self.sampler]
 
     def _facts(self) -> list[str]:
-        diagnosis = self.diagnose()
-        notes = [f"Note: {note}" for note in diagnosis.notes]
-        return [*super()._facts(), f"{self._how}.", diagnosis._verdict(), *notes]
+        return [*super()._facts(), f"{self._how}.", self.diagnose()._verdict()]
 
     def _json(self) -> dict[str, Any]:
         names = ("ok", "reasons", "notes", "max_rhat", "min_ess", "divergences")
@@ -237,6 +230,14 @@ class Posterior(ModelFit):
         for number in range(self._n_draws):
             replicates[number] = self._complete(self._draw(number), unseen, rng)
         return replicates
+
+
+Sampled = TypeVar("Sampled", bound=Posterior)
+
+
+def diagnosed(posterior: Sampled) -> Sampled:
+    """With the checks of its draws and its model among its findings. Every posterior needs it."""
+    return posterior._diagnosed()
 
 
 def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:

@@ -1,23 +1,23 @@
-"""What every result has: warnings, a readable repr, a file and a report."""
+"""What every result has: findings, a readable repr, a file and a report."""
 
 from dataclasses import dataclass, field
 from html import escape
 from os import PathLike
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar
 
 import pandas as pd
 
-from latentia.errors import warn
+from latentia.checks.findings import Checked, Finding, texts
 from latentia.results import storage
 
 _MOST_ROWS_SHOWN = 60
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Result:
+class Result(Checked):
     """Subclasses are frozen dataclasses of plain values, marked with `storage.stored`."""
 
-    warnings: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
 
     # The public attributes that `--json` prints.
     _exported: ClassVar[tuple[str, ...]] = ()
@@ -56,18 +56,15 @@ class Result:
         """Values for `--json`, still as pandas and NumPy objects."""
         return {name: getattr(self, name) for name in (*self._exported, "warnings")}
 
-    def _announced(self) -> Self:
-        """Raise this result's warnings; the last step of every public fit."""
-        for message in self.warnings:
-            warn(message)
-        return self
+    def _lines(self) -> list[str]:
+        return [*self._facts(), *(f"Note: {text}" for text in texts(self.findings, "note"))]
 
     def _text(self, most_rows: int | None = None) -> str:
         parts = [self._title()]
         for caption, table in self._tables().items():
             body = table.to_string(float_format=format_number, max_rows=most_rows, na_rep="")
             parts.append(f"{caption}\n{body}")
-        return "\n\n".join(filter(None, [*parts, "\n".join(self._facts())]))
+        return "\n\n".join(filter(None, [*parts, "\n".join(self._lines())]))
 
     def __repr__(self) -> str:
         return self._text(_MOST_ROWS_SHOWN) + "".join(f"\nWarning: {w}" for w in self.warnings)
@@ -77,7 +74,7 @@ class Result:
         for caption, table in self._tables().items():
             body = table.to_html(float_format=format_number, max_rows=_MOST_ROWS_SHOWN, na_rep="")
             parts.append(f"<p>{escape(caption)}</p>{body}")
-        lines = [*self._facts(), *(f"Warning: {message}" for message in self.warnings)]
+        lines = [*self._lines(), *(f"Warning: {message}" for message in self.warnings)]
         parts.append(f"<p>{'<br>'.join(map(escape, lines))}</p>")
         # The classes keep a notebook from reading a dollar sign in a name as mathematics.
         return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'

@@ -10,6 +10,7 @@ from latentia.baselines.solvers.gram import Kernel, require_measurable
 from latentia.baselines.solvers.graph import require_affinities
 from latentia.baselines.solvers.neighbors import nearest
 from latentia.baselines.solvers.spectral import Spectrum, unit_rows
+from latentia.checks.findings import Finding, failure, warning
 from latentia.data.sources import map_rows
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError, counted, listing
@@ -144,14 +145,20 @@ def spectral_result(
     notes = _graph_notes(found, table, gamma, n_neighbors)
     if not (converged := found.converged and partition.converged):
         step = "k-means" if found.converged else "The eigensolver"
-        notes.append(f"{step} did not converge, so the labels are doubtful. Try another affinity.")
+        notes.append(
+            failure(
+                "not_converged",
+                "sampling",
+                f"{step} did not converge, so the labels are doubtful. Try another affinity.",
+            )
+        )
     return SpectralFit(
         n_obs=len(table),
         affinity=affinity,
         gamma=gamma,
         n_neighbors=n_neighbors,
         converged=converged,
-        warnings=notes,
+        findings=notes,
         _columns=table.columns,
         _index=table.index,
         _rows=None if affinity == "precomputed" else table.values.copy(),
@@ -166,7 +173,7 @@ def spectral_result(
 
 def _graph_notes(
     found: Spectrum, table: Table, gamma: float | None, n_neighbors: int | None
-) -> list[str]:
+) -> list[Finding]:
     n_clusters = found.embedding.shape[1]
     join = "link the pieces"
     if gamma or n_neighbors:
@@ -174,20 +181,33 @@ def _graph_notes(
     notes = []
     if found.isolated.any():
         notes.append(
-            f"Row {listing(table.index[found.isolated])} has no affinity to any other and is a "
-            f"piece of the graph by itself. Leave it out, or {join}."
+            warning(
+                "isolated_rows",
+                "data",
+                f"Row {listing(table.index[found.isolated])} has no affinity to any other and is a "
+                f"piece of the graph by itself. Leave it out, or {join}.",
+                table.index[found.isolated],
+            )
         )
     if n_clusters == 1:
         return notes
     if found.n_pieces > n_clusters:
         notes.append(
-            f"The graph is disconnected: it has {'' if found.pieces_counted else 'at least '}"
-            f"{found.n_pieces:,} pieces, so the split into {counted(n_clusters, 'cluster')} is "
-            f"arbitrary. Raise n_clusters, or {join}."
+            warning(
+                "disconnected_graph",
+                "identification",
+                f"The graph is disconnected: it has {'' if found.pieces_counted else 'at least '}"
+                f"{found.n_pieces:,} pieces, so the split into {counted(n_clusters, 'cluster')} is "
+                f"arbitrary. Raise n_clusters, or {join}.",
+            )
         )
     elif found.eigenvalues[-1] - found.eigenvalues[-2] <= _TIED * found.eigenvalues[-1]:
         notes.append(
-            f"Eigenvalues {n_clusters} and {n_clusters + 1} of the Laplacian are equal, so the "
-            "split is arbitrary. Try another n_clusters or a narrower affinity."
+            warning(
+                "tied_eigenvalues",
+                "identification",
+                f"Eigenvalues {n_clusters} and {n_clusters + 1} of the Laplacian are equal, so the "
+                "split is arbitrary. Try another n_clusters or a narrower affinity.",
+            )
         )
     return notes

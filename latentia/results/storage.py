@@ -9,6 +9,7 @@ import dataclasses
 import hashlib
 import json
 from collections.abc import Callable
+from functools import partial
 from os import PathLike
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,28 +17,40 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
+from latentia.checks.findings import Finding
 from latentia.data.files.writing import replacing
 from latentia.data.scatter import Scatter
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError
 from latentia.version import __version__
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 _GROUP = "latentia"
 
 Class = TypeVar("Class", bound=type)
-_CLASSES: dict[str, type] = {"columns": Columns, "table": Table, "moments": Scatter}
+Fields = dict[str, Any]
+# Makes an object from the file's format, the object's tag and its fields.
+Builder = Callable[[int, str, Fields], object]
+
+# What results hold of the layers below. results/loading.py has the whole table.
+PARTS: dict[str, type] = {
+    "columns": Columns,
+    "finding": Finding,
+    "moments": Scatter,
+    "table": Table,
+}
+TAGS = {cls: tag for tag, cls in PARTS.items()}
 
 
 def stored(tag: str) -> Callable[[Class], Class]:
-    """Let a dataclass be saved.
+    """Let a dataclass be saved under `tag`, which `loading.CLASSES` must list.
 
     Its fields may hold None, booleans, numbers, text, NumPy arrays, pandas objects, other stored
     dataclasses, and lists, tuples and dicts of these.
     """
 
     def register(cls: Class) -> Class:
-        _CLASSES[tag] = cls
+        TAGS[cls] = tag
         return cls
 
     return register
@@ -59,7 +72,7 @@ def save(result: Any, path: str | PathLike[str], groups: dict[str, Any]) -> None
         tree.to_netcdf(scratch, engine="h5netcdf")
 
 
-def read(path: str | PathLike[str]) -> Any:
+def read(path: str | PathLike[str], build: Builder) -> object:
     import xarray as xr
 
     if not Path(path).is_file():
@@ -77,7 +90,7 @@ def read(path: str | PathLike[str]) -> Any:
             manifest = np.asarray(tree[f"{_GROUP}/manifest"]).tobytes()
             if hashlib.sha256(manifest).hexdigest() != tree.attrs["manifest_sha256"]:
                 raise ValueError("its manifest fails its checksum")
-            return _decode(json.loads(manifest), tree)
+            return _decode(json.loads(manifest), tree, partial(build, int(version)))
     except (DataError, MemoryError, PermissionError):
         raise
     except Exception as error:  # HDF5 reports damage through many kinds of exception.
@@ -127,13 +140,12 @@ class _Encoder:
                     for i, (key, item) in enumerate(value.items())
                 ]
             }
-        for tag, cls in _CLASSES.items():
-            if type(value) is cls:
-                fields = {
-                    key: self.encode(getattr(value, attribute), below(key))
-                    for key, attribute in _field_names(cls).items()
-                }
-                return {"object": tag, "fields": fields}
+        if type(value) in TAGS:
+            fields = {
+                key: self.encode(getattr(value, attribute), below(key))
+                for key, attribute in _field_names(type(value)).items()
+            }
+            return {"object": TAGS[type(value)], "fields": fields}
         raise TypeError(f"Cannot save {name}: a {type(value).__name__} is not plain data.")
 
     def _array(self, array: np.ndarray, name: str) -> dict[str, Any]:
@@ -170,10 +182,16 @@ def _field_names(cls: type) -> dict[str, str]:
     return {field.name.lstrip("_"): field.name for field in dataclasses.fields(cls)}
 
 
-def _decode(node: Any, tree: Any) -> Any:
+def instance(cls: type, fields: Fields) -> object:
+    names = _field_names(cls)
+    return cls(**{names[key]: value for key, value in fields.items()})
+
+
+def _decode(node: Any, tree: Any, build: Callable[[str, Fields], object]) -> Any:
+    decode = partial(_decode, tree=tree, build=build)
     match node:
         case list():
-            return [_decode(item, tree) for item in node]
+            return [decode(item) for item in node]
         case {"array": name, "sha256": checksum, "order": order}:
             array = tree[name].values
             if _checksum(array) != checksum:
@@ -182,25 +200,24 @@ def _decode(node: Any, tree: Any) -> Any:
         case {"labels": labels}:
             return np.array(labels, dtype=object)
         case {"tuple": items}:
-            return tuple(_decode(items, tree))
+            return tuple(decode(items))
         case {"dict": pairs}:
-            return {key: _decode(item, tree) for key, item in pairs}
+            return {key: decode(item) for key, item in pairs}
         case {"object": tag, "fields": fields}:
-            names = _field_names(_CLASSES[tag])
-            return _CLASSES[tag](**{names[k]: _decode(v, tree) for k, v in fields.items()})
+            return build(tag, {key: decode(item) for key, item in fields.items()})
         case {"series": parts}:
-            values, index, label = _decode(parts, tree)
+            values, index, label = decode(parts)
             return pd.Series(values, index=index, name=label)
         case {"frame": parts}:
-            cells, index, columns = _decode(parts, tree)
+            cells, index, columns = decode(parts)
             return pd.DataFrame(dict(enumerate(cells)), index=index).set_axis(columns, axis=1)
         case {"range": bounds, "name": label}:
             return pd.RangeIndex(*bounds, name=label)
         case {"levels": levels}:
-            return pd.MultiIndex.from_arrays(_decode(levels, tree))
+            return pd.MultiIndex.from_arrays(decode(levels))
         case {"dates": ticks, "unit": unit, "zone": zone, "name": label}:
-            dates = pd.DatetimeIndex(_decode(ticks, tree).view(f"M8[{unit}]"), name=label)
+            dates = pd.DatetimeIndex(decode(ticks).view(f"M8[{unit}]"), name=label)
             return dates if zone is None else dates.tz_localize("UTC").tz_convert(zone)
         case {"index": values, "name": label}:
-            return pd.Index(_decode(values, tree).tolist(), name=label)
+            return pd.Index(decode(values).tolist(), name=label)
     return node

@@ -12,6 +12,7 @@ from scipy.spatial.distance import pdist
 
 import latentia as lt
 from latentia import plots
+from latentia.checks.findings import warning
 from tests.plots.common import bars, cells, hollow, note, points, scatters, texts
 
 
@@ -217,7 +218,10 @@ def test_columns_never_seen_together_have_no_residual(ml, hs):
 
 def test_comparison_by_bic_and_on_held_out_rows(ml, hs):
     diagonal = lt.DiagonalGaussian().fit_ml(hs)
-    fits = {"$none^$": replace(diagonal, warnings=["Beware."]), "three": ml}
+    fits = {
+        "$none^$": replace(diagonal, findings=[warning("remark", "data", "Beware.")]),
+        "three": ml,
+    }
     ax = plots.comparison(lt.compare(fits))
     ax.figure.canvas.draw()
     assert texts(ax.get_yticklabels()) == ["three", "$none^$"]

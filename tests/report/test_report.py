@@ -14,6 +14,7 @@ import pytest
 from numpy.testing import assert_allclose
 
 import latentia as lt
+from latentia.checks.findings import warning
 from latentia.report import figures
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS
 
@@ -73,7 +74,7 @@ class Page(HTMLParser):
 
 @pytest.fixture(scope="module")
 def awkward(confirmatory, tmp_path_factory):
-    warned = replace(confirmatory, warnings=["Look at <u>this</u>."])
+    warned = replace(confirmatory, findings=[warning("remark", "data", "Look at <u>this</u>.")])
     return Page(warned, tmp_path_factory.mktemp("report"))
 
 

@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 
 import arviz as az
 import h5netcdf
@@ -12,12 +13,12 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latentia as lt
-from latentia.results import storage
+from latentia.results import loading, storage
 from latentia.results.result import Result
 from tests.results.kinds import FOLDER, KINDS, ROWS, answers, build, verdicts
 
 FIXTURES = sorted(FOLDER.glob("format*/*.nc"))
-CURRENT = FOLDER / f"format{storage.FORMAT_VERSION}"
+CURRENT = max(path.parent for path in FIXTURES)
 
 
 @pytest.mark.parametrize("kind", KINDS)
@@ -26,7 +27,12 @@ def test_a_loaded_result_answers_to_the_last_bit(kind, tmp_path):
     result.save(tmp_path / "fit.nc")
     loaded = lt.load(tmp_path / "fit.nc")
     assert type(loaded) is type(result) and repr(loaded) == repr(result)
-    assert loaded.warnings == result.warnings
+    assert loaded.findings == result.findings
+    if (old := FOLDER / "format1" / f"{kind}.nc").exists():
+        # An old sentence loads as the finding that says it today.
+        today = {found.text: replace(found, subjects=()) for found in result.findings}
+        for then in lt.load(old).findings:
+            assert then.code != "remark" and today.get(then.text, then) == then
     found = answers(loaded)
     for name, expected in answers(result).items():
         assert_array_equal(found[name], expected, err_msg=name)
@@ -42,15 +48,27 @@ def test_files_of_every_release_still_give_their_answers(path):
 
 
 def test_every_class_of_result_has_a_fixture():
-    kept = {type(lt.load(path)) for path in CURRENT.glob("*.nc")}
-    savable = {cls for cls in storage._CLASSES.values() if issubclass(cls, Result)}
+    kept = {type(lt.load(path)) for path in FIXTURES}
+    savable = {cls for cls in loading.CLASSES.values() if issubclass(cls, Result)}
     assert kept == savable
+
+
+def test_what_is_saved_under_a_tag_is_loaded_by_it():
+    assert {tag: cls for cls, tag in storage.TAGS.items()} == loading.CLASSES
+
+
+def test_a_rotation_renews_the_mixing_findings_of_an_old_posterior():
+    old = lt.load(FOLDER / "format1" / "factor_mcmc.nc")
+    with pytest.warns(lt.LatentiaWarning):
+        rotated = old.rotate("none")
+    assert not set(old.warnings) & set(rotated.warnings)
+    assert [found.code for found in rotated.findings] == ["high_rhat", "low_ess"]
 
 
 def test_xarray_and_arviz_open_a_saved_posterior():
     path = CURRENT / "factor_mcmc.nc"
     with xr.open_datatree(path) as tree:
-        assert tree.attrs["latentia_format"] == storage.FORMAT_VERSION
+        assert tree.attrs["latentia_format"] == int(CURRENT.name.removeprefix("format"))
         assert_array_equal(tree["observed_data/x"], ROWS)
     summary = az.summary(az.from_netcdf(str(path)), kind="stats", round_to="none")
     expected = lt.load(path).loadings.loc["x1", "F1"]

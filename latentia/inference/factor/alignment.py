@@ -29,15 +29,15 @@ def implied_variances(draws: Arrays) -> np.ndarray:
     return np.einsum("...q,...q->...", loadings, loadings) + draws["noise_variances"]
 
 
-def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> list[str]:
-    """Rotate uncorrelated "loadings" (chain, draw, p, q) in place, and return any warnings.
+def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
+    """Rotate uncorrelated "loadings" (chain, draw, p, q) in place, and say whether it converged.
 
     An oblique rotation adds "factor_correlations". Factors are ordered by their sum of squared
     standardised loadings (unrotated: by L' Psi^-1 L), and each one's loadings sum to a positive.
     """
     *lead, p, q = parameters["loadings"].shape
     if q == 0:
-        return []
+        return True
     loadings = parameters["loadings"].reshape(-1, p, q)
     some = slice(None, None, -(-len(loadings) // min(_REFERENCE_DRAWS, 1 + 2**22 // (p * q))))
     noise = parameters["noise_variances"].reshape(-1, p)[some].mean(axis=0)
@@ -74,11 +74,7 @@ def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> list[s
     if rotation.is_oblique and q > 1:
         axes = np.linalg.inv(turns @ convention)
         parameters["factor_correlations"] = _unit_diagonal(axes @ axes.mT).reshape(*lead, q, q)
-    if settled and unsettled <= 0.01 * len(loadings):
-        return []
-    return [
-        f"The {rotation.name} rotation did not converge. Try fewer factors, or another rotation."
-    ]
+    return bool(settled and unsettled <= 0.01 * len(loadings))
 
 
 def align_signs(parameters: Arrays, scale: np.ndarray, markers: list[int] | None) -> None:

@@ -8,6 +8,7 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 
+from latentia.checks.factors import ROTATION_CODE, rotation_findings
 from latentia.data.scatter import Scatter
 from latentia.data.table import Table
 from latentia.errors import DataError, check_choice, counted, warn
@@ -129,10 +130,11 @@ class FactorFit(ModelFit):
         parameters = {**self._parameters}
         parameters["loadings"] = np.array(alignment.uncorrelated_loadings(parameters), order="C")
         parameters.pop("factor_correlations", None)
-        warnings = alignment.rotate(parameters, rotation, self._shared_noise)
-        kept = [message for message in self.warnings if " rotation did not " not in message]
+        settled = alignment.rotate(parameters, rotation, self._shared_noise)
+        findings = [found for found in self.findings if found.code != ROTATION_CODE]
+        findings += rotation_findings(rotation.name, settled)
         rotated = replace(
-            self, _parameters=parameters, rotation=rotation.label, warnings=kept + warnings
+            self, _parameters=parameters, rotation=rotation.label, findings=findings
         )._diagnosed()
         for message in rotated.warnings:
             if message not in self.warnings:

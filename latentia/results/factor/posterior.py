@@ -6,29 +6,24 @@ import numpy as np
 import pandas as pd
 
 from latentia.checks.diagnosis import Monitored
+from latentia.checks.factors import misfit_findings, vanishing_noise_findings
+from latentia.checks.findings import Finding
 from latentia.checks.predictive import CHECKED_ROWS, checked_columns, tail_statistics
-from latentia.errors import counted, listing
 from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.inference.factor.conditional import condition_rows
 from latentia.models.factor.likelihood import find_gaps
 from latentia.results.factor.fit import FactorFit
-from latentia.results.model_fit import Arrays, Finding
+from latentia.results.model_fit import Arrays
 from latentia.results.posterior import Posterior
 from latentia.results.storage import stored
 
 _MONITORED_COVARIANCES = 100
-_POOR_SRMR = 0.08
-_LARGE_RESIDUAL = 0.1
-_NEAR_ZERO_UNIQUENESS = 1e-7
 
 
 @stored("factor_posterior")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FactorPosterior(Posterior, FactorFit):
     """`interval` also takes "standardized_loadings", "uniquenesses" and "communalities"."""
-
-    # What was found wrong with the model before sampling: unidentified or unsupported factors.
-    _faults: list[str]
 
     def _draws_of(self, name: str) -> np.ndarray:
         if name in self._draws or name not in self._dims:
@@ -62,21 +57,12 @@ class FactorPosterior(Posterior, FactorFit):
         return groups
 
     def _findings(self) -> list[Finding]:
-        found = [Finding(fault) for fault in self._faults]
         assert self._signature is not None
-        variances = self._signature[-len(self._columns) :]
-        collapsed = self._means["noise_variances"] < _NEAR_ZERO_UNIQUENESS * variances
-        if collapsed.any() and not self._shared_noise:
-            found.append(
-                Finding(
-                    f"The noise variance of column {listing(self._columns.where(collapsed))} is "
-                    "all but zero. If other columns determine it, leave it out."
-                )
-            )
+        shares = self._means["noise_variances"], self._signature[-len(self._columns) :]
+        found = [] if self._shared_noise else vanishing_noise_findings(self._columns, *shares)
         return found + self._misfit()
 
     def _misfit(self) -> list[Finding]:
-        """Residual correlations that are too large for chance and large enough to matter."""
         some = checked_columns(len(self._columns))
         if self._moments is not None:
             n, sample = self.n_obs, self._moments.take_columns(list(some)).matrix() / self.n_obs
@@ -84,32 +70,11 @@ class FactorPosterior(Posterior, FactorFit):
             values = self._rows("Misfit").sample(CHECKED_ROWS, 0).values
             filled = self._complete(self._draw(self._n_draws - 1), values, np.random.default_rng(0))
             n, sample = len(filled), np.atleast_2d(np.cov(filled[:, some].T, ddof=0))
-        if len(some) < 2:
-            return []
-        pairs, implied = np.triu_indices(len(some), 1), self._covariance(some)
-        spread = np.sqrt(np.maximum(sample.diagonal(), implied.diagonal()))
-        residuals = ((sample - implied) / np.outer(spread, spread))[pairs]
-        worst = np.abs(residuals).argmax()
-        names = listing(self._columns.where(some[[pairs[0][worst], pairs[1][worst]]]))
-        where = f"{residuals[worst]:+.2f}, between columns {names}"
         advice = (
             "Try more factors" if self._pattern is None else "Try cross-loadings or other factors"
         )
-        # Chance alone gives each residual a variance of at most 1 / n.
-        chance = (1 + 3 * np.sqrt(2 / len(residuals))) / n
-        if np.mean(residuals**2) - chance > _POOR_SRMR**2:
-            return [
-                Finding(
-                    f"The model fits poorly: with {counted(self.n_factors, 'factor')}, residual "
-                    f"correlations are typically {np.sqrt(np.mean(residuals**2)):.2f}, and the "
-                    f"largest is {where}. {advice}."
-                )
-            ]
-        if abs(residuals[worst]) > max(
-            _LARGE_RESIDUAL, np.sqrt((2 * np.log(len(residuals)) + 5) / n)
-        ):
-            return [Finding(f"Some misfit: a residual correlation is {where}. {advice}.", False)]
-        return []
+        columns, implied = self._columns.take(list(some)), self._covariance(some)
+        return misfit_findings(columns, sample, implied, n, self.n_factors, advice)
 
     def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
         loadings, noise = uncorrelated_loadings(draws)[0], draws["noise_variances"][0]

@@ -6,7 +6,8 @@ from typing import Any, ClassVar
 import numpy as np
 import pandas as pd
 
-from latentia.checks.clusters import misfit_findings, units_warnings
+from latentia.checks.clusters import misfit_findings, units_findings
+from latentia.checks.findings import failure, texts, warning
 from latentia.data.table import Table
 from latentia.errors import counted, listing
 from latentia.inference.mixture.em import Optimum
@@ -29,7 +30,6 @@ class MixtureML(MaximumLikelihood, MixtureFit):
     entropy: float  # -sum_i sum_c p(c | x_i) log p(c | x_i)
     total_weight: float  # the n of BIC: `n_obs`, or the sum of the row weights
     n_passes: int  # over all rows, from the start that the search chose
-    notes: list[str]
 
     _exported: ClassVar[tuple[str, ...]] = (*MixtureFit._exported, "icl", "degenerate", "notes")
 
@@ -53,8 +53,10 @@ class MixtureML(MaximumLikelihood, MixtureFit):
             return np.inf
         return float(-2 * self.log_likelihood + cost * self.n_parameters)
 
-    def _facts(self) -> list[str]:
-        return [*super()._facts(), *(f"Note: {note}" for note in self.notes)]
+    @property
+    def notes(self) -> list[str]:
+        """The sentence of each finding that only informs."""
+        return texts(self.findings, "note")
 
 
 @stored("mixture_partition")
@@ -91,18 +93,29 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
         n_obs = int(np.sum((weights > 0) & ~np.isnan(rows.values).all(axis=1)))
 
     if not (optimum.converged or fields["degenerate"]):
-        fields["warnings"].append(
-            f"EM did not converge in {optimum.n_passes:,} passes, so the estimates are short of "
-            "the optimum. Raise max_iter or, if the clusters overlap heavily, ask for fewer."
+        fields["findings"].append(
+            failure(
+                "not_converged",
+                "sampling",
+                f"EM did not converge in {optimum.n_passes:,} passes, so the estimates are short "
+                "of the optimum. Raise max_iter or, if the clusters overlap heavily, ask for "
+                "fewer.",
+            )
         )
     held = totals.counts[order] >= _LEAST_COUNT
     for cluster, column in np.argwhere((totals.cells[order] < _LEAST_COUNT) & held[:, None])[:1]:
-        fields["warnings"].append(
-            f"No row of cluster {cluster} has column {listing(rows.columns.where([column]))} "
-            "observed, so its mean there is arbitrary, and so is what impute gives for it. Use "
-            "fit_mcmc, which shows that uncertainty."
+        fields["findings"].append(
+            warning(
+                "unobserved_mean",
+                "identification",
+                f"No row of cluster {cluster} has column {listing(rows.columns.where([column]))} "
+                "observed, so its mean there is arbitrary, and so is what impute gives for it. Use "
+                "fit_mcmc, which shows that uncertainty.",
+                rows.columns.where([column]),
+            )
         )
-    findings = [] if fields["degenerate"] else misfit_findings(clusters, problem.sample)
+    if not fields["degenerate"]:
+        fields["findings"] += misfit_findings(clusters, problem.sample)
     return MixtureML(
         n_obs=n_obs,
         log_likelihood=unit * float(totals.log_likelihood),
@@ -111,7 +124,6 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
         entropy=unit * problem.passes.entropy(clusters),
         total_weight=float(n_obs) if weights is None else unit * n_rows,
         n_passes=optimum.n_passes,
-        notes=[finding.message for finding in findings],
         **fields,
     )
 
@@ -136,22 +148,34 @@ def from_partition(
 def _fields(problem: Problem, clusters: Clusters, n_rows: float) -> dict[str, Any]:
     """What both kinds of result hold, for `clusters` in their final order."""
     counts, collapsed = clusters.weights * n_rows, problem.em.collapsed(clusters, n_rows)
-    warnings = []
+    findings = []
     if collapsed.any():
         cluster = int(np.argmax(collapsed))
-        warnings.append(
-            f"Cluster {cluster} has collapsed onto {counted(round(counts[cluster]), 'row')} that "
-            "are tied or all but tied, with its variance at or near the floor. The fit is "
-            "degenerate and its likelihood means nothing. Remove duplicates and outliers, ask "
-            "for fewer clusters, or use shared_variance=True or fit_mcmc."
+        findings.append(
+            failure(
+                "collapsed_cluster",
+                "identification",
+                f"Cluster {cluster} has collapsed onto {counted(round(counts[cluster]), 'row')} "
+                "that are tied or all but tied, with its variance at or near the floor. The fit "
+                "is degenerate and its likelihood means nothing. Remove duplicates and outliers, "
+                "ask for fewer clusters, or use shared_variance=True or fit_mcmc.",
+                [cluster],
+            )
         )
     elif len(empty := np.flatnonzero(counts < _LEAST_COUNT)):
-        warnings.append(f"Cluster {listing(empty)} is empty. Ask for fewer clusters.")
+        findings.append(
+            warning(
+                "empty_cluster",
+                "identification",
+                f"Cluster {listing(empty)} is empty. Ask for fewer clusters.",
+                empty.tolist(),
+            )
+        )
     in_units = clusters.shifted(problem.origin).take((None, None))
     return {
         "shared_variance": problem.shared_variance,
         "degenerate": bool(collapsed.any()),
-        "warnings": warnings + units_warnings(clusters, problem.sample),
+        "findings": findings + units_findings(clusters, problem.sample),
         "_columns": problem.sample.columns,
         "_signature": problem.signature(),
         "_parameters": in_units._asdict(),

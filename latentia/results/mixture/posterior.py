@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from latentia.checks.clusters import misfit_findings, units_warnings
+from latentia.checks.clusters import misfit_findings, units_findings
+from latentia.checks.findings import Finding, failure, warning
 from latentia.checks.predictive import CHECKED_ROWS
 from latentia.data.table import Table
 from latentia.errors import listing
@@ -14,8 +15,7 @@ from latentia.inference.mixture.bayes import Bayes
 from latentia.models.mixture.clusters import Clusters
 from latentia.models.mixture.priors import MixturePriors
 from latentia.results.mixture.fit import MixtureFit
-from latentia.results.model_fit import Finding
-from latentia.results.posterior import Posterior
+from latentia.results.posterior import Posterior, diagnosed
 from latentia.results.storage import stored
 
 # A cluster is empty if its weight is under one row's in this share of the draws.
@@ -37,7 +37,7 @@ class MixturePosterior(Posterior, MixtureFit):
                 f"Cluster {listing(empty)} is empty or all but empty, so its estimates are mostly "
                 "the prior's. Ask for fewer clusters, or see lt.select."
             )
-            found.insert(0, Finding(message))
+            found.insert(0, failure("empty_cluster", "identification", message, empty.tolist()))
         return found
 
     def _centred(self) -> tuple[Clusters, Table]:
@@ -47,7 +47,7 @@ class MixturePosterior(Posterior, MixtureFit):
 
 
 def from_draws(
-    bayes: Bayes, priors: MixturePriors, draws: Draws, warnings: list[str], **fields: Any
+    bayes: Bayes, priors: MixturePriors, draws: Draws, findings: list[Finding], **fields: Any
 ) -> MixturePosterior:
     units = {"absolute": "", "relative": ", for centred columns over their common sd"}[priors.units]
     fit = MixturePosterior(
@@ -65,13 +65,13 @@ def from_draws(
         _stats=draws.stats,
         **fields,
     )
-    warnings = warnings + units_warnings(*fit._centred())
+    findings = findings + units_findings(*fit._centred())
     if priors.variances is None and priors.sds is None:
-        warnings += _tight_cluster_warnings(fit, bayes.unit**2 * float(bayes.priors.variances.rate))
-    return replace(fit, warnings=warnings)._diagnosed()
+        findings += _tight_cluster_findings(fit, bayes.unit**2 * float(bayes.priors.variances.rate))
+    return diagnosed(replace(fit, findings=findings))
 
 
-def _tight_cluster_warnings(fit: MixturePosterior, rate: float) -> list[str]:
+def _tight_cluster_findings(fit: MixturePosterior, rate: float) -> list[Finding]:
     """The default prior adds 2 * rate to each sum of squares, which a very tight cluster feels."""
     counts = fit.n_obs * (1.0 if fit.shared_variance else fit._means["weights"])
     squares = counts * len(fit._columns) * fit._means["variances"]
@@ -79,7 +79,12 @@ def _tight_cluster_warnings(fit: MixturePosterior, rate: float) -> list[str]:
     if not len(tight):
         return []
     return [
-        f"The rows of cluster {listing(tight)} are tied or very close, and the default prior "
-        "decides much of the variance there. Set MixturePriors(variances=...) if so small a "
-        "variance is real."
+        warning(
+            "tight_cluster",
+            "identification",
+            f"The rows of cluster {listing(tight)} are tied or very close, and the default prior "
+            "decides much of the variance there. Set MixturePriors(variances=...) if so small a "
+            "variance is real.",
+            tight.tolist(),
+        )
     ]

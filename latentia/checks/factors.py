@@ -1,0 +1,111 @@
+"""What can be wrong with a fitted factor model: its optimum, its factors and its residuals."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from latentia.checks.findings import Finding, failure, note, warning
+from latentia.data.table import Columns, Label
+from latentia.errors import counted, listing
+
+ROTATION_CODE = "rotation_not_converged"
+_COLLINEAR_FACTORS = 1e-3
+_POOR_SRMR = 0.08
+_LARGE_RESIDUAL = 0.1
+_NEAR_ZERO_UNIQUENESS = 1e-7
+
+
+def optimum_findings(converged: bool, heywood: Sequence[Label], floor: float) -> list[Finding]:
+    found = []
+    if not converged:
+        text = (
+            "The fit did not converge: the likelihood's gradient is not yet zero. Raise max_iter, "
+            "or try fewer factors or the other method."
+        )
+        found.append(failure("not_converged", "sampling", text))
+    if heywood:
+        text = (
+            f"The uniqueness of column {listing(heywood)} is on its lower boundary, {floor:g} (a "
+            "Heywood case), so tests and standard errors are unreliable. Try fewer factors, or "
+            "fit_mcmc."
+        )
+        found.append(warning("heywood", "identification", text, heywood))
+    return found
+
+
+def rotation_findings(name: str, converged: bool) -> list[Finding]:
+    text = f"The {name} rotation did not converge. Try fewer factors, or another rotation."
+    return [] if converged else [warning(ROTATION_CODE, "sampling", text)]
+
+
+def confirmatory_findings(
+    factors: Sequence[str], correlations: np.ndarray, singular: bool, cross_loadings: bool
+) -> list[Finding]:
+    """Of an ML fit, whose information may be `singular` and whose priors go unused."""
+    found = []
+    values, axes = np.linalg.eigh(correlations)
+    if values[0] < _COLLINEAR_FACTORS:
+        names = [name for name, weight in zip(factors, axes[:, 0]) if abs(weight) > 0.1]
+        text = f"Factors {listing(names)} are all but perfectly correlated. Merge them."
+        found.append(warning("collinear_factors", "identification", text, names))
+    if singular:
+        text = (
+            "These data do not identify the model (its information is singular at the optimum), so "
+            "it has no standard errors. Look for a factor with weak or too few columns."
+        )
+        found.append(warning("singular_information", "identification", text))
+    if cross_loadings:
+        text = "fit_ml uses no priors, so cross-loadings are held at zero. Use fit_mcmc."
+        found.append(warning("priors_unused", "fit", text))
+    return found
+
+
+def support_findings(fault: str | None, supported: int, q: int) -> list[Finding]:
+    """Of a posterior: a `fault` that ML would refuse, or factors beyond those `supported`."""
+    if fault:
+        text = f"{fault} Here the prior decides what the data cannot."
+        return [failure("unidentified", "identification", text)]
+    if supported < q:
+        text = (
+            f"The data support only {supported} of the {counted(q, 'factor')}: the rest fit noise, "
+            "and their aligned loadings only look like structure. Use fewer factors, or lt.select."
+        )
+        return [failure("unsupported_factors", "identification", text)]
+    return []
+
+
+def vanishing_noise_findings(
+    columns: Columns, noise: np.ndarray, variances: np.ndarray
+) -> list[Finding]:
+    names = columns.where(noise < _NEAR_ZERO_UNIQUENESS * variances)
+    text = (
+        f"The noise variance of column {listing(names)} is all but zero. If other columns "
+        "determine it, leave it out."
+    )
+    return [failure("heywood", "identification", text, names)] if names else []
+
+
+def misfit_findings(
+    columns: Columns, sample: np.ndarray, implied: np.ndarray, n: int, q: int, advice: str
+) -> list[Finding]:
+    """Residual correlations that are too large for chance and large enough to matter."""
+    if len(columns) < 2:
+        return []
+    pairs = np.triu_indices(len(columns), 1)
+    spread = np.sqrt(np.maximum(sample.diagonal(), implied.diagonal()))
+    residuals = ((sample - implied) / np.outer(spread, spread))[pairs]
+    worst = np.abs(residuals).argmax()
+    names = columns.where([pairs[0][worst], pairs[1][worst]])
+    where = f"{residuals[worst]:+.2f}, between columns {listing(names)}"
+    # Chance alone gives each residual a variance of at most 1 / n.
+    chance = (1 + 3 * np.sqrt(2 / len(residuals))) / n
+    if np.mean(residuals**2) - chance > _POOR_SRMR**2:
+        text = (
+            f"The model fits poorly: with {counted(q, 'factor')}, residual correlations are "
+            f"typically {np.sqrt(np.mean(residuals**2)):.2f}, and the largest is {where}. {advice}."
+        )
+        return [failure("poor_fit", "fit", text, names)]
+    if abs(residuals[worst]) > max(_LARGE_RESIDUAL, np.sqrt((2 * np.log(len(residuals)) + 5) / n)):
+        text = f"Some misfit: a residual correlation is {where}. {advice}."
+        return [note("large_residual", "fit", text, names)]
+    return []
