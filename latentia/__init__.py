@@ -5,6 +5,7 @@ Names load on first use, so that `latentia --help` and Dask workers do not wait 
 
 import lazy_loader
 
+from latentia import forking as _forking  # noqa: F401  (it must be watching before any fork)
 from latentia.version import __version__ as __version__
 
 # __init__.pyi lists the names, for this loader and for type checkers alike.

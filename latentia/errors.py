@@ -7,9 +7,13 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from numbers import Integral
 from pathlib import Path
-from typing import Any
+from typing import TypeVar, cast
+
+Choice = TypeVar("Choice", bound=str)
 
 _PACKAGE = str(Path(__file__).parent)
+# Limits by option, far above real use: a slip must not cost all of the memory.
+_MOST = {"n_factors": 1_000, "n_clusters": 10_000}
 _COLLECTED: ContextVar[list[str] | None] = ContextVar("collected_warnings", default=None)
 
 
@@ -50,7 +54,7 @@ def collected_warnings() -> Iterator[list[str]]:
         _COLLECTED.reset(token)
 
 
-def listing(items: Iterable[Any], most: int = 8) -> str:
+def listing(items: Iterable[object], most: int = 8) -> str:
     """Names for a message: `'a', 'b' and 3 more`."""
     names = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
     rest = f" and {len(names) - most} more" if len(names) > most else ""
@@ -63,13 +67,17 @@ def counted(count: float, noun: str) -> str:
     return f"{shown:,} {noun}{'' if count == 1 else 's'}"
 
 
-def check_count(name: str, value: Any, least: int = 1) -> int:
+def check_count(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")
+    if name in _MOST and int(value) > _MOST[name]:
+        raise ValueError(
+            f"{name} can be at most {_MOST[name]:,}, not {int(value):,}. Ask for fewer."
+        )
     return int(value)
 
 
-def check_choice(name: str, value: Any, choices: Collection[str]) -> str:
+def check_choice(name: str, value: object, choices: Collection[Choice]) -> Choice:
     if not isinstance(value, str) or value not in choices:
         raise ValueError(f"{name} must be one of {listing(choices, 20)}, not {value!r}.")
-    return value
+    return cast(Choice, value)

@@ -1,18 +1,21 @@
 """How work runs: precision, threads, progress and memory. Nothing here changes a global setting."""
 
 import os
+import sys
 import threading
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
-from typing import Any, TypeVar
+from typing import TypeVar
 
 import psutil
 from threadpoolctl import ThreadpoolController
 from tqdm import tqdm
 
+from latentia import container
 from latentia.errors import DataError
+from latentia.forking import require_working_jax
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
@@ -27,14 +30,15 @@ def double_precision() -> Iterator[None]:
     """JAX's 64-bit mode for this thread only. Also a decorator: `@double_precision()`."""
     import jax
 
+    require_working_jax()
     with jax.enable_x64(True):
         yield
 
 
 def core_count() -> int:
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
+    """The cores that this process may use."""
+    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return int(min(allowed or 1, container.most_cores()))
 
 
 @cache
@@ -66,12 +70,12 @@ class _BlasLimit:
 _BLAS_LIMIT = _BlasLimit()
 
 
-def single_threaded_blas() -> AbstractContextManager[Any]:
+def single_threaded_blas() -> AbstractContextManager[None]:
     """For many small products, where waking BLAS's threads costs more than they save."""
     return _BLAS_LIMIT
 
 
-def blas_threads_for(side: int) -> AbstractContextManager[Any]:
+def blas_threads_for(side: int) -> AbstractContextManager[None]:
     """One thread for repeated work on matrices with so short a side, and otherwise all."""
     return single_threaded_blas() if side <= _LONGEST_SHORT_SIDE else nullcontext()
 
@@ -86,15 +90,20 @@ def map_in_threads(function: Callable[[Item], Outcome], items: Iterable[Item]) -
 
 
 def progress_bar(total: int | None, label: str, show: bool = True) -> tqdm:
-    """A bar on stderr that appears only once the work has proved long."""
+    """A bar on stderr that appears only once the work has proved long, and never in a log."""
+    is_watched = "ipykernel" in sys.modules or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(
-        total=total, desc=label, delay=_SECONDS_BEFORE_PROGRESS, leave=False, disable=not show
+        total=total,
+        desc=label,
+        delay=_SECONDS_BEFORE_PROGRESS,
+        leave=False,
+        disable=not (show and is_watched),
     )
 
 
 def usable_memory() -> float:
     """Bytes that one computation may take."""
-    return _USABLE_SHARE_OF_MEMORY * psutil.virtual_memory().available
+    return _USABLE_SHARE_OF_MEMORY * min(psutil.virtual_memory().available, container.free_memory())
 
 
 def require_memory(n_bytes: float, what: str, way_out: str) -> None:

@@ -4,7 +4,18 @@ from pathlib import Path
 import latentia as lt
 
 PACKAGE = Path(lt.__file__).parent
-LAYERS = ["errors", "runtime", "version", "data", "linalg", "models", "baselines", "inference"]
+LAYERS = [
+    "errors",
+    "forking",
+    "container",
+    "runtime",
+    "version",
+    "data",
+    "linalg",
+    "models",
+    "baselines",
+    "inference",
+]
 
 
 def test_imports_run_one_way():

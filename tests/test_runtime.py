@@ -1,7 +1,14 @@
-"""Thread limits are shared by the whole process, so they must always be given back."""
+"""The process: threads, forks, logs and a container's limits."""
 
+import io
+import subprocess
+import sys
+
+import pytest
 from threadpoolctl import threadpool_info, threadpool_limits
 
+import latentia as lt
+from latentia import container, runtime
 from latentia.runtime import single_threaded_blas
 
 
@@ -21,3 +28,94 @@ def test_overlapping_fits_leave_blas_as_they_found_it():
         assert blas_threads() == {1}
         second.__exit__(None, None, None)
         assert blas_threads() == before
+
+
+FORKING = """
+import multiprocessing, numpy as np, latentia as lt
+X = np.random.default_rng(0).normal(size=(50, 3))
+def variance(): return lt.PCA(1).fit(X).explained_variance.iloc[0]
+def count(): return lt.Moments.from_data([X, X]).n_obs
+def forked(work):
+    with multiprocessing.get_context("fork").Pool(1) as pool:
+        try:
+            return pool.apply_async(work).get(120)
+        except lt.FitError as error:
+            return str(error)
+import jax
+lt.PCA
+assert forked(variance) == variance()
+assert "spawn" in forked(variance)
+assert forked(count) == 100
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
+def test_a_forked_worker_gets_a_result_or_is_told_to_spawn():
+    subprocess.run([sys.executable, "-c", FORKING], check=True)
+
+
+@pytest.mark.parametrize("is_terminal", [True, False])
+def test_progress_is_shown_in_a_terminal_and_kept_out_of_a_log(is_terminal, monkeypatch):
+    class Stream(io.StringIO):
+        def isatty(self):
+            return is_terminal
+
+    monkeypatch.delitem(sys.modules, "ipykernel", raising=False)
+    monkeypatch.setattr(runtime, "_SECONDS_BEFORE_PROGRESS", 0)
+    monkeypatch.setattr(sys, "stderr", stream := Stream())
+    with runtime.progress_bar(2, "Starts") as bar:
+        bar.update()
+    assert ("Starts" in stream.getvalue()) == is_terminal
+
+
+# Each allows half a core and 1,000 bytes, of which 700 are used, 200 of those by cached files.
+GROUPS = {
+    "version 2, limited above the process's own group": {
+        "membership": "0::/job/step\n",
+        "job/step/memory.max": "max",
+        "job/step/cpu.max": "max 100000",
+        "job/cpu.max": "50000 100000",
+        "job/memory.max": "1000",
+        "job/memory.current": "700",
+        "job/memory.stat": "anon 500\nactive_file 50\ninactive_file 150",
+    },
+    "version 1, with the container's group as the root": {
+        "membership": "4:memory:/docker/1f\n2:cpu,cpuacct:/docker/1f\n",
+        "cpu,cpuacct/cpu.cfs_quota_us": "50000",
+        "cpu,cpuacct/cpu.cfs_period_us": "100000",
+        "memory/memory.limit_in_bytes": "1000",
+        "memory/memory.usage_in_bytes": "700",
+        "memory/memory.stat": "inactive_file 1\ntotal_active_file 50\ntotal_inactive_file 150",
+    },
+}
+
+
+@pytest.mark.parametrize("kind", GROUPS)
+def test_a_containers_limits_bound_cores_and_memory(kind, X, tmp_path, monkeypatch, request):
+    for name, text in GROUPS[kind].items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    monkeypatch.setattr(container, "_ROOT", tmp_path)
+    monkeypatch.setattr(container, "_MEMBERSHIP", tmp_path / "membership")
+    for remembered in (container.most_cores, container._memory_limits):
+        remembered.cache_clear()
+        request.addfinalizer(remembered.cache_clear)
+    assert runtime.core_count() == 1
+    assert runtime.usable_memory() == 0.8 * 500
+    with pytest.raises(lt.DataError, match="GiB of memory"):
+        lt.Moments.from_data(X)
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [
+        ("FactorAnalysis", 1_000),
+        ("PPCA", 1_000),
+        ("SphericalMixture", 10_000),
+        ("SpectralClustering", 10_000),
+    ],
+)
+def test_an_absurd_count_is_refused_when_the_model_is_built(name, most):
+    getattr(lt, name)(most)
+    with pytest.raises(ValueError, match=f"at most {most:,}, not {most + 1:,}"):
+        getattr(lt, name)(most + 1)

@@ -15,6 +15,7 @@ import pandas as pd
 from latentia.data.table import Chooser, Columns, Label, Summary, Table, convert, sampled_rows
 from latentia.data.weights import already_weighted, beside, split_weights
 from latentia.errors import DataError
+from latentia.forking import has_lost_jax
 from latentia.runtime import double_precision, require_memory
 
 # From a block, not yet `checked`, and its number.
@@ -59,7 +60,9 @@ class Reader:
 
     def visit(self, visit: Visit[Summary], block: Any, place: Place) -> Summary:
         # JAX's 64-bit mode is not inherited by another thread. NumPy work need not load JAX.
-        precision = double_precision() if "jax" in sys.modules else nullcontext()
+        precision = (
+            double_precision() if "jax" in sys.modules and not has_lost_jax() else nullcontext()
+        )
         with located(place.name), precision:
             return visit(convert(block, self._choose, first_row=place.first_row), place.number)
 

@@ -20,6 +20,7 @@ from latentia.inference.whitening import (
     unconstrain,
     whiten_model,
 )
+from latentia.linalg.compiling import jit
 from latentia.models.bound import BoundModel
 from latentia.runtime import double_precision
 
@@ -94,14 +95,14 @@ def _kernel(
     return state, step
 
 
-@partial(jax.jit, static_argnums=5)
+@jit("num_warmup")
 def _initial_state(
     model: BoundModel, whitening: Whitening, target: Any, point: Any, key: Any, num_warmup: int
 ) -> Any:
     return _kernel(model, whitening, target, point, key, num_warmup)[0]
 
 
-@partial(jax.jit, static_argnums=5)
+@jit("num_warmup")
 def _advance(
     model: BoundModel, whitening: Whitening, target: Any, state: Any, count: Any, num_warmup: int
 ) -> Any:

@@ -26,6 +26,7 @@ from latentia.inference.whitening import (
     random_keys,
     whiten_model,
 )
+from latentia.linalg.compiling import jit
 from latentia.models.bound import BoundModel
 from latentia.runtime import double_precision, progress_bar
 
@@ -160,12 +161,12 @@ def _svi(model: BoundModel, whitening: Whitening, learning_rate: Any) -> SVI:
     return SVI(paired_model, guide, optimiser, Trace_ELBO())
 
 
-@jax.jit
+@jit()
 def _initial_state(model: BoundModel, whitening: Whitening, rate: Any, key: Any, rows: Any) -> Any:
     return _svi(model, whitening, rate).init(key, None if rows is None else rows[0])
 
 
-@jax.jit
+@jit()
 def _advance(
     model: BoundModel, whitening: Whitening, rate: Any, state: Any, rows: Any, count: Any
 ) -> Any:

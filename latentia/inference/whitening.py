@@ -14,6 +14,7 @@ from scipy.optimize import minimize
 
 from latentia.errors import FitError
 from latentia.inference.chains import TRACING, Arrays
+from latentia.linalg.compiling import jit
 from latentia.models.bound import BoundModel
 from latentia.runtime import single_threaded_blas, slices
 
@@ -130,15 +131,19 @@ def _flatten(sites: Arrays) -> np.ndarray:
     return np.concatenate([np.ravel(leaf) for leaf in jax.tree.leaves(sites)])
 
 
-_potential_and_gradient = jax.jit(jax.value_and_grad(potential, argnums=2))
+@jit()
+def _potential_and_gradient(
+    model: BoundModel, whitening: Whitening, u: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    return jax.value_and_grad(potential, argnums=2)(model, whitening, u)
 
 
-@jax.jit
+@jit()
 def _unconstrain(model: BoundModel, values: Arrays) -> Any:
     return unconstrain_fn(model, (), {}, values)
 
 
-@jax.jit
+@jit()
 def _parameters_at(model: BoundModel, whitening: Whitening, points: Any) -> Any:
     def at(u: Any) -> Any:
         return handlers.substitute(model, constrain_fn(model, (), {}, whitening.unwhiten(u)))()
@@ -146,6 +151,6 @@ def _parameters_at(model: BoundModel, whitening: Whitening, points: Any) -> Any:
     return jax.vmap(at)(points)
 
 
-@jax.jit
+@jit()
 def _prior_parameters(model: BoundModel, keys: Any) -> Any:
     return jax.vmap(lambda key: handlers.seed(model, key)())(keys)

@@ -1,18 +1,25 @@
-"""How latentia's functions are compiled, and the compilers that it will not trust."""
+"""How latentia's functions are compiled, how much code is kept, and the compilers it distrusts.
 
+Every jit in the package comes from here. JAX keeps a function's code for each new shape, until the
+process runs out of memory maps and crashes; these keep it for the shapes last used.
+"""
+
+import inspect
 import os
-from collections.abc import Callable
-from functools import cache, wraps
-from typing import ParamSpec, TypeVar, cast
+from collections.abc import Callable, Hashable
+from functools import cache, lru_cache, wraps
+from typing import ParamSpec, TypeVar
 
 import jax
 import jaxlib
 
 from latentia.errors import FitError
+from latentia.forking import require_working_jax
 
 Arguments = ParamSpec("Arguments")
 Outcome = TypeVar("Outcome")
 
+_SHAPES_KEPT = 12  # for each function
 # On a CPU, 0.10.2 gives wrong sums over a large product (jax-ml/jax#39103), and both crash in the
 # same fusion (#39257). pyproject.toml excludes them too.
 _FAULTY_JAXLIBS = ("0.10.2", "0.11.0")
@@ -38,13 +45,8 @@ def require_sound_compiler() -> None:
 
 
 def jit(*static: str) -> Callable[[Callable[Arguments, Outcome]], Callable[Arguments, Outcome]]:
-    """`jax.jit` with these static arguments, on a sound compiler only."""
-
-    def compiled(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
-        jitted = jax.jit(_checked(function), static_argnames=static)
-        return cast(Callable[Arguments, Outcome], jitted)
-
-    return compiled
+    """`jax.jit` with these static arguments."""
+    return lambda function: _compiled(function, static, quick=False)
 
 
 def quick_jit(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
@@ -52,23 +54,41 @@ def quick_jit(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Out
 
     The result cannot be called inside another jit.
     """
-
-    @cache
-    def compiled() -> Callable[..., Outcome]:
-        options = _QUICK_ON_A_CPU if jax.default_backend() == "cpu" else {}
-        known = {name: value for name, value in options.items() if _is_known(name, value)}
-        return jax.jit(_checked(function), static_argnums=0, compiler_options=known)
-
-    return lambda *arguments, **options: compiled()(*arguments, **options)
+    return _compiled(function, tuple(inspect.signature(function).parameters)[:1], quick=True)
 
 
-def _checked(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
+def _compiled(
+    function: Callable[Arguments, Outcome], static: tuple[str, ...], quick: bool
+) -> Callable[Arguments, Outcome]:
+    names = tuple(inspect.signature(function).parameters)
+
+    @lru_cache(_SHAPES_KEPT)
+    def program(shapes: Hashable) -> Callable[Arguments, Outcome]:
+        # JAX frees code with the function it was compiled from, so each shape gets its own.
+        @wraps(function)
+        def traced(*arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
+            require_sound_compiler()
+            return function(*arguments, **options)
+
+        options = _quick_options() if quick else None
+        return jax.jit(traced, static_argnames=static, compiler_options=options)
+
     @wraps(function)
-    def traced(*arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
-        require_sound_compiler()
-        return function(*arguments, **options)
+    def call(*arguments: Arguments.args, **options: Arguments.kwargs) -> Outcome:
+        require_working_jax()
+        given = dict(zip(names, arguments), **options)
+        fixed = tuple(given.pop(name, None) for name in static)
+        leaves, structure = jax.tree.flatten((given, arguments[len(names) :]))
+        shapes = tuple(getattr(leaf, "shape", ()) for leaf in leaves)
+        return program((fixed, structure, shapes))(*arguments, **options)
 
-    return traced
+    return call
+
+
+@cache
+def _quick_options() -> dict[str, int | bool | str]:
+    options = _QUICK_ON_A_CPU if jax.default_backend() == "cpu" else {}
+    return {name: value for name, value in options.items() if _is_known(name, value)}
 
 
 def _is_known(name: str, value: int | bool | str) -> bool:

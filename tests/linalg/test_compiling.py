@@ -1,6 +1,9 @@
 """Compiled densities and kernels against dense NumPy. Compilers fail at large shapes only."""
 
+import gc
+
 import jax
+import jax.extend
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -169,3 +172,22 @@ def test_a_faulty_jaxlib_is_refused(work, monkeypatch):
     monkeypatch.setattr(compiling, "_FLAGS_AT_IMPORT", [])
     with pytest.raises(lt.FitError, match=r"jaxlib 0\.10\.2 miscompiles.*pip install"):
         work()
+
+
+def test_code_is_kept_for_recent_shapes_and_freed_for_the_rest(compilations):
+    @compiling.jit("power")
+    def total(x, power):
+        return (x**power).sum()
+
+    def programs_after(sizes):
+        assert [total(np.full(size, 2.0), 3) for size in sizes] == [8 * size for size in sizes]
+        gc.collect()
+        return len(jax.extend.backend.get_backend().live_executables())
+
+    kept = compiling._SHAPES_KEPT
+    full = programs_after(range(1, kept + 1))
+    assert programs_after(range(kept + 1, 2 * kept + 1)) <= full
+    compilations.clear()
+    programs_after(range(kept + 1, 2 * kept + 1))
+    assert not compilations
+    assert total(np.full(2, 2.0), power=2) == 8

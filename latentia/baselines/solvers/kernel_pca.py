@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-import jax.numpy as jnp
+import jax
 import numpy as np
 from scipy.linalg import solve_triangular
 
@@ -64,7 +64,7 @@ def solve_dense(gram: Gram, count: int) -> Expansion:
     n = len(gram)
     require_memory(_DENSE_COPIES * 8 * n * n, f"Decomposing a {n:,} x {n:,} kernel", _WAY_OUT)
     matrix = gram.whole().dense()
-    centred = center_kernel(jnp.asarray(matrix))
+    centred = center_kernel(jax.device_put(matrix))
     values, vectors = map(np.asarray, top_eigenpairs(centred))
     vectors, means = vectors[:, :count], matrix.mean(axis=0)
     noise = _noise(gram, means)
