@@ -1,9 +1,9 @@
 """The deterministic methods that users hold: PCA, kernel PCA and spectral clustering."""
 
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass
 from numbers import Integral, Real
-from typing import Any
+from typing import Literal
 
 import numpy as np
 
@@ -14,6 +14,8 @@ from latentia.baselines.solvers.gram import (
     SMALLEST_SPREAD,
     Gram,
     Kernel,
+    KernelFunction,
+    KernelName,
     require_measurable,
 )
 from latentia.baselines.solvers.neighbors import neighbourhood_radius, typical_distance
@@ -28,6 +30,8 @@ from latentia.results.kernel_pca import KernelPCAFit, kernel_pca_result
 from latentia.results.pca import PCAFit, pca_result
 from latentia.results.spectral import METHOD, SpectralFit, spectral_result
 from latentia.runtime import double_precision
+
+Affinity = Literal["auto", "nearest_neighbors", "rbf", "precomputed"]
 
 _DEFAULT_RANK = 500
 _NEIGHBOURS_IN_BANDWIDTH = 3
@@ -48,7 +52,7 @@ class PCA:
     _: KW_ONLY
     scale: bool = False
     whiten: bool = False
-    solver: str = "auto"
+    solver: pca_solvers.Solver = "auto"
 
     def __post_init__(self) -> None:
         wanted = self.n_components
@@ -97,11 +101,11 @@ class KernelPCA:
 
     n_components: int = 2
     _: KW_ONLY
-    kernel: str | Callable[[np.ndarray, np.ndarray], Any] = "rbf"
+    kernel: KernelName | KernelFunction = "rbf"
     gamma: float | None = None
     degree: int | None = None
     coef0: float | None = None
-    solver: str = "auto"
+    solver: kernel_pca.Solver = "auto"
     rank: int | None = None
     tolerance: float | None = None
     max_iter: int | None = None
@@ -189,7 +193,7 @@ class SpectralClustering:
 
     n_clusters: int = 2
     _: KW_ONLY
-    affinity: str = "auto"
+    affinity: Affinity = "auto"
     gamma: float | None = None
     n_neighbors: int | None = None
 
@@ -236,20 +240,24 @@ class SpectralClustering:
         return next(_owners(self, _AFFINITY_OPTIONS), "nearest_neighbors")
 
 
-def _owners(model: Any, options: dict[str, Any]) -> Iterator[str]:
+def _owners(model: object, options: Mapping[str, Collection[str]]) -> Iterator[str]:
     """The choices for which `model` was given an option."""
     return (k for k, names in options.items() if any(getattr(model, n) is not None for n in names))
 
 
-def _refuse_unused(model: Any, names: Collection[str], taken: Collection[str], user: str) -> None:
+def _refuse_unused(
+    model: object, names: Collection[str], taken: Collection[str], user: str
+) -> None:
     for name in names:
         if name not in taken and getattr(model, name) is not None:
             raise ValueError(f"{name} has no effect with {user}. Leave it out.")
 
 
-def _check_number(name: str, value: Any, above: float = -np.inf) -> None:
-    is_number = isinstance(value, Real) and not isinstance(value, bool)
-    if value is not None and not (is_number and above < value < np.inf):
+def _check_number(name: str, value: object, above: float = -np.inf) -> None:
+    is_fit = (
+        isinstance(value, Real) and not isinstance(value, bool) and above < float(value) < np.inf
+    )
+    if value is not None and not is_fit:
         bound = f" above {above}" if np.isfinite(above) else ""
         raise ValueError(f"{name} must be a finite number{bound}, or None; not {value!r}.")
 

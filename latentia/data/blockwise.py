@@ -7,12 +7,12 @@ from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass, replace
 from functools import partial
 from operator import add
-from typing import Any, NamedTuple, Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
-from latentia.data.table import Chooser, Columns, Label, Summary, Table, convert, sampled_rows
+from latentia.data.table import Chooser, Columns, Data, Label, Summary, Table, convert, sampled_rows
 from latentia.data.weights import already_weighted, beside, split_weights
 from latentia.errors import DataError
 from latentia.forking import has_lost_jax
@@ -49,7 +49,7 @@ class Reader:
         """Those to read, any weights among them."""
         return self.found.take(self.kept)
 
-    def summaries(self, visit: Visit[Summary], block: Any, place: Place) -> list[Summary]:
+    def summaries(self, visit: Visit[Summary], block: Data, place: Place) -> list[Summary]:
         """One summary, or none if the block has no row of any weight."""
 
         def unless_empty(table: Table, number: int) -> list[Summary]:
@@ -58,7 +58,7 @@ class Reader:
 
         return self.visit(unless_empty, block, place)
 
-    def visit(self, visit: Visit[Summary], block: Any, place: Place) -> Summary:
+    def visit(self, visit: Visit[Summary], block: Data, place: Place) -> Summary:
         # JAX's 64-bit mode is not inherited by another thread. NumPy work need not load JAX.
         precision = (
             double_precision() if "jax" in sys.modules and not has_lost_jax() else nullcontext()
@@ -138,8 +138,8 @@ class Blockwise(ABC):
         """One pass: `visit` each block that has rows, and `merge` the results in order."""
 
     @abstractmethod
-    def map(self, function: RowFunction) -> Any:
-        """A value for each row."""
+    def map(self, function: RowFunction) -> pd.Series | pd.DataFrame:
+        """A value for each row; a lazy one, of Dask's own type, if the rows are lazy."""
 
     def lengths(self) -> dict[int, int]:
         """The number of rows in each block, by block number."""

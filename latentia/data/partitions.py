@@ -3,6 +3,7 @@
 `compute` runs on the user's `distributed.Client` if there is one, and in local threads if not.
 """
 
+from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
@@ -15,6 +16,7 @@ import pandas as pd
 from dask.delayed import Delayed
 from dask.highlevelgraph import HighLevelGraph
 from dask.task_spec import Task, TaskRef
+from dask.typing import Key
 from dask.utils import is_dataframe_like
 
 from latentia.data.blockwise import Blockwise, Merge, Place, Reader, RowFunction, Visit, no_rows
@@ -34,9 +36,9 @@ class Partitions(Blockwise):
     def fold(self, visit: Visit[Summary], merge: Merge[Summary]) -> Summary:
         # One layer for the whole tree: with a `delayed` call a task, planning is quadratic.
         name = f"latentia-{uuid4().hex}"
-        tasks: dict[Any, Task] = {}
+        tasks: dict[Key, Task] = {}
 
-        def add(step: str, function: Any, inputs: list[Any]) -> Any:
+        def add(step: str, function: Callable[..., list[Summary]], inputs: list[Key]) -> Key:
             key = (f"{step}-{name}", len(tasks))
             tasks[key] = Task(key, function, *map(TaskRef, inputs))
             return key
@@ -120,7 +122,9 @@ def open_dask(data: Any) -> Partitions:
     return Partitions(Reader.of(Columns.numbered(data.shape[1])), data)
 
 
-def _summarize(reader: Reader, visit: Visit[Summary], place: Place, block: Any) -> list[Summary]:
+def _summarize(
+    reader: Reader, visit: Visit[Summary], place: Place, block: pd.DataFrame | np.ndarray
+) -> list[Summary]:
     """A list of one summary, or of none for an empty partition."""
     return reader.summaries(visit, block, place) if block.shape[0] else []
 
@@ -135,7 +139,7 @@ class _FrameTask:
     reader: Reader
     function: RowFunction
 
-    def __call__(self, block: pd.DataFrame, partition_info: Any = None) -> Any:
+    def __call__(self, block: pd.DataFrame, partition_info: Any = None) -> pd.Series | pd.DataFrame:
         if not len(block):
             return self.function.label(self.function.empty(), block.index)
         number = partition_info["number"]

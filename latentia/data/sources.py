@@ -3,9 +3,10 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from os import PathLike
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
+import pandas as pd
 
 from latentia.data.blockwise import Blockwise, RowFunction
 from latentia.data.parquet import is_parquet, open_parquet
@@ -119,7 +120,7 @@ def map_rows(
     dtype: type = float,
     *,
     extra_ok: bool = False,
-) -> Any:
+) -> pd.Series | pd.DataFrame:
     """`function` of new rows, labelled like them, and lazy if they are a Dask collection.
 
     It returns (m,) for a series called `output`, or (m, k) for a frame with the columns `output`.

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import partial, reduce
 from itertools import chain
-from typing import Any, TypeGuard
+from typing import TypeGuard
 
 import numpy as np
 import pandas as pd
@@ -33,7 +33,7 @@ from latentia.errors import DataError
 from latentia.runtime import slices
 
 # Starts a pass. It gives each block that has rows, after its name and its length.
-Opener = Callable[[Reader], Iterable[tuple[str, int, Any]]]
+Opener = Callable[[Reader], Iterable[tuple[str, int, Data]]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +76,7 @@ class Stream(Blockwise):
 def is_stream(data: Data) -> TypeGuard[Iterable[Data]]:
     """Whether iterating over `data` gives blocks, rather than rows, names or characters."""
     if isinstance(data, list | tuple):
-        return any(isinstance(x, Table) or is_dask(x) or _is_2d(x) for x in data[:1])
+        return any(isinstance(x, Table) or is_dask(x) or _shape(x) for x in data[:1])
     is_whole = isinstance(data, str | bytes | Mapping) or hasattr(data, "shape") or is_dask(data)
     return isinstance(data, Iterable) and not (is_whole or hasattr(data, "__array__"))
 
@@ -90,7 +90,7 @@ def open_blocks(data: Iterable[Data]) -> Stream:
     # An exhausted list iterator lets go of its list, so the first block is freed once read.
     waiting = [chain(iter([first]), started)]
 
-    def blocks(reader: Reader) -> Iterable[tuple[str, int, Any]]:
+    def blocks(reader: Reader) -> Iterable[tuple[str, int, Data]]:
         if waiting:
             return waiting.pop()
         if one_pass:
@@ -112,17 +112,19 @@ def _slices_of(array: np.ndarray, reader: Reader) -> Iterator[tuple[str, int, np
         yield f"rows {rows.start:,} to {rows.stop - 1:,}", rows.stop - rows.start, array[rows]
 
 
-def _blocks_with_rows(data: Iterable[Any]) -> Iterator[tuple[str, int, Any]]:
+def _blocks_with_rows(data: Iterable[Data]) -> Iterator[tuple[str, int, Data]]:
     for number, block in enumerate(data):
         name = f"block {number}"
         with located(name):
-            length = block.shape[0] if _is_2d(block) else len(as_cells(block))
+            length = (_shape(block) or [len(as_cells(block))])[0]
         if length:
             yield name, length, block
 
 
-def _is_2d(block: Any) -> bool:
-    return not is_dask(block) and len(getattr(block, "shape", ())) == 2
+def _shape(block: Data) -> tuple[int, ...]:
+    """That of a 2-D block in memory, and otherwise empty."""
+    shape = () if is_dask(block) else getattr(block, "shape", ())
+    return shape if len(shape) == 2 else ()
 
 
 def _needs_another_pass() -> DataError:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property, reduce
 from numbers import Real
 from os import PathLike
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -154,6 +154,9 @@ class Table:
         return f"row {listing([self.index[row]])}, column {listing(self.columns.where([column]))}"
 
 
+Cells: TypeAlias = Table | pd.DataFrame | np.ndarray
+
+
 def as_count(total: float) -> float:
     """A total weight, as an `int` if it is whole."""
     return int(total) if float(total).is_integer() else float(total)
@@ -192,7 +195,7 @@ def convert(
     return _from_frame(cells, columns)
 
 
-def as_cells(data: Any) -> Any:
+def as_cells(data: Any) -> Cells:
     """`data` as a `Table`, a pandas frame or a 2-D array, with no look at its values."""
     if isinstance(data, Table):
         return data
@@ -216,7 +219,7 @@ def as_cells(data: Any) -> Any:
     return array
 
 
-def columns_of(cells: Any) -> Columns:
+def columns_of(cells: Cells) -> Columns:
     """The labels of what `as_cells` gave."""
     if isinstance(cells, Table):
         return cells.columns

@@ -64,7 +64,12 @@ def run_nuts(
     return Draws(parameters, stats, describe_run("NUTS", num_chains, num_warmup, num_samples))
 
 
-def _chain(problem: Any, point: np.ndarray, key: np.ndarray, num_warmup: int) -> Chain:
+def _chain(
+    problem: tuple[BoundModel, Whitening, jax.Array],
+    point: np.ndarray,
+    key: np.ndarray,
+    num_warmup: int,
+) -> Chain:
     state = jax.device_get(_initial_state(*problem, point, key, num_warmup))
     count = 1
     while True:

@@ -79,7 +79,9 @@ def run_svi(
     whitening = whiten_model(model, start)
     rng = np.random.default_rng(seed)
     trained = model if minibatches is None else minibatches.model
-    problem = jax.device_put((trained, whitening, np.float64(learning_rate)))
+    problem: tuple[BoundModel, Whitening, jax.Array] = jax.device_put(
+        (trained, whitening, np.float64(learning_rate))
+    )
     batches = _batches(minibatches, rng)
     losses: list[float] = []
     window, previous, converged = _FIRST_WINDOW, None, False

@@ -60,7 +60,7 @@ def whiten_model(model: BoundModel, start: Start) -> Whitening:
     unit = _flatten({k: np.broadcast_to(sizes.get(k, 1.0), v.shape) for k, v in layout.items()})
     unit = unit / np.sqrt(start.n_obs)
     rough = Whitening(layout, _flatten(layout), unit)
-    on_device = jax.device_put((model, rough))
+    on_device: tuple[BoundModel, Whitening] = jax.device_put((model, rough))
 
     def objective(u: np.ndarray) -> tuple[float, np.ndarray]:
         value, gradient = jax.device_get(_potential_and_gradient(*on_device, u))
@@ -102,7 +102,7 @@ def parameters_at(model: BoundModel, whitening: Whitening, u: np.ndarray) -> Arr
     """What the model returns at each point of `u` (chain, draw, d)."""
     points = u.reshape(-1, u.shape[-1])
     size = int(np.clip(2**20 // points.shape[1], 1, 250))
-    on_device = jax.device_put((model, whitening))
+    on_device: tuple[BoundModel, Whitening] = jax.device_put((model, whitening))
     found: Arrays = {}
     with TRACING:
         for block in slices(len(points), size):

@@ -3,19 +3,25 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Any
+from typing import Literal
 
+import jax
 import numpy as np
+import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentia.baselines import kernels
-from latentia.baselines.solvers.symmetric import SymmetricMatrix
 from latentia.baselines.solvers.tiles import LARGE, MEDIUM, SMALL, padded, tile_height
 from latentia.data.table import BLOCK_CELLS, Table
 from latentia.errors import DataError, listing
+from latentia.linalg.symmetric import SymmetricMatrix
 from latentia.runtime import double_precision, slices
 
+KernelName = Literal["rbf", "laplacian", "poly", "linear", "cosine", "precomputed"]
+KernelFunction = Callable[[np.ndarray, np.ndarray], ArrayLike]
+
 # For each kernel, its function and the options that the function takes.
-FORMULAS: dict[str, tuple[Callable[..., Any], tuple[str, ...]]] = {
+FORMULAS: dict[str, tuple[Callable[..., jax.Array], tuple[str, ...]]] = {
     "linear": (kernels.linear_kernel, ()),
     "poly": (kernels.polynomial_kernel, ("gamma", "degree", "coef0")),
     "rbf": (kernels.rbf_kernel, ("gamma",)),
@@ -34,8 +40,8 @@ class Kernel:
     """`name` is a key of FORMULAS, "precomputed" or "callable"."""
 
     name: str
-    options: dict[str, Any]
-    function: Callable[[np.ndarray, np.ndarray], Any] | None = None
+    options: dict[str, float]
+    function: KernelFunction | None = None
     # Subtracted from all rows first. Centring undoes it for a linear kernel, with digits saved.
     origin: np.ndarray | None = None
 
@@ -131,7 +137,7 @@ class Gram:
     def __len__(self) -> int:
         return len(self.rows)
 
-    def block(self, rows: Any, columns: Any) -> np.ndarray:
+    def block(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray:
         """K[rows][:, columns] as a new array, for slices or positions."""
         if self.kernel.name == "precomputed":
             return (self.rows[rows][:, columns] + self.rows.T[rows][:, columns]) / 2
@@ -162,7 +168,7 @@ def require_measurable(table: Table, method: str) -> None:
         raise DataError(f"The value at {cell} is too large to square. Use larger units.")
 
 
-def _require_symmetric(matrix: np.ndarray, index: Any, what: str) -> None:
+def _require_symmetric(matrix: np.ndarray, index: pd.Index, what: str) -> None:
     allowed = GIVEN_MATRIX_TOLERANCE * max(matrix.max(), -matrix.min())
     for rows in slices(len(matrix), MEDIUM):
         uneven = np.abs(matrix[rows] - matrix[:, rows].T) > allowed

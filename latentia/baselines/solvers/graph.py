@@ -7,10 +7,10 @@ from scipy import sparse
 
 from latentia.baselines.solvers.gram import Gram, Kernel
 from latentia.baselines.solvers.neighbors import nearest
-from latentia.baselines.solvers.symmetric import SymmetricMatrix
 from latentia.data.table import Table
 from latentia.errors import DataError
 from latentia.linalg.eigen import EPSILON
+from latentia.linalg.symmetric import SymmetricMatrix
 from latentia.runtime import require_memory
 
 Graph: TypeAlias = sparse.csr_array | SymmetricMatrix

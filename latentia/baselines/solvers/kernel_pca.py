@@ -1,6 +1,6 @@
 """Kernel PCA: the eigenpairs of H K H, by a dense, an iterative or a low-rank solver."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple, get_args
 
 import jax
 import numpy as np
@@ -8,14 +8,16 @@ from scipy.linalg import solve_triangular
 
 from latentia.baselines.eigen import top_eigenpairs
 from latentia.baselines.kernels import center_kernel
-from latentia.baselines.solvers.cholesky import indefinite, pivoted_cholesky
 from latentia.baselines.solvers.gram import GIVEN_MATRIX_TOLERANCE, Gram
-from latentia.baselines.solvers.symmetric import SymmetricMatrix
 from latentia.baselines.solvers.tiles import LARGE, MEDIUM
+from latentia.errors import DataError
+from latentia.linalg.cholesky import pivoted_cholesky
 from latentia.linalg.eigen import EPSILON, krylov_eigenpairs, signs
+from latentia.linalg.symmetric import SymmetricMatrix
 from latentia.runtime import require_memory, single_threaded_blas, slices, usable_memory
 
-SOLVERS = ("auto", "dense", "iterative", "cholesky")
+Solver = Literal["auto", "dense", "iterative", "cholesky"]
+SOLVERS = get_args(Solver)
 
 _MOST_ROWS_DENSE = 500
 # Only the whole spectrum gives the exact negative share of a kernel that may be indefinite.
@@ -50,7 +52,7 @@ class Expansion(NamedTuple):
         )
 
 
-def choose_solver(gram: Gram, count: int) -> str:
+def choose_solver(gram: Gram, count: int) -> Solver:
     n = len(gram)
     most_dense = _MOST_ROWS_DENSE if gram.kernel.surely_semidefinite else _MOST_ROWS_DENSE_IF_UNSURE
     if n <= most_dense or n < _ROWS_PER_COMPONENT_TO_ITERATE * count <= _MOST_ROWS_EXACT:
@@ -97,7 +99,13 @@ def solve_iterative(
 
 def solve_cholesky(gram: Gram, count: int, rng: np.random.Generator, rank: int) -> Expansion:
     """With K = G G', kernel PCA is the PCA of G; a new row's G is L^-1 k(pivots, x)."""
-    factor, pivots, left_out = pivoted_cholesky(gram, rank, rng)
+    tolerance = None if gram.kernel.surely_semidefinite else 100 * GIVEN_MATRIX_TOLERANCE
+    try:
+        factor, pivots, left_out = pivoted_cholesky(
+            gram, rank, rng, threaded=not gram.kernel.function, tolerance=tolerance
+        )
+    except np.linalg.LinAlgError:
+        raise _indefinite() from None
     if not gram.kernel.surely_semidefinite:
         _require_semidefinite_residual(gram, factor, rng)
     n, found = factor.shape
@@ -171,4 +179,11 @@ def _require_semidefinite_residual(
     block = gram.block(some, some)
     lowest = np.linalg.eigvalsh(block - factor[some] @ factor[some].T)[0]
     if lowest < -100 * GIVEN_MATRIX_TOLERANCE * np.linalg.norm(block):
-        raise indefinite()
+        raise _indefinite()
+
+
+def _indefinite() -> DataError:
+    return DataError(
+        "The kernel is not positive semidefinite, so it has no Cholesky factor. "
+        'solver="dense" or "iterative" keeps its positive part.'
+    )

@@ -10,9 +10,9 @@ from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
 from latentia.baselines.solvers.graph import Graph, degrees_of, multiply, neighbour_graph
-from latentia.baselines.solvers.symmetric import SymmetricMatrix
 from latentia.baselines.spectral import laplacian_eigenpairs
 from latentia.linalg.eigen import krylov_eigenpairs, signs
+from latentia.linalg.symmetric import SymmetricMatrix
 from latentia.runtime import single_threaded_blas, usable_memory
 
 # An eigenvalue of L below this is zero but for rounding.

@@ -4,7 +4,6 @@ A new row count then compiles nothing, and no second copy of a large table is ma
 """
 
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
@@ -28,7 +27,9 @@ def padded(rows: np.ndarray, height: int) -> np.ndarray:
 
 
 @double_precision()
-def map_tiles(function: Callable[..., Any], rows: np.ndarray, *arguments: Any) -> np.ndarray:
+def map_tiles(
+    function: Callable[..., jax.Array], rows: np.ndarray, *arguments: np.ndarray
+) -> np.ndarray:
     """`function(rows, *arguments)`, for a jitted function that treats each row on its own."""
     height = tile_height(rows)
     on_device = jax.device_put(arguments)

@@ -5,19 +5,26 @@ rejection, so that they have the law of drawing them one by one while the work i
 """
 
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 from scipy.linalg import blas
 
-from latentia.baselines.solvers.gram import GIVEN_MATRIX_TOLERANCE, Gram
-from latentia.baselines.solvers.tiles import LARGE, SMALL
-from latentia.errors import DataError
 from latentia.runtime import map_in_threads, require_memory, slices
 
-_PROPOSALS = 3 * SMALL
+_PIVOTS_AT_ONCE, _COLUMNS_AT_ONCE = 64, 4096
+_PROPOSALS = 3 * _PIVOTS_AT_ONCE
 # A row whose residual is below this share of its own diagonal entry is explained but for rounding.
 _EXHAUSTED = 1e-12
+
+
+class Gram(Protocol):
+    """A symmetric matrix K (n, n) that is read a block at a time."""
+
+    @property
+    def diagonal(self) -> np.ndarray: ...
+
+    def block(self, rows: np.ndarray | slice, columns: np.ndarray | slice) -> np.ndarray: ...
 
 
 class Factor(NamedTuple):
@@ -26,48 +33,44 @@ class Factor(NamedTuple):
     left_out: float  # trace(K - G G') / trace(K)
 
 
-def pivoted_cholesky(gram: Gram, rank: int, rng: np.random.Generator) -> Factor:
-    """At most `rank` columns; fewer if they already give K exactly."""
-    n, rank = len(gram), min(rank, len(gram))
+def pivoted_cholesky(
+    gram: Gram, rank: int, rng: np.random.Generator, *, threaded: bool, tolerance: float | None
+) -> Factor:
+    """At most `rank` columns; fewer if they already give K exactly.
+
+    A residual below -`tolerance` times K's largest entry raises `LinAlgError`. None trusts K.
+    """
+    n = len(gram.diagonal)
+    rank = min(rank, n)
     require_memory(8 * n * (rank + 4), f"A factor of {n:,} rows and rank {rank:,}", "Lower rank.")
     transposed = np.empty((rank, n))
     residual = gram.diagonal.copy()
     pivots: list[int] = []
     while True:
-        _settle(residual, gram)
+        if tolerance is not None and residual.min() < -tolerance * np.abs(gram.diagonal).max():
+            raise np.linalg.LinAlgError("The matrix is not positive semidefinite.")
+        residual[residual <= _EXHAUSTED * np.abs(gram.diagonal)] = 0.0
         if len(pivots) == rank or not residual.any():
             break
         known = transposed[: len(pivots)]
-        chosen, lower = _draw_pivots(gram, known, residual, min(SMALL, rank - len(pivots)), rng)
+        chosen, lower = _draw_pivots(
+            gram, known, residual, min(_PIVOTS_AT_ONCE, rank - len(pivots)), rng
+        )
         if len(chosen):
             extend = partial(_extend, gram, transposed, len(pivots), chosen, lower, residual)
-            parts = slices(n, LARGE)
-            list(map(extend, parts) if gram.kernel.function else map_in_threads(extend, parts))
+            parts = slices(n, _COLUMNS_AT_ONCE)
+            list(map_in_threads(extend, parts) if threaded else map(extend, parts))
             residual[chosen] = 0.0
             pivots.extend(chosen)
     left_out = float(residual.sum() / gram.diagonal.sum()) if pivots else 0.0
     return Factor(transposed[: len(pivots)].T, np.array(pivots, dtype=int), left_out)
 
 
-def _settle(residual: np.ndarray, gram: Gram) -> None:
-    allowed = 100 * GIVEN_MATRIX_TOLERANCE * np.abs(gram.diagonal).max()
-    if not gram.kernel.surely_semidefinite and residual.min() < -allowed:
-        raise indefinite()
-    residual[residual <= _EXHAUSTED * np.abs(gram.diagonal)] = 0.0
-
-
-def indefinite() -> DataError:
-    return DataError(
-        "The kernel is not positive semidefinite, so it has no Cholesky factor. "
-        'solver="dense" or "iterative" keeps its positive part.'
-    )
-
-
 def _draw_pivots(
     gram: Gram, known: np.ndarray, residual: np.ndarray, most: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """New pivots, and the Cholesky factor of their block of the residual matrix."""
-    drawn = rng.choice(len(gram), _PROPOSALS, p=residual / residual.sum())
+    drawn = rng.choice(len(residual), _PROPOSALS, p=residual / residual.sum())
     block = gram.block(drawn, drawn) - known[:, drawn].T @ known[:, drawn]
     floors = _EXHAUSTED * gram.diagonal[drawn]
     # Fresh values replace the running ones, so a row left with only rounding is not drawn for ever.

@@ -6,8 +6,9 @@ from functools import reduce
 
 import numpy as np
 
-from latentia.baselines.solvers.tiles import MEDIUM
 from latentia.runtime import core_count, map_in_threads, slices
+
+_HEIGHT = 512  # of a strip
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,15 +27,15 @@ class SymmetricMatrix:
         def make(rows: slice) -> np.ndarray:
             return strip(rows, slice(rows.start, size))
 
-        parts = slices(size, MEDIUM)
+        parts = slices(size, _HEIGHT)
         return cls(size, map_in_threads(make, parts) if threaded else list(map(make, parts)))
 
     @staticmethod
     def bytes_for(size: int) -> int:
-        return 4 * size * (size + MEDIUM)
+        return 4 * size * (size + _HEIGHT)
 
     def __iter__(self) -> Iterator[tuple[slice, np.ndarray]]:
-        return zip(slices(self.size, MEDIUM), self.strips)
+        return zip(slices(self.size, _HEIGHT), self.strips)
 
     def multiply(self, vectors: np.ndarray) -> np.ndarray:
         """V A for rows V (b, n)."""
