@@ -19,9 +19,13 @@ N, P, Q = 40, 6, 2
 PATTERN = np.kron(np.eye(Q), np.ones((3, 1)))
 # The same gaps every time, so that the sampler compiles once.
 GAPS = np.random.default_rng(0).random((N, P)) < 0.15
+# By the rank of a row's first cell, which is always seen: only the upper half of the rows has gaps.
+GAPS_BY_RANK = np.zeros((N, P), bool)
+GAPS_BY_RANK[N // 2 :, 1:] = np.random.default_rng(0).random((N // 2, P - 1)) < 0.4
 MODELS = {
     "fa": "factor analysis",
     "gaps": "factor analysis with gaps",
+    "mar": "factor analysis with gaps that depend on another column",
     "ppca": "PPCA",
     "cfa": "confirmatory factor analysis",
     "normal": "factor analysis, normal and inverse-gamma priors",
@@ -56,14 +60,14 @@ def simulate(kind, rng):
 
 
 def identified(rows, mean, loadings, noise):
-    """Quantities that no rotation changes. The last depends on the data, and is the keenest."""
+    """Quantities that no rotation changes. The last, the deviance of all seen cells, is keenest."""
     common = loadings @ loadings.T
     covariance = common + np.diag(noise)
-    centred = rows - mean
-    fit = (
-        np.linalg.slogdet(covariance)[1]
-        + np.mean(centred * np.linalg.solve(covariance, centred.T).T) * P
-    )
+    # Each row's own covariance, with 1 on the diagonal for a gap: that adds nothing to the sum.
+    seen = ~np.isnan(rows)
+    own = np.where(seen[:, :, None] & seen[:, None], covariance, np.eye(P))
+    centred = np.where(seen, rows - mean, 0.0)[..., None]
+    fit = np.linalg.slogdet(own)[1].sum() + (centred * np.linalg.solve(own, centred)).sum()
     return [
         mean[0],
         noise[0],
@@ -76,12 +80,17 @@ def identified(rows, mean, loadings, noise):
     ]
 
 
-def replicate(kind, sampler, rng):
+def with_gaps(kind, rows):
+    by_rank = GAPS_BY_RANK[rows[:, 0].argsort().argsort()]
+    return np.where({"gaps": GAPS, "mar": by_rank}.get(kind, False), np.nan, rows)
+
+
+def replicate(kind, sampler, rng, drop_incomplete=False):
     model, mean, loadings, noise = simulate(kind, rng)
     rows = rng.multivariate_normal(mean, loadings @ loadings.T + np.diag(noise), N)
-    complete = ~GAPS.any(axis=1) if kind == "gaps" else slice(None)
+    rows = with_gaps(kind, rows)
     post = model.fit_mcmc(
-        np.where(GAPS, np.nan, rows) if kind == "gaps" else rows,
+        rows[~np.isnan(rows).any(axis=1)] if drop_incomplete else rows,
         sampler,
         num_chains=1,
         num_samples=DRAWS,
@@ -93,7 +102,7 @@ def replicate(kind, sampler, rng):
     draws = {name: values.values[0] for name, values in post.draws.items()}
     if kind == "cfa":
         draws["loadings"] = draws["loadings"] @ np.linalg.cholesky(draws["factor_correlations"])
-    of = partial(identified, rows[complete])
+    of = partial(identified, rows)
     found = map(of, draws["mean"], draws["loadings"], draws["noise_variances"])
     return np.array(of(mean, loadings, noise)), np.array(list(found))
 
@@ -117,6 +126,13 @@ def calibration_of_broken():
     with broken_gibbs():
         what = "Gibbs broken on purpose (Wishart degrees of freedom raised by a fifth)"
         return [calibration(what, partial(replicate, "fa", "gibbs"), 200, broken=True)]
+
+
+def calibration_of_dropping(kind):
+    """The posterior given the complete rows may be right, but it is not the one asked for."""
+    what = f"{MODELS[kind]}, Gibbs broken on purpose (incomplete rows dropped)"
+    dropping = partial(replicate, kind, "gibbs", drop_incomplete=True)
+    return [calibration(what, dropping, 200, broken=True)]
 
 
 def coverage(workload, method, replications):
@@ -148,8 +164,9 @@ def coverage(workload, method, replications):
 
 CASES = {
     **{f"sbc-gibbs-{kind}": partial(calibration_of, kind, "gibbs") for kind in MODELS},
-    **{f"sbc-nuts-{kind}": partial(calibration_of, kind, "nuts") for kind in list(MODELS)[:4]},
+    **{f"sbc-nuts-{kind}": partial(calibration_of, kind, "nuts") for kind in list(MODELS)[:5]},
     "sbc-broken": calibration_of_broken,
+    **{f"sbc-broken-{kind}": partial(calibration_of_dropping, kind) for kind in ("gaps", "mar")},
     "coverage-small-mcmc": partial(coverage, "FA-small", "mcmc", 100),
     "coverage-medium-mcmc": partial(coverage, "FA-medium", "mcmc", 60),
     "coverage-small-svi": partial(coverage, "FA-small", "svi", 100),

@@ -57,6 +57,13 @@ def test_calibration_catches_a_broken_sampler():
         assert calibration.rank_p_value(partial(evidence.replicate, "fa", "gibbs"), 60) < 0.001
 
 
+@pytest.mark.long
+@pytest.mark.parametrize("kind", ["gaps", "mar"])
+def test_calibration_catches_a_sampler_that_drops_incomplete_rows(kind):
+    dropping = partial(evidence.replicate, kind, "gibbs", drop_incomplete=True)
+    assert calibration.rank_p_value(dropping, 60) < 0.001
+
+
 @pytest.mark.parametrize("batch_size", [None, 250])
 def test_svi_is_close_to_mcmc(batch_size):
     rows, model = factor_data(*FACTOR_SHAPES["FA-medium"]).rows, lt.FactorAnalysis(5)
