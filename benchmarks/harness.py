@@ -39,6 +39,34 @@ def measure(prepare, *args, repeats=3):
         return pool.submit(_run, prepare, args, repeats).result()
 
 
+def measure_jax_once(prepare, *args):
+    """For a slow JAX peer: one call, and for later ones its time without tracing and compiling."""
+    timing = measure(_noting_compilation, prepare, args, repeats=0)
+    seconds, answer = timing.answer
+    return timing._replace(later=timing.first - seconds, answer=answer)
+
+
+def _noting_compilation(prepare, args):
+    import jax.monitoring
+
+    call, digest = prepare(*args)
+    spans = []
+
+    def note(event, start, end, **details):
+        if event.startswith("/jax/core/compile/"):
+            spans.append((start, end))
+
+    def with_seconds(result):
+        # Traces nest, so their times cannot just be added.
+        seconds = reached = 0.0
+        for start, end in sorted(spans):
+            seconds, reached = seconds + max(0.0, end - max(start, reached)), max(reached, end)
+        return seconds, digest(result)
+
+    jax.monitoring.register_event_time_span_listener(note)
+    return call, with_seconds
+
+
 def describe(timing):
     first = f"{timing.first:.3g} s"
     times = first if timing.later == timing.first else f"{first} first, {timing.later:.3g} s later"

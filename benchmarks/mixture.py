@@ -12,13 +12,14 @@ from benchmarks.workloads import MIXTURE_SHAPES, mixture_data, separated_data
 MIX, MIX_SMALL = MIXTURE_SHAPES["MIX"], MIXTURE_SHAPES["MIX-small"]
 PLOT = Path(__file__).resolve().parents[1] / "docs" / "images" / "separation.png"
 ITERATIONS = 20
+PEER_STARTS = 10  # the same where it is timed and where it is scored
 DIMENSIONS = (10, 100, 400, 1_000, 2_000, 4_000)
 SEPARATIONS, SWEPT_DIMENSION = (2, 3, 4, 6, 8, 12), 1_000
 # Okabe and Ito's colours, with a marker each.
 METHODS = {
     "true centres": ("#000000", ""),
     "latentia fit_ml": ("#0072B2", "o"),
-    "scikit-learn": ("#E69F00", "s"),
+    f"scikit-learn, {PEER_STARTS} starts": ("#E69F00", "s"),
     "distances (k-medoids)": ("#CC79A7", "^"),
 }
 
@@ -80,7 +81,7 @@ def _our_fit(shape):
 
 
 def _peer_fit(shape):
-    rows, peer = mixture_data(*shape).rows, _spherical_peer(shape[2], n_init=10)
+    rows, peer = mixture_data(*shape).rows, _spherical_peer(shape[2], n_init=PEER_STARTS)
     return lambda: peer.fit(rows), lambda fit: fit.score(rows) * len(rows)
 
 
@@ -90,7 +91,7 @@ def default_fit(shape=MIX):
     return [
         Row(
             "Default fit_ml on MIX, first call",
-            "scikit-learn GaussianMixture(n_init=10)",
+            f"scikit-learn GaussianMixture(n_init={PEER_STARTS})",
             describe(ours),
             describe(theirs),
             ratio,
@@ -219,7 +220,7 @@ def _accuracies(d, distance, n_seeds):
         found = (
             nearest_centre(rows, centres),
             model.fit_ml(rows).predict(rows),
-            _spherical_peer(5, random_state=seed).fit_predict(rows),
+            _spherical_peer(5, n_init=PEER_STARTS, random_state=seed).fit_predict(rows),
             model.fit_distances(rows).labels,
         )
         scores.append([adjusted_rand_score(truth, labels) for labels in found])
@@ -253,7 +254,7 @@ def separation(n_seeds=10):
     return [
         Row(
             f"Adjusted Rand index on SEP at d = {DIMENSIONS[-1]:,}, {n_seeds} seeds",
-            "scikit-learn GaussianMixture",
+            f"scikit-learn GaussianMixture(n_init={PEER_STARTS})",
             *(f"mean {scores.mean():.3f}, least {scores.min():.3f}" for scores in (ours, peer)),
             None,
             "0.94 on each seed",

@@ -4,11 +4,12 @@ Every side has the same standardised rows and all the cores. Loadings are N(0, 1
 variances InverseGamma(1, 0.5), the priors that all of the peers can state.
 """
 
+from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from benchmarks.harness import Row, describe, measure
+from benchmarks.harness import Row, describe, measure, measure_jax_once
 from benchmarks.r_peers import measure_r
 from benchmarks.workloads import FACTOR_SHAPES, bfi, factor_data
 from latentia.runtime import core_count, single_threaded_blas
@@ -102,7 +103,8 @@ def _textbook_numpyro():
 def _pymc_nutpie():
     """As an expert would write it: on sufficient statistics, with the rotation fixed.
 
-    Chains start from one simple pattern; from random signs they settle in different modes.
+    Chains start from one simple pattern; from random signs they settle in different modes. Only
+    the first call builds and compiles the model.
     """
     import nutpie
     import pymc as pm
@@ -110,7 +112,8 @@ def _pymc_nutpie():
 
     rows, below = _rows(), np.tril_indices(P, -1, Q)
 
-    def call():
+    @cache
+    def compiled():
         with pm.Model() as model:
             diagonal, free = (
                 pm.HalfNormal("diagonal", shape=Q),
@@ -128,11 +131,13 @@ def _pymc_nutpie():
             spread = pt.concatenate([np.linalg.cholesky(rows.T @ rows), N**0.5 * mean[:, None]], 1)
             distance = (pt.linalg.solve_triangular(root, spread, lower=True) ** 2).sum()
             pm.Potential("x", -N * pt.log(pt.diag(root)).sum() - distance / 2)
-        options = {"tune": WARMUP, "draws": DRAWS, "chains": core_count(), "progress_bar": False}
         start = {"free": 0.7 * (below[0] % Q == below[1]), "noise": np.full(P, 0.5)}
-        compiled = nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs={mean, noise})
+        return nutpie.compile_pymc_model(model, initial_points=start, jitter_rvs={mean, noise})
+
+    def call():
+        options = {"tune": WARMUP, "draws": DRAWS, "chains": core_count(), "progress_bar": False}
         with single_threaded_blas():
-            return nutpie.sample(compiled, seed=0, **options).posterior
+            return nutpie.sample(compiled(), seed=0, **options).posterior
 
     return call, lambda draws: summarised(draws["loadings"].values, draws["noise"].values)
 
@@ -178,12 +183,12 @@ def gibbs():
 
 
 def nuts():
-    ours, theirs = measure(_ours, "nuts", repeats=2), measure(_textbook_numpyro, repeats=0)
+    ours, theirs = measure(_ours, "nuts", repeats=2), measure_jax_once(_textbook_numpyro)
     return [_row("NUTS", "textbook NumPyro, z sampled", ours, theirs, "later", 200)]
 
 
 def pymc():
-    ours, theirs = measure(_ours, "auto"), measure(_pymc_nutpie, repeats=1)
+    ours, theirs = measure(_ours, "auto"), measure(_pymc_nutpie)
     peer = "PyMC and nutpie, on sufficient statistics"
     return [_row("default sampler", peer, ours, theirs, call, None) for call in ("first", "later")]
 
