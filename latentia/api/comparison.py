@@ -94,7 +94,9 @@ def _moments(fit: Any) -> Any:
 
 
 def _count(fit: Any) -> Any:
-    return len(fit.elpd_i) if isinstance(fit, Elpd) else int(fit.n_obs) or None
+    if isinstance(fit, Elpd):  # folds may leave rows untested, and are compared by their label
+        return None if fit.pareto_k is None else len(fit.elpd_i)
+    return int(fit.n_obs) or None
 
 
 def _same_moments(first: Any, second: Any) -> bool:
@@ -116,7 +118,7 @@ def _elpds(fits: Mapping[Any, Any], seed: int) -> dict[Any, Elpd]:
         found = "; ".join(f"{listing([name])}: {kind}" for name, kind in kinds.items())
         raise ValueError(
             f"These cannot be ranked by one criterion ({found}). Fit them the same way, pass "
-            "held-out rows as test=, or compare their cross_validate results."
+            "held-out rows as test=, or compare their cross_validate results on the same folds."
         )
     with collected_warnings():
         return {

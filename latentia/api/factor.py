@@ -2,10 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from latentia.api import counting
 from latentia.api import factor_fits as fits
 from latentia.api.model import (
     DEFAULT_LEARNING_RATE,
@@ -15,9 +17,11 @@ from latentia.api.model import (
     check_svi_options,
 )
 from latentia.checks.findings import announced
-from latentia.data.sources import as_source, in_memory
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, as_source, in_memory
 from latentia.data.table import Columns, Label, Table
 from latentia.errors import check_choice, check_count, listing
+from latentia.inference.factor.profile import one_climb, principal_optimum
 from latentia.inference.factor.rotation import Rotation
 from latentia.inference.factor.search import DEFAULT_FLOOR, DEFAULT_MAX_ITER
 from latentia.inference.factor.structure import Structure
@@ -164,6 +168,19 @@ class _FactorModel(Model):
 
     def _used_columns(self, data: Any, method: str) -> Table:
         return in_memory(as_source(data, self._listed_columns()), method)
+
+    def _counting(self, source: Rows | Scatter, seed: int) -> counting.Counting:
+        if self.factors is not None:
+            raise ValueError("select counts exploratory factors, so it takes no factors=.")
+        shared = self._shared_noise
+        return counting.Factors(
+            source,
+            partial(standardize, method=type(self).__name__, common_scale=shared),
+            Structure((), shared).most_factors,
+            principal_optimum if shared else one_climb,
+            singular=not shared,
+            seed=seed,
+        )
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> FactorFit:
         return fits.from_prior(self._setting(table), n_draws, seed)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from latentia.api import counting
 from latentia.api.model import (
     DEFAULT_LEARNING_RATE,
     DEFAULT_MAX_STEPS,
@@ -15,7 +16,8 @@ from latentia.api.model import (
     draws_to_keep,
 )
 from latentia.checks.findings import announced
-from latentia.data.sources import as_rows, in_memory
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, as_rows, in_memory
 from latentia.data.table import Columns, Table, as_table
 from latentia.errors import DataError, check_count, counted
 from latentia.inference.mixture.bayes import Bayes
@@ -206,6 +208,9 @@ class SphericalMixture(Model):
     @property
     def _priors(self) -> MixturePriors:
         return self.priors or MixturePriors()
+
+    def _counting(self, source: Rows | Scatter, seed: int) -> counting.Counting:
+        return counting.Clusters(source)
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> MixtureFit:
         return self._known(table.columns, self._bayes(table, seed).prior_draws(n_draws, seed))

@@ -1,15 +1,18 @@
 """What the model objects share: the checks on their options, K-fold and prior checks."""
 
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
+from latentia.api.counting import Counting
 from latentia.checks.findings import Finding, announced, warning
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics, table_statistics
-from latentia.data.sources import in_memory
+from latentia.data.folds import Folds, split
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, in_memory
 from latentia.data.table import Table
-from latentia.errors import DataError, check_choice, check_count, collected_warnings
+from latentia.errors import check_choice, check_count, collected_warnings
 from latentia.results.elpd import Elpd
 from latentia.results.model_fit import ModelFit
 from latentia.runtime import progress_bar, require_memory
@@ -28,46 +31,58 @@ class Model:
         """A fit whose parameters are `n_draws` draws from the prior that `table` would get."""
         raise NotImplementedError
 
+    def _counting(self, source: Rows | Scatter, seed: int) -> Counting:
+        """What `select` needs in order to try other counts of this model."""
+        raise NotImplementedError
+
     def _used_columns(self, data: Any, method: str) -> Table:
         return in_memory(data, method)
 
     def cross_validate(
-        self, data: Any, method: str = "ml", *, folds: int = 10, seed: int = 0, **options: Any
+        self,
+        data: Any,
+        method: Literal["ml", "mcmc", "svi"] = "ml",
+        *,
+        folds: Folds = 10,
+        seed: int = 0,
+        **options: Any,
     ) -> Elpd:
-        """K-fold elpd: each row's log density under a fit to the other folds.
+        """Held-out elpd: each test row's log density under a fit to its fold's training rows.
 
-        `method` is "ml", "mcmc" or "svi", and `options` go to that fit. For one `seed` all models
-        get the same folds, so their results can go to `lt.compare`.
+        `folds` is a count of random folds, a splitter such as scikit-learn's `TimeSeriesSplit`, or
+        (train, test) pairs of row positions. A row that no fold tests is left out, and one that
+        several test gets the mean of its scores. `method` is "ml", "mcmc" or "svi", and `options`
+        go to that fit. Results of the same folds (for a count, the same `seed`) can be compared.
         """
         name = f"fit_{check_choice('method', method, ('ml', 'mcmc', 'svi'))}"
         if not hasattr(self, name):
             raise ValueError(f"{type(self).__name__} has no {name}.")
-        if "weights" in options:
+        table = self._used_columns(data, "cross_validate")
+        if "weights" in options or table.is_weighted:
             raise ValueError("cross_validate does not take row weights.")
-        table = self._used_columns(data, "cross_validate").without_empty_rows()
-        if check_count("folds", folds, 2) > len(table):
-            raise DataError(f"{folds} folds need as many rows; the data have {len(table)}.")
-        fold_of = np.random.default_rng(seed).permutation(len(table)) % folds
-        terms, troubled = np.empty(len(table)), []
-        with progress_bar(folds, "Folds") as bar:
-            for fold in range(folds):
+        label, pairs = split(table, folds, seed)
+        totals, times, troubled = np.zeros(len(table)), np.zeros(len(table)), []
+        with progress_bar(len(pairs), "Folds") as bar:
+            for train, test in pairs:
                 with collected_warnings():
-                    fit = getattr(self, name)(table.take(fold_of != fold), seed=seed, **options)
-                terms[fold_of == fold] = fit.score_samples(table.take(fold_of == fold))
+                    fit = getattr(self, name)(table.take(train), seed=seed, **options)
+                np.add.at(totals, test, np.asarray(fit.score_samples(table.take(test))))
+                np.add.at(times, test, 1)
                 troubled += [found for found in fit.findings if found.severity != "note"][:1]
                 bar.update()
         findings = [
             warning(
                 "troubled_folds",
                 first.area,
-                f"The fit warned in {len(troubled)} of {folds} folds, first: {first.text}",
+                f"The fit warned in {len(troubled)} of {len(pairs)} folds, first: {first.text}",
                 first.subjects,
             )
             for first in troubled[:1]
         ]
-        pointwise = pd.Series(terms, index=table.index, name="elpd_i")
-        label = f"{folds}-fold (seed {seed})"
-        return announced(Elpd(label, pointwise, table.fingerprint, findings=findings))
+        tested = times > 0
+        pointwise = pd.Series(totals[tested] / times[tested], table.index[tested], name="elpd_i")
+        fingerprint = table.without_empty_rows().fingerprint
+        return announced(Elpd(label, pointwise, fingerprint, findings=findings))
 
     def prior_predictive_check(self, data: Any, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
         """Set plain features of the data beside those of tables simulated from the prior.
@@ -83,6 +98,10 @@ class Model:
             for number in range(n_draws)
         ]
         return compare_statistics([table_statistics(values, values)] * n_draws, simulated)
+
+
+def counting_of(model: Model, source: Rows | Scatter, seed: int) -> Counting:
+    return model._counting(source, seed)
 
 
 class Sampling(NamedTuple):

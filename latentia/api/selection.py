@@ -1,26 +1,32 @@
 """How many factors or clusters: fit each count, score it several ways, and recommend one."""
 
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
 from html import escape
-from typing import Any
+from inspect import signature
+from typing import Any, Generic, Literal, TypeVar
 
+import numpy as np
 import pandas as pd
 
 from latentia.api.comparison import compare
-from latentia.api.factor import PPCA, FactorAnalysis
-from latentia.api.mixture import SphericalMixture
-from latentia.checks.criteria import parallel_analysis, singular_bic
+from latentia.api.counting import Counting
+from latentia.api.model import Model, counting_of
 from latentia.checks.findings import Checked, Finding, announced, warning
-from latentia.data.sources import as_moments, as_source, in_memory
-from latentia.data.table import Table
-from latentia.errors import DataError, check_count, collected_warnings, counted
-from latentia.inference.factor.structure import Structure
-from latentia.inference.standardized import standardize
+from latentia.data.folds import Folds, split
+from latentia.data.sources import as_source, in_memory
+from latentia.data.table import Data
+from latentia.errors import DataError, check_choice, check_count, collected_warnings, counted
+from latentia.results.elpd import Elpd
+from latentia.results.posterior import Posterior
 from latentia.runtime import progress_bar
 
-_MOST_BY_DEFAULT = 8
-_CRITERIA = {"bic": "BIC", "sbic": "singular BIC", "icl": "ICL"}
+Goal = Literal["structure", "prediction"]
+Outcome = TypeVar("Outcome")
+
+_FIRST_RANGE = 8
+_MARGIN = 2  # counts beyond the choice that the default range holds
+_DEFAULT_FOLDS = 5
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -52,168 +58,159 @@ class Selection(Checked):
 
 
 def select(
-    model: type,
-    data: Any,
+    model: type[Model],
+    data: Data,
     counts: Iterable[int] | None = None,
     *,
+    goal: Goal = "structure",
+    folds: Folds | None = None,
     loo: bool = False,
     seed: int = 0,
     **options: Any,
 ) -> Selection:
-    """Fit `model(count, **options)` to `data` (n, p) for each of `counts`, by default up to 8.
+    """Fit `model(count, **options)` to `data` (n, p) for each of `counts`, and recommend one.
 
-    `model` is `FactorAnalysis`, `PPCA` or `SphericalMixture`. The recommendation is the lowest
-    singular BIC for factor analysis and the lowest BIC otherwise. With `loo`, each count is also
-    fitted by MCMC, and it is the smallest count whose elpd is within two standard errors of the
-    best. Factor models are always set beside the model with no factors, which may win.
+    `model` is `FactorAnalysis`, `PPCA` or `SphericalMixture`. By default the counts run to 8, and
+    on until two lie beyond the choice. Factor models are always set beside no factors at all.
+
+    `goal="structure"` seeks the factors or clusters worth naming: by parallel analysis and the
+    drop in likelihood gains for factors, and by BIC for clusters. `goal="prediction"` seeks the
+    highest held-out density over `folds` (5), which are as for `cross_validate`. With `loo`, each
+    count is also fitted by MCMC and LOO decides: the highest elpd for prediction, and for
+    structure the smallest count within two standard errors of it.
     """
-    if model not in (FactorAnalysis, PPCA, SphericalMixture):
+    by_folds = check_choice("goal", goal, ("structure", "prediction")) == "prediction" and not loo
+    if folds is not None and not by_folds:
+        raise ValueError("folds is an option of goal='prediction', without loo=True.")
+    if not _takes_a_count(model):
         raise TypeError("select takes the class lt.FactorAnalysis, lt.PPCA or lt.SphericalMixture.")
-    source = in_memory(data, "select with loo=True") if loo else as_source(data)
-    of_factors = model is not SphericalMixture
-    if of_factors and not isinstance(source, Table):
-        source = as_moments(source, "select on streamed rows", "Load the table, or a sample of it.")
-    if of_factors:
-        standardized = standardize(source, model.__name__, model is PPCA)
-        limit = min(Structure((), model is PPCA).most_factors(standardized.p), standardized.n - 2)
-        least = 0
-    else:
-        least, limit = 1, len(source) if isinstance(source, Table) else _MOST_BY_DEFAULT
-    asked = _checked_counts(counts, least, limit)
-    # Singular BIC builds each count's evidence on all the smaller ones.
-    needed = range(min(asked[-1], limit) + 1) if model is FactorAnalysis else [0] * of_factors
-    fits, refused = _fit_each(
-        lambda k: model(k, **options).fit_ml(source, seed=seed), {*asked, *needed}
-    )
-    shown = [k for k in sorted({*asked, *[0] * of_factors}) if k in fits]
-    if not set(asked) & set(fits):
-        raise DataError(refused[asked[0]])
-
-    table = _table({k: fits[k] for k in shown}, "n_factors" if of_factors else "n_clusters")
-    if model is FactorAnalysis:
-        likelihoods = {k: fit.log_likelihood for k, fit in fits.items()}
-        table["sbic"] = pd.Series(singular_bic(likelihoods, standardized.n, standardized.p))
-    eligible = [k for k in shown if not getattr(fits[k], "degenerate", False)] or shown
-    choices = {
-        name: int(table.loc[eligible, key].idxmin())
-        for key, name in _CRITERIA.items()
-        if key in table
-    }
-    rule = "singular BIC" if model is FactorAnalysis else "BIC"
-    if model is FactorAnalysis:
-        scree = parallel_analysis(standardized, seed)
-        table = table.join(scree.rename(columns={"noise": "noise_eigenvalue"}))
-        choices["parallel analysis"] = int((scree["eigenvalue"] > scree["noise"]).cummin().sum())
-    if loo:
-        with collected_warnings():
-            ranking = compare(
-                {k: model(k, **options).fit_mcmc(source, seed=seed) for k in eligible}, seed=seed
-            )
-        table = table.join(ranking[["elpd", "elpd_diff", "dse", "max_pareto_k"]])
-        table["warning"] = (
-            table["warning"] + " " + ranking["warning"].reindex(table.index).fillna("")
-        ).str.strip()
-        rule, choices["LOO"] = (
-            "LOO",
-            int(ranking.index[ranking["elpd_diff"] <= 2 * ranking["dse"]].min()),
+    make: Callable[..., Any] = model
+    scores: _ByCount[Elpd | Posterior] | None = None
+    if by_folds:
+        source = table = in_memory(data, "select with goal='prediction'")
+        pairs = split(table, _DEFAULT_FOLDS if folds is None else folds, seed).pairs
+        scores = _ByCount(
+            lambda k: make(k, **options).cross_validate(source, folds=pairs, seed=seed)
         )
-    table["warning"] = table.pop("warning")
-    best = choices[rule]
-    if best == 0 and 0 not in asked:
-        asked = [0, *asked]
-    table = table.loc[[k for k in shown if k in asked]]
-    findings = _cautions(
-        table, choices, best, (least, limit), {k: refused[k] for k in asked if k in refused}
-    )
-    fits = {k: fits[k] for k in table.index}
-    return announced(Selection(best, table, fits, choices, rule, findings))
+    elif loo:
+        source = in_memory(data, "select with loo=True")
+        scores = _ByCount(lambda k: make(k, **options).fit_mcmc(source, seed=seed))
+    family = counting_of(make(1, **options), source if scores else as_source(data), seed)
+    fits = _ByCount(lambda k: make(k, **options).fit_ml(family.source, seed=seed))
+    rule = "LOO" if loo else "held-out density" if by_folds else family.rule
+
+    asked = _first_counts(counts, family)
+    while True:
+        found = _judged(family, asked, fits, scores, rule, goal, seed)
+        top = min(found.choices[rule] + _MARGIN, family.most)
+        if counts is not None or top <= asked[-1]:
+            return announced(found)
+        asked = list(range(family.least, top + 1))
 
 
-def _checked_counts(counts: Iterable[int] | None, least: int, limit: int) -> list[int]:
+@dataclass
+class _ByCount(Generic[Outcome]):
+    """What `make` gives for each count, made once; and why it gave nothing for others."""
+
+    make: Callable[[int], Outcome]
+    made: dict[int, Outcome] = field(default_factory=dict)
+    refused: dict[int, str] = field(default_factory=dict)
+
+    def of(self, counts: Iterable[int]) -> dict[int, Outcome]:
+        new = sorted(set(counts) - {*self.made, *self.refused})
+        with collected_warnings(), progress_bar(len(new), "Models") as bar:
+            for count in new:
+                try:
+                    self.made[count] = self.make(count)
+                except DataError as error:
+                    self.refused[count] = str(error)
+                bar.update()
+        if not (found := {k: self.made[k] for k in sorted(counts) if k in self.made}):
+            raise DataError(self.refused[min(counts)])
+        return found
+
+
+def _takes_a_count(model: object) -> bool:
+    if not (isinstance(model, type) and issubclass(model, Model)):
+        return False
+    return any(each.kind is not each.KEYWORD_ONLY for each in signature(model).parameters.values())
+
+
+def _first_counts(counts: Iterable[int] | None, family: Counting) -> list[int]:
     if counts is None:
-        return list(range(least, max(least, min(limit, _MOST_BY_DEFAULT)) + 1))
+        return list(range(family.least, max(family.least, min(family.most, _FIRST_RANGE)) + 1))
     if not isinstance(counts, Iterable) or not (counts := list(counts)):
         raise ValueError("counts must hold the numbers to try, such as range(1, 7).")
-    return sorted({check_count("Each count", count, least) for count in counts})
+    return sorted({check_count("Each count", count, family.least) for count in counts})
 
 
-def _fit_each(fit: Any, counts: set[int]) -> tuple[dict[int, Any], dict[int, str]]:
-    fits, refused = {}, {}
-    with collected_warnings(), progress_bar(len(counts), "Models") as bar:
-        for count in sorted(counts):
-            try:
-                fits[count] = fit(count)
-            except DataError as error:
-                refused[count] = str(error)
-            bar.update()
-    return fits, refused
-
-
-def _table(fits: dict[int, Any], name: str) -> pd.DataFrame:
-    names = ("log_likelihood", "n_parameters", "converged", "bic", "icl")
-    rows = [
-        {
-            **{key: getattr(fit, key) for key in names if hasattr(fit, key)},
-            "warning": " ".join(fit.warnings),
-        }
-        for fit in fits.values()
+def _judged(
+    family: Counting,
+    asked: list[int],
+    fits: _ByCount[Any],
+    scores: _ByCount[Elpd | Posterior] | None,
+    rule: str,
+    goal: Goal,
+    seed: int,
+) -> Selection:
+    shown = fits.of([*fits.of(asked), *[0] * (family.least == 0)])
+    own = family.criteria(fits.of(family.needs(asked)), list(shown))
+    names = ("log_likelihood", "n_parameters", "converged", "bic")
+    table = pd.DataFrame(
+        [{name: getattr(fit, name) for name in names} for fit in shown.values()],
+        index=pd.Index(list(shown), name=f"n_{family.noun}s"),
+    ).join(own.table)
+    choices = {"BIC": int(table["bic"].idxmin()), **own.choices}
+    notes = pd.Series({count: " ".join(fit.warnings) for count, fit in shown.items()})
+    # A collapsed fit has an infinite BIC, and wins by no criterion.
+    eligible = [count for count, fit in shown.items() if np.isfinite(fit.bic)] or list(shown)
+    refused = dict(fits.refused)
+    if scores is not None:
+        with collected_warnings():
+            ranking = compare(scores.of(eligible), seed=seed)
+        table = table.join(ranking.filter(["elpd", "elpd_diff", "dse", "max_pareto_k"]))
+        notes = (notes + " " + ranking["warning"].reindex(notes.index).fillna("")).str.strip()
+        slack = 2 * ranking["dse"] if goal == "structure" else 0
+        choices[rule] = int(ranking.index[ranking["elpd_diff"] <= slack].min())
+        refused |= {k: f"In scoring it by {rule}: {why}" for k, why in scores.refused.items()}
+    rows = [count for count in shown if count in asked or count == choices[rule]]
+    best = min(rows, key=lambda count: abs(count - choices[rule]))
+    table = table.assign(warning=notes).loc[rows]
+    findings = [
+        *_unfitted({count: refused[count] for count in asked if count in refused}),
+        *own.findings,
+        *_doubts(family, table, choices, rule, best),
     ]
-    return pd.DataFrame(rows, index=pd.Index(list(fits), name=name))
+    return Selection(best, table, {count: shown[count] for count in rows}, choices, rule, findings)
 
 
-def _cautions(
-    table: pd.DataFrame,
-    choices: dict[str, int],
-    best: int,
-    possible: tuple[int, int],
-    refused: dict[int, str],
+def _unfitted(refused: dict[int, str]) -> list[Finding]:
+    if not refused:
+        return []
+    which = f"counts {sorted(refused)} were" if len(refused) > 1 else f"count {min(refused)} was"
+    text = f"The {which} not fitted. {refused[min(refused)]}"
+    return [warning("counts_refused", "identification", text, refused)]
+
+
+def _doubts(
+    family: Counting, table: pd.DataFrame, choices: dict[str, int], rule: str, best: int
 ) -> list[Finding]:
-    found = []
-    if refused:
-        which = (
-            f"counts {sorted(refused)} were" if len(refused) > 1 else f"count {min(refused)} was"
-        )
-        text = f"The {which} not fitted. {refused[min(refused)]}"
-        found.append(warning("counts_refused", "identification", text, refused))
+    found = {}
     if len(set(choices.values())) > 1:
         picks = ", ".join(f"{name} picks {count}" for name, count in choices.items())
-        found.append(
-            warning(
-                "criteria_disagree",
-                "fit",
-                f"The criteria disagree: {picks}. Look at those solutions before you choose.",
-            )
+        found["criteria_disagree"] = (
+            f"The criteria disagree: {picks}. Look at those solutions before you choose."
         )
-    of_clusters = table.index.name == "n_clusters"
-    if best == table.index.max() and best > possible[0]:
-        if of_clusters:
-            why = (
-                "Try more; but if it keeps rising, the clusters are probably not spheres, and "
-                "extra ones only tile their shape."
-            )
-        else:
-            why = "Try more." if best < possible[1] else "These columns cannot identify more."
-        found.append(
-            warning(
-                "edge_of_range",
-                "fit",
-                f"The choice, {best}, lies at the upper edge of the range tried. {why}",
-            )
+    if choices[rule] != best:
+        found["choice_not_fitted"] = (
+            f"By {rule} there are {counted(choices[rule], family.noun)}. That count is not among "
+            f"those fitted, so the nearest, {best}, stands in for it."
         )
+    edge = f"The choice, {best}, lies at the {{}} edge of the range tried."
+    if best == table.index.max() and best > family.least:
+        found["edge_of_range"] = f"{edge.format('upper')} {family.advice(best)}"
     elif best == table.index.min() and best > 1:
-        found.append(
-            warning(
-                "edge_of_range",
-                "fit",
-                f"The choice, {best}, lies at the lower edge of the range tried. Try fewer.",
-            )
-        )
-    if table.loc[best, "warning"]:
-        found.append(
-            warning(
-                "troubled_choice",
-                "fit",
-                f"The recommended fit has a warning of its own: {table.loc[best, 'warning']}",
-            )
-        )
-    return found
+        found["edge_of_range"] = f"{edge.format('lower')} Try fewer."
+    if own := table.loc[best, "warning"]:
+        found["troubled_choice"] = f"The recommended fit has a warning of its own: {own}"
+    return [warning(code, "fit", text) for code, text in found.items()]

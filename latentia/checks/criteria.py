@@ -1,17 +1,31 @@
-"""Criteria for the number of factors: singular BIC and parallel analysis."""
+"""Criteria for the number of factors: singular BIC, parallel analysis and the structure rule."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import cache
 
 import numpy as np
 import pandas as pd
-from scipy.special import logsumexp
+from scipy.special import chdtri, logsumexp
 
+from latentia.data.table import Table
+from latentia.inference.factor.search import gain_from_noise
+from latentia.inference.factor.structure import Optimum
 from latentia.inference.standardized import Standardized
+from latentia.linalg.distances import whitener
 from latentia.linalg.wishart import bartlett_factors
-from latentia.runtime import blas_threads_for, progress_bar
+from latentia.runtime import blas_threads_for, progress_bar, require_memory
 
 _SIMULATIONS, _FEWEST_SIMULATIONS = 200, 20
 _SIMULATION_FLOPS = 2e10
+# A pattern of residual correlations with a smaller eigenvalue is minor, however many rows show it.
+_MINOR = 0.2
+# How many times the next factor's gain in likelihood the last real factor's must be.
+_CLEAR_DROP = 2.5
+_TAMED_SHARE, _MOST_TAMING_STEPS = 0.05, 20
+
+# The optimum with q factors, for n rows whose covariance is R'R: (R, n, q).
+QuickFit = Callable[[np.ndarray, float, int], Optimum]
 
 
 def singular_bic(log_likelihoods: Mapping[int, float], n: int, p: int) -> dict[int, float]:
@@ -60,8 +74,75 @@ def parallel_analysis(data: Standardized, seed: int = 0) -> pd.DataFrame:
     return pd.DataFrame(columns, index=pd.RangeIndex(1, size + 1, name="factor"))
 
 
+def leading(eigenvalues: pd.Series, noise: pd.Series) -> int:
+    """How many eigenvalues in a row, from the first, exceed those of noise."""
+    return int((eigenvalues > noise).cummin().sum())
+
+
+def tamed(table: Table) -> Table:
+    """`table`, which has no empty row, with far rows pulled in: each would pass for a factor.
+
+    A row is shrunk to the distance that one Gaussian row in twenty exceeds. The ridge in that
+    distance keeps it meaningful with few rows.
+    """
+    require_memory(3 * table.values.nbytes, "Counting factors", "Pass lt.Moments instead.")
+    counts, seen, p = table.counts, ~np.isnan(table.values), len(table.columns)
+    rows = np.where(seen, table.values - np.nanmax(table.values, axis=0), 0.0)
+    limit, kept = chdtri(p, _TAMED_SHARE) / chdtri(p, 0.5), np.ones(len(table))
+    for step in range(_MOST_TAMING_STEPS):
+        weights = counts * kept / table.n_obs
+        rows -= seen * (weights @ rows / np.einsum("i,ij->j", weights, seen))
+        whitened = whitener(rows, weights, 0.05 + 10 * p / table.n_obs)(rows)
+        distances = np.vecdot(whitened, whitened) / seen.sum(axis=1)
+        cap = limit * np.quantile(distances, 0.5, weights=counts, method="inverted_cdf")
+        far = (distances > cap) & (cap > 0)
+        before, kept = kept, np.divide(cap, distances, out=np.ones(len(table)), where=far)
+        if step and (kept > before / 2).all():
+            break
+    return replace(table, values=np.where(seen, rows * np.sqrt(kept)[:, None], np.nan))
+
+
+def structure_rule(
+    data: Standardized, noise: pd.Series, most: int, quick_fit: QuickFit
+) -> tuple[int, pd.DataFrame]:
+    """How many factors are worth naming, and the figures that say so, by count.
+
+    Parallel analysis sets the least count, against the eigenvalues of `noise`. It misses factors
+    that correlate, so further ones are tried while each is beyond chance and not minor. The last
+    of them after which the gain in likelihood drops clearly is the count: misfit comes as many
+    small factors of like size, and has no such drop.
+    """
+    root, n = data.rough_root
+    eigenvalues = pd.Series(_eigenvalues(root), range(1, min(root.shape) + 1)).reindex(noise.index)
+    fit = cache(lambda q: quick_fit(root, n, q))
+    count, drops = min(leading(eigenvalues, noise), most), {}
+
+    def gain(q: int) -> float:
+        return 2 * (fit(q).log_likelihood - fit(q - 1).log_likelihood)
+
+    with blas_threads_for(min(root.shape)):
+        for q in range(count + 1, most + 1):
+            if gain(q) <= gain_from_noise(n, data.p - q + 1) or _left(root, fit(q - 1)) <= _MINOR:
+                break
+            drops[q] = gain(q) / max(gain(q + 1), 1.0)
+            count = q if drops[q] > _CLEAR_DROP else count
+    figures = {"robust_eigenvalue": eigenvalues, "drop": pd.Series(drops, dtype=float)}
+    return count, pd.DataFrame(figures)
+
+
+def _left(root: np.ndarray, optimum: Optimum) -> float:
+    """The largest eigenvalue of the residual correlations that a fit leaves."""
+    loadings, noise = optimum.estimate.loadings, optimum.estimate.noise
+    spread = np.sqrt((loadings**2).sum(axis=1) + noise)
+    root, loadings, noise = root / spread, loadings / spread[:, None], noise / spread**2
+    # Positive residuals lie in the span of the rows, which is small if the table is wide.
+    basis = np.linalg.qr(root.T)[0]
+    rows, factors = root @ basis, loadings.T @ basis
+    return np.linalg.eigvalsh(rows.T @ rows - factors.T @ factors - (basis.T * noise) @ basis)[-1]
+
+
 def _null_root(data: Standardized, rng: np.random.Generator) -> np.ndarray:
-    rows = max(0, data.complete.n_obs - 1)
+    rows = max(0, round(data.complete.n_obs) - 1)
     root = (
         bartlett_factors(rng, rows, data.p, 1)[0].T
         if rows > data.p

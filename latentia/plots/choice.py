@@ -7,7 +7,7 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from latentia.checks.criteria import parallel_analysis
+from latentia.checks.criteria import leading, parallel_analysis
 from latentia.data.sources import as_source
 from latentia.errors import DataError, check_count, counted
 from latentia.inference.standardized import Standardized, standardize
@@ -43,7 +43,7 @@ def scree(source: Any, *, max_factors: int = 20, seed: int = 0, ax: Axes | None 
     else:
         found = parallel_analysis(_standardized(source), seed)
         lines = {"Data": found["eigenvalue"], "Noise, 95th percentile": found["noise"]}
-        above = int((found["eigenvalue"] > found["noise"]).cummin().sum())
+        above = leading(found["eigenvalue"], found["noise"])
         notes = [f"Parallel analysis suggests {counted(above, 'factor')}."]
     ax = canvas.prepared(ax, 5.2, 3.7)
     for number, (name, values) in enumerate(lines.items()):
@@ -122,7 +122,7 @@ def _selection(selection: Any, ax: Axes | None) -> Axes:
     table = selection.table.replace([np.inf, -np.inf], np.nan)
     gaps = {name: table[key] - table[key].min() for key, name in _CRITERIA.items() if key in table}
     if "elpd_diff" in table:
-        gaps["LOO, as -2 elpd"] = 2 * table["elpd_diff"]
+        gaps[f"{selection.rule}, as -2 elpd"] = 2 * table["elpd_diff"]
     ax, notes = canvas.prepared(ax, 5.4, 4.0), []
     for number, (name, values) in enumerate(gaps.items()):
         look = {"linestyle": _DASHES[number], "markersize": 5, **canvas.style(number)}
@@ -138,6 +138,8 @@ def _selection(selection: Any, ax: Axes | None) -> Axes:
     canvas.name_axes(ax, f"Number of {noun}", "Above the lowest (log scale past 10)")
     canvas.add_legend(ax, *ax.get_legend_handles_labels(), loc="best")
     choice = f"Recommended: {counted(selection.best, noun[:-1])}, by {selection.rule}."
+    if others := [f"{name} {k}" for name, k in selection.choices.items() if k != selection.best]:
+        notes.insert(0, f"Other choices: {', '.join(others)}.")
     if len(lost := table.index[table["bic"].isna()]):
         notes.append(f"Degenerate, and not drawn: {', '.join(map(str, lost))}.")
     return canvas.titled(ax, f"How many {noun}", [choice, *notes], 4.4)

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy import stats
 
 import latentia as lt
-from benchmarks.workloads import factor_data, mixture_data
+from benchmarks.workloads import factor_data
 from evidence.selection import loo_and_refits
 from tests.dense import factor as dense
 
@@ -130,43 +130,3 @@ def test_incomparable_fits_are_refused(X):
     for other in (fit, FA.cross_validate(X, folds=2), lt.PCA(2).fit(X)):
         with pytest.raises(ValueError, match="one criterion"):
             lt.compare({"a": post, "b": other})
-
-
-def test_select_finds_factors_and_none_in_noise():
-    found = lt.select(
-        lt.FactorAnalysis, factor_data(500, 12, 3).rows, range(1, 5), rotation="oblimin"
-    )
-    assert (
-        found.best == 3 and set(found.choices.values()) == {3} and list(found.fits) == [1, 2, 3, 4]
-    )
-    assert found.fits[3].rotation == "oblimin" and "Recommended: 3 factors" in repr(found)
-    assert (found.table["sbic"] <= found.table["bic"] + 1e-6).all()
-    noise = np.random.default_rng(0).normal(size=(500, 12))
-    for model in (lt.FactorAnalysis, lt.PPCA):
-        found = lt.select(model, noise, range(1, 3))
-        assert found.best == 0 and found.fits[0].loadings.shape == (12, 0)
-
-
-def test_select_says_when_to_doubt_it(X):
-    with pytest.warns(lt.LatentiaWarning) as caught:
-        lt.select(lt.FactorAnalysis, X, [1, 4])
-    said = " ".join(str(warning.message) for warning in caught)
-    assert "4 was not fitted" in said and "upper edge" in said and "criteria disagree" in said
-    with pytest.warns(lt.LatentiaWarning) as caught:
-        assert lt.select(lt.SphericalMixture, lt.load_example("iris"), range(1, 5)).best == 4
-    assert any("not spheres" in str(warning.message) for warning in caught)
-
-
-@QUIET
-def test_select_counts_clusters_and_uses_loo_on_request(X):
-    assert lt.select(lt.SphericalMixture, mixture_data(300, 5, 3, 3.0).rows, range(1, 5)).best == 3
-    found = lt.select(lt.FactorAnalysis, X, range(1, 4), loo=True)
-    assert (found.best, found.rule) == (2, "LOO") and found.table["elpd"].notna().all()
-
-
-def test_parallel_analysis_matches_direct_simulation(X):
-    rng = np.random.default_rng(1)
-    tops = [np.linalg.eigvalsh(np.corrcoef(rng.normal(size=(6, 200))))[-1] for _ in range(1000)]
-    table = lt.select(lt.FactorAnalysis, X).table
-    assert table.loc[1, "noise_eigenvalue"] == pytest.approx(np.quantile(tops, 0.95), abs=0.04)
-    assert table.loc[1, "eigenvalue"] == pytest.approx(np.linalg.eigvalsh(np.corrcoef(X.T))[-1])

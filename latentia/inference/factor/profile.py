@@ -147,6 +147,12 @@ class Profile:
         return value, (1 - (vectors**2).sum(axis=1) - left_over) * slope / noise
 
 
+def one_climb(root: np.ndarray, n: float, q: int) -> Optimum:
+    """A quick optimum: from the usual start alone, with noise variances kept well off zero."""
+    profile = Profile(root, n, q, 0.005)
+    return profile.climb(profile.start(0, np.random.default_rng(0)), 100)
+
+
 def principal_optimum(root: np.ndarray, n: float, q: int) -> Optimum:
     """PPCA in closed form (Tipping and Bishop, 1999).
 

@@ -124,7 +124,7 @@ def rough_estimate(data: Standardized, structure: Structure) -> tuple[Estimate, 
         while supported > 0:
             fewer = quick(supported - 1)
             gain = 2 * (current.log_likelihood - fewer.log_likelihood)
-            if gain > _gain_from_noise(n, data.p - supported + 1):
+            if gain > gain_from_noise(n, data.p - supported + 1):
                 break
             supported, current = supported - 1, fewer
     loadings = np.pad(best.estimate.loadings, ((0, 0), (0, q - len(best.estimate.root))))
@@ -141,7 +141,7 @@ def scattered(
     return estimate._replace(loadings=loadings, noise=noise)
 
 
-def _gain_from_noise(n: float, p: int) -> float:
+def gain_from_noise(n: float, p: int) -> float:
     edge = np.sqrt(n) + np.sqrt(p)
     eigenvalue = (edge**2 + _TRACY_WIDOM_99 * edge * (n**-0.5 + p**-0.5) ** (1 / 3)) / n
     return float(n * (eigenvalue - 1 - np.log(eigenvalue)))

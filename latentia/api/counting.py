@@ -1,0 +1,132 @@
+"""What `select` needs to know of a family of models, for factors and for clusters."""
+
+from collections.abc import Callable, Collection, Mapping
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks import criteria
+from latentia.checks.findings import Finding, warning
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, as_moments
+from latentia.data.table import Table
+from latentia.errors import listing
+from latentia.inference.standardized import Standardized
+from latentia.results.mixture.point import MixtureML
+from latentia.results.model_fit import MaximumLikelihood
+
+# BIC never stops adding spheres to a long table of other shapes, so the default range must.
+_MOST_CLUSTERS = 50
+
+
+class Criteria(NamedTuple):
+    """A family's own criteria, beside BIC."""
+
+    table: pd.DataFrame  # by count
+    choices: dict[str, int]  # the count that each picks, by name
+    findings: list[Finding]
+
+
+class Counting(Protocol):
+    """One family of models on one table."""
+
+    source: Rows | Scatter  # what each fit is given
+    noun: str  # what is counted
+    least: int
+    most: int
+    rule: str  # the choice that goal="structure" follows
+
+    def advice(self, best: int) -> str:
+        """What to do about a choice at the top of the range."""
+
+    def needs(self, counts: Collection[int]) -> set[int]:
+        """The counts to fit in order to judge these."""
+
+    def criteria(self, fits: Mapping[int, MaximumLikelihood], shown: list[int]) -> Criteria:
+        """Given all the fits made, with choices among those `shown`."""
+
+
+class Factors:
+    """`singular` says that singular BIC holds, as it does if each column has its own noise."""
+
+    noun, least, rule = "factor", 0, "the structure rule"
+
+    def __init__(
+        self,
+        source: Rows | Scatter,
+        standardize: Callable[[Rows | Scatter], Standardized],
+        most_factors: Callable[[int], int],
+        quick_fit: criteria.QuickFit,
+        singular: bool,
+        seed: int,
+    ) -> None:
+        if not isinstance(source, Table):
+            way_out = "Load the table, or a sample of it."
+            source = as_moments(source, "select on streamed rows", way_out)
+        data = standardize(source)
+        n_rows = data.complete.n_rows if data.table is None else len(data.table)
+        self.source: Rows | Scatter = source
+        self.most = min(most_factors(data.p), n_rows - 2)
+        self._size, self._singular = (data.n, data.p), singular
+        scree = criteria.parallel_analysis(data, seed)
+        robust = data if data.table is None else standardize(criteria.tamed(data.table))
+        count, figures = criteria.structure_rule(robust, scree["noise"], self.most, quick_fit)
+        self._table = scree.rename(columns={"noise": "noise_eigenvalue"}).join(figures)
+        parallel = criteria.leading(scree["eigenvalue"], scree["noise"])
+        self._choices = {"parallel analysis": parallel, self.rule: count}
+
+    def advice(self, best: int) -> str:
+        return "Try more." if best < self.most else "These data cannot identify more."
+
+    def needs(self, counts: Collection[int]) -> set[int]:
+        # Singular BIC builds each count's evidence on all the smaller ones.
+        return {0, *counts, *range(min(max(counts), self.most) * self._singular)}
+
+    def criteria(self, fits: Mapping[int, MaximumLikelihood], shown: list[int]) -> Criteria:
+        table = self._table.reindex(shown)
+        if not self._singular:
+            return Criteria(table, self._choices, [])
+        likelihoods = {count: fit.log_likelihood for count, fit in fits.items()}
+        table.insert(0, "sbic", pd.Series(criteria.singular_bic(likelihoods, *self._size)))
+        return Criteria(table, {"singular BIC": int(table["sbic"].idxmin()), **self._choices}, [])
+
+
+class Clusters:
+    noun, least, rule = "cluster", 1, "BIC"
+
+    def __init__(self, source: Rows | Scatter) -> None:
+        self.source = source
+        self.most = (
+            min(len(source), _MOST_CLUSTERS) if isinstance(source, Table) else _MOST_CLUSTERS
+        )
+
+    def advice(self, best: int) -> str:
+        return (
+            "Try more; but if it keeps rising, the clusters are probably not spheres, and extra "
+            "ones only tile their shape."
+        )
+
+    def needs(self, counts: Collection[int]) -> set[int]:
+        return set(counts)
+
+    def criteria(self, fits: Mapping[int, MaximumLikelihood], shown: list[int]) -> Criteria:
+        mixtures = {count: fit for count in shown if isinstance(fit := fits[count], MixtureML)}
+        table = pd.DataFrame({"icl": {count: fit.icl for count, fit in mixtures.items()}})
+        lost = {count: fit for count, fit in mixtures.items() if fit.degenerate}
+        findings = [self._collapse(lost)] if lost else []
+        return Criteria(table, {"ICL": int(table["icl"].idxmin())}, findings)
+
+    def _collapse(self, lost: dict[int, MixtureML]) -> Finding:
+        fit, rows = lost[min(lost)], pd.Index([])
+        if isinstance(self.source, Table):
+            table = self.source.without_empty_rows()
+            collapse = next(found for found in fit.findings if found.code == "collapsed_cluster")
+            rows = table.index[np.asarray(fit.predict(table).isin(collapse.subjects))]
+        text = (
+            f"No fit with {listing(lost)} clusters could be judged, so the choice is among the "
+            f"other counts only: each time a cluster collapsed onto an outlier or onto tied rows"
+            f"{f' (first, row {listing(rows)})' if len(rows) else ''}. Remove such rows, or use "
+            "shared_variance=True."
+        )
+        return warning("counts_collapsed", "data", text, rows)
