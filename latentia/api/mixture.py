@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from latentia.api import counting
 from latentia.api.model import (
@@ -18,14 +19,15 @@ from latentia.api.model import (
 from latentia.checks.findings import announced
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_rows, in_memory
-from latentia.data.table import Columns, Table, as_table
+from latentia.data.table import Columns, Data, Label, Table, as_table
+from latentia.data.weights import Weights, require_whole
 from latentia.errors import DataError, check_count, counted
-from latentia.inference.mixture.bayes import Bayes
 from latentia.inference.mixture.partitions import by_distances, by_kmeans, project
 from latentia.inference.mixture.problem import Problem, prepare
 from latentia.inference.mixture.search import maximum_likelihood
 from latentia.models.mixture.clusters import Clusters
-from latentia.models.mixture.priors import MixturePriors
+from latentia.models.mixture.covariance import Covariance, choose_covariance
+from latentia.models.mixture.priors import MixturePriors, concentration, is_conjugate
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import (
     MixtureML,
@@ -33,8 +35,11 @@ from latentia.results.mixture.point import (
     from_optimum,
     from_partition,
 )
-from latentia.results.mixture.posterior import MixturePosterior, from_draws
+from latentia.results.mixture.posterior import MixturePosterior, from_run
 from latentia.runtime import require_memory
+
+if TYPE_CHECKING:
+    from latentia.inference.mixture.bayes import Bayes
 
 _SVI_DRAWS = 4_000
 _WEIGHT_SUM_TOLERANCE = 1e-6
@@ -59,29 +64,29 @@ class SphericalMixture(Model):
             raise ValueError(f"shared_variance must be True or False: {self.shared_variance!r}.")
         if not isinstance(self.priors, MixturePriors | None):
             raise TypeError(f"priors must be an lt.MixturePriors, not {self.priors!r}.")
-        self._priors._check_model(self.n_clusters)
+        concentration(self._priors, self.n_clusters)
 
     def __repr__(self) -> str:
         options = f"n_clusters={self.n_clusters}, shared_variance={self.shared_variance}"
         return f"SphericalMixture({options})\n{self._priors!r}"
 
     def fit_ml(
-        self, data: Any, *, weights: Any = None, max_iter: int = 2_000, seed: int = 0
+        self, data: Data, *, weights: Weights | None = None, max_iter: int = 2_000, seed: int = 0
     ) -> MixtureML:
         """Maximise sum_i weight_i log p(x_i) over the rows of `data` (n, d) by accelerated EM.
 
         The start comes from a search on up to 20,000 rows. Then each of at most about `max_iter`
         iterations is one pass over all rows, which may be a stream or a Dask collection. A row
-        with a weight of 2 in `weights` (n,) counts as two rows.
+        with a weight of 2 in `weights` (n,) counts as two rows; `weights` may name a column.
         """
         check_count("max_iter", max_iter)
-        rows = as_rows(data, "A mixture")
-        problem = prepare(rows, self.n_clusters, self.shared_variance, seed, weights)
+        rows = as_rows(data, "A mixture", weights=weights)
+        problem = prepare(rows, self.n_clusters, self._covariance, seed)
         problem.require_distinct_rows()
         optimum = maximum_likelihood(problem, np.random.default_rng(seed), max_iter)
         return announced(from_optimum(problem, optimum))
 
-    def fit_projection(self, data: Any, *, seed: int = 0) -> MixturePartition:
+    def fit_projection(self, data: Data, *, seed: int = 0) -> MixturePartition:
         """Project `data` (n, d) onto its best k - 1 directions, and run k-means there.
 
         Each cluster then gets its own best Gaussian. The projection keeps the centres apart and
@@ -93,7 +98,7 @@ class SphericalMixture(Model):
         labels = by_kmeans(scores, self.n_clusters, np.random.default_rng(seed))
         return announced(from_partition(problem, table, labels, "projection"))
 
-    def fit_distances(self, data: Any, *, seed: int = 0) -> MixturePartition:
+    def fit_distances(self, data: Data, *, seed: int = 0) -> MixturePartition:
         """Cluster `data` (n, d) on distances between rows (k-medoids): the baseline.
 
         It needs centres of order s d^(1/4) apart, where `fit_projection` needs s k^(1/4).
@@ -105,9 +110,10 @@ class SphericalMixture(Model):
 
     def fit_mcmc(
         self,
-        data: Any,
+        data: Data,
         *,
-        sampler: str = "auto",
+        weights: Weights | None = None,
+        sampler: Literal["auto", "gibbs", "nuts"] = "auto",
         num_chains: int = 4,
         num_samples: int | None = None,
         num_warmup: int | None = None,
@@ -118,33 +124,35 @@ class SphericalMixture(Model):
     ) -> MixturePosterior:
         """Draw from the posterior given `data` (n, d): `num_samples` (1,000) for each chain.
 
-        "auto" is Gibbs if the priors are conjugate, and otherwise NUTS. Chains start at the best
-        optimum of `fit_ml`'s search and at any close rival, so that `diagnose()` sees other modes.
+        "auto" is Gibbs if the priors are conjugate, and otherwise NUTS. Chains start in the
+        posterior's modes of comparable mass, and `diagnose()` fails unless they move between them.
+        `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
         """
         run = Sampling(sampler, num_chains, num_samples, num_warmup, thin, target_accept).checked()
-        if run.sampler == "gibbs" and not self._priors._conjugate:
+        if run.sampler == "gibbs" and not is_conjugate(self._priors):
             raise ValueError(
                 "The Gibbs sampler needs a Normal prior on means and an InverseGamma on "
                 "variances. Use sampler='nuts' for other priors."
             )
-        table = self._all_rows(data, "fit_mcmc")
+        table = self._all_rows(data, "fit_mcmc", weights)
         num_samples, findings = draws_to_keep(num_samples, num_chains, self._size(table))
         options = {"num_samples": num_samples, "num_warmup": num_warmup, "thin": thin}
-        if run.sampler != "nuts" and self._priors._conjugate:
+        if run.sampler != "nuts" and is_conjugate(self._priors):
             bayes = self._bayes(table, seed)
-            name, draws = "gibbs", bayes.gibbs(num_chains, seed, progress=progress, **options)
+            name, draws = "gibbs", bayes.gibbs(num_chains, progress=progress, **options)
         else:
             self._require_gradient_memory(table, len(table) * num_chains, "Use sampler='gibbs'.")
             bayes, name = self._bayes(table, seed), "nuts"
             draws = bayes.nuts(
-                num_chains, seed, target_accept=target_accept, progress=progress, **options
+                num_chains, target_accept=target_accept, progress=progress, **options
             )
-        return announced(from_draws(bayes, self._priors, draws, findings, sampler=name))
+        return announced(from_run(bayes, self._priors, draws, findings, sampler=name))
 
     def fit_svi(
         self,
-        data: Any,
+        data: Data,
         *,
+        weights: Weights | None = None,
         batch_size: int | None = None,
         num_samples: int | None = None,
         learning_rate: float = DEFAULT_LEARNING_RATE,
@@ -155,29 +163,34 @@ class SphericalMixture(Model):
         """A Gaussian approximation to the posterior's best mode, given `data` (n, d).
 
         Each step uses `batch_size` rows, or all. The result has `num_samples` (4,000) draws.
+        `diagnose()` fails if it leaves out a mode of comparable mass. `weights` are as for MCMC.
         """
         check_svi_options(batch_size, learning_rate, max_steps)
-        table = self._all_rows(data, "fit_svi")
+        table = self._all_rows(data, "fit_svi", weights)
         num_samples, findings = draws_to_keep(num_samples, 1, self._size(table), _SVI_DRAWS)
         rows_at_once = min(len(table), batch_size or len(table))
         self._require_gradient_memory(table, 2 * rows_at_once, "Set a smaller batch_size.")
         bayes = self._bayes(table, seed)
-        draws, losses, settled = bayes.svi(
+        run, (_, losses, settled) = bayes.svi(
             batch_size,
-            seed,
             num_samples=num_samples,
             learning_rate=learning_rate,
             max_steps=max_steps,
             progress=progress,
         )
         return announced(
-            from_draws(
-                bayes, self._priors, draws, findings, sampler="svi", losses=losses, _settled=settled
+            from_run(
+                bayes, self._priors, run, findings, sampler="svi", losses=losses, _settled=settled
             )
         )
 
     def with_parameters(
-        self, *, weights: Any, means: Any, variances: Any, columns: Sequence[Any] | None = None
+        self,
+        *,
+        weights: ArrayLike,
+        means: Data,
+        variances: ArrayLike,
+        columns: Sequence[Label] | None = None,
     ) -> MixtureFit:
         """The mixture with known `weights` (k,), `means` (k, d) and `variances` (k,), or one.
 
@@ -212,22 +225,29 @@ class SphericalMixture(Model):
     def _counting(self, source: Rows | Scatter, seed: int) -> counting.Counting:
         return counting.Clusters(source)
 
+    @property
+    def _covariance(self) -> Covariance:
+        return choose_covariance(self.shared_variance)
+
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> MixtureFit:
-        return self._known(table.columns, self._bayes(table, seed).prior_draws(n_draws, seed))
+        return self._known(table.columns, self._bayes(table, seed).prior_draws(n_draws))
 
     def _known(self, columns: Columns, parameters: dict[str, np.ndarray]) -> MixtureFit:
         return MixtureFit(
             n_obs=0, shared_variance=self.shared_variance, _columns=columns, _parameters=parameters
         )
 
-    def _bayes(self, table: Table, seed: int) -> Bayes:
-        return Bayes.of(table, self.n_clusters, self.shared_variance, self._priors, seed)
+    def _bayes(self, table: Table, seed: int) -> "Bayes":
+        from latentia.inference.mixture.bayes import Bayes
+
+        return Bayes.of(table, self.n_clusters, self._covariance, self._priors, seed)
 
     def _size(self, table: Table) -> int:
         return self.n_clusters * (len(table.columns) + 2)
 
-    def _all_rows(self, data: Any, method: str) -> Table:
-        table = in_memory(data, method)
+    def _all_rows(self, data: Data, method: str, weights: Weights | None) -> Table:
+        table = in_memory(data, method, weights=weights)
+        require_whole(table, method)
         table.require_observed_columns()
         require_memory(
             (4 if table.has_gaps else 2) * table.values.nbytes,
@@ -244,12 +264,12 @@ class SphericalMixture(Model):
         table.require_complete("Clustering by projection or distances", "Use fit_ml, which can.")
         n_bytes = 3 * table.values.nbytes + 32 * len(table) * self.n_clusters
         require_memory(n_bytes, "Clustering all rows at once", "Pass a sample, or use fit_ml.")
-        problem = prepare(table, self.n_clusters, self.shared_variance, seed, size=len(table))
+        problem = prepare(table, self.n_clusters, self._covariance, seed, size=len(table))
         problem.require_distinct_rows()
         return problem
 
 
-def _per_cluster(name: str, given: Any, n_clusters: int) -> np.ndarray:
+def _per_cluster(name: str, given: ArrayLike, n_clusters: int) -> np.ndarray:
     values = np.array(given, dtype=float)
     if values.shape != (n_clusters,) or not np.isfinite(values).all():
         raise DataError(f"{name} must be {counted(n_clusters, 'finite number')}; got {values}.")

@@ -5,13 +5,17 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import chdtrc
 
-from latentia.checks.findings import Finding, note, warning
+from latentia.checks.findings import Finding, failure, note, warning
 from latentia.checks.predictive import CHECKED_ROWS, checked_columns
 from latentia.data.table import Columns, Table
-from latentia.errors import listing
-from latentia.models.mixture.clusters import TINY, Block, Clusters
+from latentia.data.weights import as_repeated
+from latentia.errors import counted, listing
+from latentia.inference.mixture.rivals import Rival
+from latentia.models.mixture.clusters import TINY, Clusters
+from latentia.models.mixture.covariance import Covariance
 
 _NEGLIGIBLE_SHARE = 1e-3
+_RIVALS_DESCRIBED = 4
 # Misfit is reported when it is both beyond chance and large enough to matter.
 _MISFIT_P_VALUE, _MISFIT_SIZE = 1e-5, 0.15
 _TAIL_SCORE, _TAIL_SIZE = 6.0, 1.3
@@ -20,7 +24,7 @@ _UNLIKE_UNITS, _UNLIKE_WITHIN = 5.0, 2.5
 
 
 class Shape(NamedTuple):
-    """Residuals e = (x - mu_c) / s_c, weighted by membership, set against e ~ N(0, I)."""
+    """Standardised residuals e, weighted by membership, set against e ~ N(0, I)."""
 
     # (k, d, d): each cluster's mean of e e' - I, and that mean over its standard error.
     excess: np.ndarray
@@ -30,15 +34,15 @@ class Shape(NamedTuple):
     tails_error: float
 
 
-def shape_of(clusters: Clusters, values: np.ndarray) -> Shape:
+def shape_of(form: Covariance, clusters: Clusters, values: np.ndarray) -> Shape:
     """For rows `values` (m, p) near zero. Of a wide table, a fixed few columns are used."""
     columns = checked_columns(values.shape[1])
-    all_shares, identity = Block(values).memberships(clusters)[0], np.eye(len(columns))
-    values = values[:, columns]
+    all_shares, identity = form.block(values).memberships(clusters)[0], np.eye(len(columns))
     excess, scores, tails = [], [], 0.0
-    for shares, mean, variance in zip(all_shares, clusters.means, clusters.variances):
+    for cluster, shares in enumerate(all_shares):
         members = shares > _NEGLIGIBLE_SHARE
-        shares, residuals = shares[members], (values[members] - mean[columns]) / np.sqrt(variance)
+        shares = shares[members]
+        residuals = form.standardized(clusters.take(cluster), values[members])[:, columns]
         seen = 1.0 - np.isnan(residuals)
         residuals = np.nan_to_num(residuals)
         counts = (seen.T * shares) @ seen
@@ -47,15 +51,15 @@ def shape_of(clusters: Clusters, values: np.ndarray) -> Shape:
         scores.append(surplus / np.sqrt(np.maximum(counts, 1) * (1 + identity)))
         n_cells = seen.sum(axis=1)
         tails += shares @ ((np.vecdot(residuals, residuals) - n_cells) ** 2 / n_cells.clip(1)) / 2
-    n_cells = (~np.isnan(values)).sum(axis=1)
+    n_cells = (~np.isnan(values[:, columns])).sum(axis=1)
     n_cells = n_cells[n_cells > 0]
     error = np.sqrt(np.mean(2 + 12 / n_cells) / len(n_cells))
     return Shape(np.array(excess), np.array(scores), tails / len(n_cells), float(error))
 
 
-def check_statistics(clusters: Clusters, values: np.ndarray) -> dict[str, float]:
+def check_statistics(form: Covariance, clusters: Clusters, values: np.ndarray) -> dict[str, float]:
     """Each is about 1 if the clusters are Gaussian spheres."""
-    shape = shape_of(clusters, values)
+    shape = shape_of(form, clusters, values)
     above = np.triu_indices(shape.scores.shape[1], 1)
     statistics = {"sphericity: column variances": np.mean(shape.scores.diagonal(0, 1, 2) ** 2)}
     if above[0].size:
@@ -63,9 +67,9 @@ def check_statistics(clusters: Clusters, values: np.ndarray) -> dict[str, float]
     return {name: float(value) for name, value in {**statistics, "tails": shape.tails}.items()}
 
 
-def misfit_findings(clusters: Clusters, rows: Table) -> list[Finding]:
+def misfit_findings(form: Covariance, clusters: Clusters, rows: Table) -> list[Finding]:
     """For `rows` near zero. These are notes: a rough model can still cluster well."""
-    shape = shape_of(clusters, rows.sample(CHECKED_ROWS, 0).values)
+    shape = shape_of(form, clusters, as_repeated(rows, CHECKED_ROWS, 0).values)
     upper = np.triu_indices(shape.scores.shape[1])
     scores, excess = shape.scores[:, *upper], shape.excess[:, *upper]
     cluster, entry = np.unravel_index(np.abs(scores).argmax(), scores.shape)
@@ -97,10 +101,29 @@ def misfit_findings(clusters: Clusters, rows: Table) -> list[Finding]:
     return []
 
 
-def units_findings(clusters: Clusters, rows: Table) -> list[Finding]:
+def rival_findings(rivals: list[Rival]) -> list[Finding]:
+    """For modes that the draws do not weigh rightly; the best comes first."""
+
+    def described(rival: Rival) -> str:
+        sizes = ", ".join(f"{size:,.0f}" for size in sorted(rival.sizes, reverse=True))
+        moved = f", {counted(round(rival.regrouped), 'row')} regrouped" * (rival is not rivals[0])
+        return f"about {rival.share:.0%} of the mass has clusters of {sizes} rows{moved}"
+
+    if not rivals:
+        return []
+    message = (
+        "The draws do not cover the posterior's modes in the right proportions, so the estimates "
+        f"and intervals mislead. Of the {counted(len(rivals), 'mode')} found, "
+        f"{'; '.join(map(described, rivals[:_RIVALS_DESCRIBED]))}. Try another number of clusters "
+        "(see lt.select), or look for outliers among the lowest score_samples."
+    )
+    return [failure("rival_modes", "sampling", message)]
+
+
+def units_findings(form: Covariance, clusters: Clusters, rows: Table) -> list[Finding]:
     """A wide column may hold distant clusters; one that is wide within them has other units."""
-    values = rows.sample(CHECKED_ROWS, 0).values
-    block = Block(values)
+    values = as_repeated(rows, CHECKED_ROWS, 0).values
+    block = form.block(values)
     shares = block.memberships(clusters)[0]
     seen = (~np.isnan(values)).sum(axis=0)
     # With few rows, standard deviations differ widely by chance.

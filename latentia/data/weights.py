@@ -10,7 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from latentia.data.columns import Columns, Label
-from latentia.data.table import Chooser, Data, Table, convert, is_dask
+from latentia.data.table import Chooser, Data, Table, convert, is_dask, sampled_rows
 from latentia.errors import DataError, counted, listing
 
 # One number a row, or the label of the column that holds them.
@@ -86,6 +86,25 @@ def checked_weights(weights: Weights, index: pd.Index, by_index: bool = False) -
             "finite and not negative."
         )
     return values
+
+
+def require_whole(table: Table, method: str) -> None:
+    """A posterior is for the rows repeated, and a row cannot be repeated in part."""
+    if table.weights is not None and (partial := table.weights % 1 != 0).any():
+        first = np.argmax(partial)
+        raise DataError(
+            f"{method} takes weights that count rows, in whole numbers, and the weight of row "
+            f"{listing([table.index[first]])} is {table.weights[first]}. Use fit_ml for others."
+        )
+
+
+def as_repeated(table: Table, size: int, seed: int) -> Table:
+    """What `sample` would draw if each row were repeated by its weight. It has no weights."""
+    if table.weights is None:
+        return table.sample(size, seed)
+    ends = np.cumsum(table.weights)
+    copies = sampled_rows(max(1, round(ends[-1])), size, seed)
+    return replace(table.take(np.searchsorted(ends[:-1], copies + 0.5)), weights=None)
 
 
 def needs_a_column() -> DataError:

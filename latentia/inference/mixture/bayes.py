@@ -1,29 +1,33 @@
 """A mixture's posterior by any engine: its units, its priors, its starts, and relabelled draws."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
+import jax
 import numpy as np
-from numpyro.distributions import constraints
+from numpyro.distributions import Normal, constraints
 
 from latentia.data.table import Table
-from latentia.inference.chains import Arrays, Draws
-from latentia.inference.mixture.gibbs import ConjugatePrior, run_gibbs
+from latentia.inference.chains import Draws
+from latentia.inference.mixture.gibbs import ConjugatePrior, run_gibbs, sweeps_from
 from latentia.inference.mixture.problem import Problem, prepare
 from latentia.inference.mixture.relabel import relabel
+from latentia.inference.mixture.rivals import Modes, Rival, find_modes
 from latentia.inference.mixture.search import search
 from latentia.inference.nuts import run_nuts
 from latentia.inference.svi import Approximation, Minibatches, ScaledLikelihood, run_svi
 from latentia.inference.whitening import Start, prior_parameters
+from latentia.linalg.arrays import Array, Arrays
 from latentia.models.bound import BoundModel
 from latentia.models.mixture.clusters import Clusters
-from latentia.models.mixture.model import mixture_model
-from latentia.models.mixture.priors import MixturePriors, ResolvedPriors, Scales
-from latentia.runtime import double_precision
+from latentia.models.mixture.covariance import Covariance, pooled_variance
+from latentia.models.mixture.model import ResolvedPriors, resolved_model
+from latentia.models.mixture.priors import MixturePriors, Scales
+from latentia.models.priors import variance_log_prior
+from latentia.runtime import double_precision, single_threaded_blas
 
-# An optimum within this of the best log-likelihood may hold real mass, so a chain starts there.
-_RIVAL_GAP = 5.0
 _START_SPREAD = 2.0  # in standard errors
 _NARROWEST_START = 1e-3
 _ROUNDING = 1e-9
@@ -31,32 +35,36 @@ _VARIANCE_WITHOUT_CLUSTERS = 0.01  # of the columns', if every cluster collapsed
 _ROWS_FOR_COORDINATES, _ROWS_FOR_COORDINATES_PER_CLUSTER = 5_000, 200
 
 
+class Run(NamedTuple):
+    draws: Draws  # relabelled, in the data's units
+    rivals: list[Rival]  # the modes of comparable mass, if the draws do not move between them
+
+
 @dataclass(frozen=True, eq=False)
 class Bayes:
-    """`modes` are about the problem's origin; NumPyro sees (x - center) / unit."""
+    """Clusters are about the problem's origin; NumPyro sees (x - center) / unit."""
 
     table: Table
     problem: Problem
-    modes: Clusters
+    optima: Clusters  # of the likelihood
+    scales: Scales  # as NumPyro sees them
     priors: ResolvedPriors
     center: np.ndarray
     unit: float
+    seed: int
 
     @classmethod
     def of(
-        cls, table: Table, n_clusters: int, shared_variance: bool, priors: MixturePriors, seed: int
+        cls, table: Table, n_clusters: int, covariance: Covariance, priors: MixturePriors, seed: int
     ) -> "Bayes":
-        problem = prepare(table, n_clusters, shared_variance, seed)
-        scales = Scales.of(problem.sample.values)
-        clusters, heights = search(problem, np.random.default_rng(seed))
-        modes = clusters.take(heights >= heights[0] - _RIVAL_GAP)
-        within = float(modes.pooled_variance[0])
-        if (modes.variances[0] <= 2 * problem.floor).all():
+        problem = prepare(table, n_clusters, covariance, seed)
+        scales = Scales.of(problem.sample.values, problem.sample.weights)
+        optima, heights = search(problem, np.random.default_rng(seed))
+        within = float(pooled_variance(covariance, optima)[0])
+        if (covariance.axes(optima.variances[0]) <= 2 * problem.floor).all():
             within = _VARIANCE_WITHOUT_CLUSTERS * scales.within
         if heights[0] == -np.inf:
-            modes = modes._replace(variances=np.maximum(modes.variances, _NARROWEST_START * within))
-        weights = modes.weights + 1 / len(table)
-        modes = modes._replace(weights=weights / weights.sum(axis=-1, keepdims=True))
+            optima = covariance.widened(optima, _NARROWEST_START * within)
 
         center, unit = np.zeros_like(scales.center), 1.0
         if priors.units == "relative":
@@ -65,106 +73,145 @@ class Bayes:
         offset[np.abs(offset) < _ROUNDING * unit] = 0  # or the printed prior shows the rounding
         seen = Scales(offset / unit, scales.sds / unit, within / unit**2)
         with double_precision():
-            resolved = priors._resolve(seen, n_clusters)
-        return cls(table, problem, modes, resolved, center, unit)
+            resolved = ResolvedPriors.of(priors, seen, n_clusters, covariance)
+        return cls(table, problem, optima, seen, resolved, center, unit, seed)
 
-    def conjugate_prior(self) -> ConjugatePrior:
-        means, variances = self.priors.means, self.priors.variances
-        return ConjugatePrior(
-            self.priors.weights,
-            self._offset + self.unit * np.asarray(means.loc, float),
-            self.unit * np.asarray(means.scale, float),
-            np.asarray(variances.concentration, float).item(),
-            self.unit**2 * np.asarray(variances.rate, float).item(),
+    @cached_property
+    def conjugate(self) -> ConjugatePrior:
+        """The prior, with the default in place of any part that is not conjugate."""
+        center, spread = self._normal_means
+        rest = self.priors.shapes.conjugate(
+            self._offset + self.unit * center, self.unit * spread, self.unit
         )
+        return ConjugatePrior(self.priors.weights, rest)
 
-    def gibbs(self, num_chains: int, seed: int, **options: Any) -> Draws:
-        rng, origin = np.random.default_rng([seed, 1]), self.problem.origin
-        starts = self._chain_modes(num_chains)
-        errors = np.sqrt(starts.variances / (starts.weights * len(self.table)))[..., None]
+    @cached_property
+    def modes(self) -> Modes:
+        rng = np.random.default_rng([self.seed, 2])
+        with single_threaded_blas():
+            return find_modes(self.problem, self.optima, self.conjugate, self._log_correction, rng)
+
+    def gibbs(self, num_chains: int, **options: Any) -> Run:
+        rng, starts = np.random.default_rng([self.seed, 1]), self._starts(num_chains)
+        errors = self._mean_errors(starts) / np.sqrt(self.table.n_obs)
         starts = starts.shifted(_START_SPREAD * errors * rng.standard_normal(starts.means.shape))
-        rows = self.table.values - origin if origin.any() else self.table.values
-        shared = self.problem.shared_variance
-        draws, how = run_gibbs(rows, starts, self.conjugate_prior(), shared, rng, **options)
-        return Draws(self._aligned(draws), {}, how)
+        covariance = self.problem.covariance
+        draws, how = run_gibbs(self._shifted(), starts, self.conjugate, covariance, rng, **options)
+        return self._run(draws, {}, how, num_chains)
 
-    def nuts(self, num_chains: int, seed: int, **options: Any) -> Draws:
-        modes = self._chain_modes(num_chains)
-        rivals = range(num_chains if len(self.modes.weights) > 1 else 0)
-        draws = run_nuts(
+    def nuts(self, num_chains: int, **options: Any) -> Run:
+        starts = [self._start(self._starts(num_chains).take(i)) for i in range(num_chains)]
+        parameters, stats, how = run_nuts(
             self._model(self.table),
-            self._start(),
+            starts[0],
             num_chains=num_chains,
-            seed=seed,
-            chain_starts=[self._sites(modes.take(chain)) for chain in rivals],
+            seed=self.seed,
+            chain_starts=[start.values for start in starts if len(self.modes) > 1],
             **options,
         )
-        return self._from_model(draws)
+        return self._run(self._unscaled(parameters), stats, how, num_chains)
 
-    def svi(self, batch_size: int | None, seed: int, **options: Any) -> Approximation:
-        model, minibatches, n = self._model(self.table), None, len(self.table)
-        if batch_size is not None and batch_size < n:
+    def svi(self, batch_size: int | None, **options: Any) -> tuple[Run, Approximation]:
+        model, minibatches, best = self._model(self.table), None, self._starts(1).take(0)
+        if batch_size is not None and batch_size < len(self.table):
             minibatches = Minibatches(model, batch_size)
-            size = _ROWS_FOR_COORDINATES_PER_CLUSTER / self.modes.weights[0].min()
-            some = self.table.sample(int(max(size, _ROWS_FOR_COORDINATES)), seed)
-            model = replace(self._model(some), function=_weighted_model)
-            model = model.with_arguments(weight=np.float64(n / len(some)))
-        found = run_svi(model, self._start(), seed=seed, minibatches=minibatches, **options)
-        return found._replace(draws=self._from_model(found.draws))
+            # Some rows standing for all are enough to set the guide's coordinates.
+            size = _ROWS_FOR_COORDINATES_PER_CLUSTER / best.weights.min()
+            some = self.table.sample(int(max(size, _ROWS_FOR_COORDINATES)), self.seed)
+            model = self._model(replace(some, weights=some.counts * self.table.n_obs / some.n_obs))
+        found = run_svi(
+            model, self._start(best), seed=self.seed, minibatches=minibatches, **options
+        )
+        parameters, stats, how = found.draws
+        return self._run(self._unscaled(parameters), stats, how, 1), found
+
+    def adopted(self, draws: Draws) -> Run:
+        """Of a run made elsewhere, in the data's units."""
+        clusters = Clusters(**draws.parameters).shifted(-self.problem.origin)
+        return self._run(clusters, draws.stats, draws.how, 0)
 
     @double_precision()
-    def prior_draws(self, n_draws: int, seed: int) -> Arrays:
-        drawn = prior_parameters(self._model(self.table.take(slice(1))), n_draws, seed)
+    def prior_draws(self, n_draws: int) -> Arrays:
+        drawn = prior_parameters(self._model(self.table.take(slice(1))), n_draws, self.seed)
         return self._unscaled(drawn).shifted(self.problem.origin)._asdict()
 
     @cached_property
     def _offset(self) -> np.ndarray:
         return self.center - self.problem.origin
 
-    def _chain_modes(self, num_chains: int) -> Clusters:
-        return self.modes.take(np.arange(num_chains) % len(self.modes.weights))
+    @property
+    def _normal_means(self) -> tuple[np.ndarray, np.ndarray]:
+        if type(prior := self.priors.means) is Normal:
+            return np.asarray(prior.loc, float), np.asarray(prior.scale, float)
+        return self.scales.center, self.scales.mean_spread
+
+    @double_precision()
+    def _log_correction(self, mode: Clusters) -> float:
+        """The stated prior on means over the normal that stands in for it."""
+        if type(self.priors.means) is Normal:
+            return 0.0
+        means, (center, spread) = (mode.means - self._offset) / self.unit, self._normal_means
+        stated = np.asarray(_log_prior(means, self.priors.means, None))
+        return stated.sum() + np.sum(((means - center) / spread) ** 2) / 2
+
+    def _shifted(self) -> Table:
+        origin = self.problem.origin
+        return (
+            replace(self.table, values=self.table.values - origin) if origin.any() else self.table
+        )
+
+    def _starts(self, num_chains: int) -> Clusters:
+        """The modes in turn, with at least a row's weight in each cluster."""
+        modes = self.modes.clusters.take(np.arange(num_chains) % len(self.modes))
+        return modes.weighted(np.maximum(modes.weights, 1 / self.table.n_obs))
 
     def _model(self, table: Table) -> BoundModel:
         options = {
             "n_clusters": self.problem.n_clusters,
-            "shared_variance": self.problem.shared_variance,
+            "covariance": self.problem.covariance,
             "gaps": self.table.has_gaps,
         }
-        arguments = {"x": (table.values - self.center) / self.unit, "priors": self.priors}
-        return BoundModel(mixture_model, tuple(options.items()), arguments)
+        x = (table.values - self.center) / self.unit
+        if table.weights is not None:
+            x = np.column_stack([x, table.weights])
+        function = _weighted_model if table.is_weighted else resolved_model
+        return BoundModel(function, tuple(options.items()), {"x": x, "priors": self.priors})
 
-    def _sites(self, mode: Clusters) -> Arrays:
-        variances = mode.variances[: 1 if self.problem.shared_variance else None] / self.unit**2
-        sites = {"means": (mode.means - self._offset) / self.unit}
+    def _start(self, mode: Clusters) -> Start:
+        """With each site's standard error times sqrt(n) as its size."""
+        sites, sizes = self.priors.shapes.start(mode, self.unit)
+        sites["means"] = (mode.means - self._offset) / self.unit
         if self.problem.n_clusters > 1:
-            sites["weights"] = mode.weights
-        if self.priors.sds is None:
-            return {**sites, "variances": variances}
-        return {**sites, "variances_sqrt": np.sqrt(variances)}
-
-    def _start(self) -> Start:
-        """At the best mode, with each site's standard error times sqrt(n) as its size."""
-        best = self.modes.take(0)
-        shares = np.ones(1) if self.problem.shared_variance else best.weights
-        spread = np.sqrt(2 / (shares * best.means.shape[1]))
-        sizes = {"weights": best.weights[:-1] ** -0.5, "variances": spread}
-        sizes["variances_sqrt"] = spread / 2
+            sites["weights"], sizes["weights"] = mode.weights, mode.weights[:-1] ** -0.5
         if self.priors.means.support in (constraints.real, constraints.real_vector):
-            sizes["means"] = np.sqrt(best.variances / best.weights)[:, None] / self.unit
-        return Start(self._sites(best), len(self.table), sizes)
+            sizes["means"] = self._mean_errors(mode) / self.unit
+        return Start(sites, self.table.n_obs, sizes)
+
+    def _mean_errors(self, clusters: Clusters) -> np.ndarray:
+        """(..., k, 1), times sqrt(n)."""
+        narrowest = self.problem.covariance.axes(clusters.variances).min(axis=-1)
+        return np.sqrt(narrowest / clusters.weights)[..., None]
 
     def _unscaled(self, sites: Arrays) -> Clusters:
         means = self._offset + self.unit * sites["means"]
         return Clusters(sites["weights"], means, self.unit**2 * sites["variances"])
 
-    def _from_model(self, draws: Draws) -> Draws:
-        return draws._replace(parameters=self._aligned(self._unscaled(draws.parameters)))
+    def _run(self, draws: Clusters, stats: Arrays, how: str, n_started: int) -> Run:
+        """`n_started` chains began in the modes in turn."""
 
-    def _aligned(self, draws: Clusters) -> Arrays:
-        aligned = relabel(draws, self.problem.sample.values, self.modes.take(0))
-        return aligned.shifted(self.problem.origin)._asdict()
+        def sweeps(starts: Clusters) -> Iterator[Clusters]:
+            rng = np.random.default_rng([self.seed, 3])
+            return sweeps_from(self._shifted(), starts, self.conjugate, covariance, rng)
+
+        modes, covariance = self.modes, self.problem.covariance
+        rivals = modes.described(self.problem) if modes.neglected(draws, n_started, sweeps) else []
+        aligned = relabel(draws, modes.sample.values, modes.clusters.take(0), covariance)
+        return Run(Draws(aligned.shifted(self.problem.origin)._asdict(), stats, how), rivals)
 
 
-def _weighted_model(weight: Any, **arguments: Any) -> dict[str, Any]:
-    """Some rows standing for all, which is enough to set the guide's coordinates."""
-    return ScaledLikelihood(mixture_model, weight)(**arguments)
+def _weighted_model(x: Array, **arguments: Any) -> dict[str, Array]:
+    """The last column counts the rows, so that a minibatch takes its counts along."""
+    return ScaledLikelihood(resolved_model, x[:, -1])(x[:, :-1], **arguments)
+
+
+_log_prior = jax.jit(variance_log_prior)

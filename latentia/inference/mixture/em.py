@@ -7,7 +7,8 @@ from typing import NamedTuple
 import numpy as np
 from scipy.optimize import minimize
 
-from latentia.models.mixture.clusters import TINY, Clusters, Totals
+from latentia.models.mixture.clusters import LONGEST_LEAP_IN_LOGS, Clusters, Totals
+from latentia.models.mixture.covariance import Covariance, pooled_variance
 
 # A step's length is its Fisher norm for one row, so these hold in any units.
 _FINAL_STEP = 1e-10
@@ -17,7 +18,6 @@ _CONVERGED_GAIN = 1e-7
 _CYCLES_BEFORE_QUASI_NEWTON = 10
 _PASSES_OF_A_CYCLE = 3
 _PASSES_BETWEEN_RESCALINGS = 150
-_LONGEST_LEAP_IN_LOGS = 3.0
 _COLLAPSED_SHARE_OF_POOLED = 1e-12
 _FEW_ROWS, _NARROW_SHARE_OF_POOLED = 5.0, 1e-2
 
@@ -34,25 +34,23 @@ class EM:
     """EM over the rows behind `expect`, with variances held at or above `floor`."""
 
     expect: Callable[[Clusters], Totals]
-    shared_variance: bool
+    covariance: Covariance
     floor: float
 
     def maximize(self, clusters: Clusters, totals: Totals) -> Clusters:
-        """The M-step. A mean that no row informs stays where it is."""
-        move = totals.residuals / np.maximum(totals.cells, TINY)
-        squares, n_cells = self._tied(totals.squares_after(move)), self._tied(totals.n_cells)
-        counts = np.maximum(totals.counts, TINY)
-        return Clusters(
-            counts / counts.sum(axis=-1, keepdims=True),
-            clusters.means + move,
-            np.maximum(squares / np.maximum(n_cells, TINY), self.floor),
-        )
+        """The M-step."""
+        return self._feasible(self.covariance.maximize(clusters, totals), totals.counts)
+
+    def height(self, clusters: Clusters, totals: Totals) -> np.ndarray:
+        """What `maximize` raises."""
+        return totals.log_likelihood
 
     def collapsed(self, clusters: Clusters, n_rows: float) -> np.ndarray:
         """Which clusters (..., k) have shrunk onto tied rows, or onto a handful of close ones."""
-        share = clusters.variances / clusters.pooled_variance[..., None]
+        narrowest = self.covariance.axes(clusters.variances).min(axis=-1)
+        share = narrowest / pooled_variance(self.covariance, clusters)[..., None]
         spurious = (clusters.weights * n_rows < _FEW_ROWS) & (share < _NARROW_SHARE_OF_POOLED)
-        at_floor = clusters.variances <= self.floor * (1 + 1e-9)
+        at_floor = narrowest <= self.floor * (1 + 1e-9)
         return at_floor | (share < _COLLAPSED_SHARE_OF_POOLED) | spurious
 
     def climb(
@@ -75,8 +73,8 @@ class EM:
             third = self.maximize(second, at_second)
 
             information = self._information(at_first, second)
-            step = _pack(second) - _pack(first)
-            bend = _pack(third) - _pack(second) - step
+            step, onward = np.diff([self._pack(at) for at in (first, second, third)], axis=0)
+            bend = onward - step
             length = _norm(step, information)
             ratio = length / np.maximum(_norm(bend, information), _FINAL_STEP**2)
             stretch = np.clip(ratio, 1, reach[active])[:, None, None]
@@ -85,10 +83,11 @@ class EM:
             landed = self.maximize(leap, at_leap)
             n_passes += _PASSES_OF_A_CYCLE
 
-            n_rows = at_first.counts[0].sum()
+            n_rows, safe_height = at_first.counts[0].sum(), self.height(second, at_second)
+            bold_height = self.height(leap, at_leap)
             # Near the top the two heights differ only by rounding, and the leap is the better bet.
-            slack = 1e-14 * (np.abs(at_second.log_likelihood) + at_first.n_cells[0].sum())
-            better = at_leap.log_likelihood >= at_second.log_likelihood - slack
+            slack = 1e-14 * (np.abs(safe_height) + at_first.n_cells[0].sum())
+            better = bold_height >= safe_height - slack
             better &= ~self.collapsed(landed, n_rows).any(axis=-1)
             for end, safe, bold in zip(ends, third, landed):
                 end[active] = safe
@@ -96,10 +95,10 @@ class EM:
             grown = np.where(ratio > reach[active], 4, 1)
             reach[active] = np.maximum(reach[active] * np.where(better, grown, 0.25), 2)
 
-            height = np.where(better, at_leap.log_likelihood, at_second.log_likelihood)
+            height = np.where(better, bold_height, safe_height)
             fallen = self.collapsed(ends.take(active), n_rows).any(axis=-1)
             heights[active] = np.where(fallen, -np.inf, height)
-            arrived = (height - at_first.log_likelihood < least_gain) | (length < _FINAL_STEP)
+            arrived = (height - self.height(first, at_first) < least_gain) | (length < _FINAL_STEP)
             active = active[~(fallen | arrived)]
         return ends, heights, n_passes
 
@@ -114,7 +113,8 @@ class EM:
             following = self.maximize(clusters, totals)
             if self.collapsed(clusters, n_rows).any():
                 return Optimum(clusters, totals, False, n_passes)
-            length = _norm(_pack(following) - _pack(clusters), self._information(totals, following))
+            step = self._pack(following) - self._pack(clusters)
+            length = _norm(step, self._information(totals, following))
             converged = n_rows * length**2 / 2 < _CONVERGED_GAIN or length < shortest
             if converged or n_passes >= max_passes:
                 return Optimum(clusters, totals, bool(converged), n_passes)
@@ -124,59 +124,38 @@ class EM:
 
     def _quasi_newton(self, start: Clusters, near: Totals, max_passes: int) -> tuple[Clusters, int]:
         """L-BFGS in units of standard errors. EM's own sums give the exact gradient."""
-        unit = 1 / np.sqrt(np.maximum(self._information(near, start) * near.counts.sum(), TINY))
-        unit = np.minimum(unit, _spans(start))
+        # A parameter that no row informs moves as if one did.
+        informed = near._replace(counts=np.maximum(near.counts, 1), cells=np.maximum(near.cells, 1))
+        unit = 1 / np.sqrt(self._information(informed, start) * informed.counts.sum())
 
         def loss(position: np.ndarray) -> tuple[float, np.ndarray]:
             clusters = self._moved(start, position.reshape(unit.shape) * unit)
             totals = self.expect(clusters)
-            gradient = np.column_stack(
-                [
-                    totals.counts - totals.counts.sum() * clusters.weights,
-                    self._tied(totals.squares / clusters.variances - totals.n_cells) / 2,
-                    totals.residuals / clusters.variances[:, None],
-                ]
-            )
+            of_weights = totals.counts - totals.counts.sum() * clusters.weights
+            gradient = np.column_stack([of_weights, self.covariance.gradient(clusters, totals)])
             return near.log_likelihood - totals.log_likelihood, -(gradient * unit).ravel()
 
         options = {"maxfun": max_passes, "maxcor": 30, "ftol": 0.0, "gtol": 1e-6, "maxls": 10}
         found = minimize(loss, np.zeros(unit.size), jac=True, method="L-BFGS-B", options=options)
         return self._moved(start, found.x.reshape(unit.shape) * unit), found.nfev
 
+    def _pack(self, clusters: Clusters) -> np.ndarray:
+        """(..., k, 1 + q): each cluster's log weight, then its shape's coordinates."""
+        logs = np.log(clusters.weights)[..., None]
+        return np.concatenate([logs, self.covariance.coordinates(clusters)], axis=-1)
+
     def _moved(self, clusters: Clusters, move: np.ndarray) -> Clusters:
-        logs = np.clip(move[..., :2], -_LONGEST_LEAP_IN_LOGS, _LONGEST_LEAP_IN_LOGS)
-        weights = np.maximum(clusters.weights * np.exp(logs[..., 0]), TINY)
-        return Clusters(
-            weights / weights.sum(axis=-1, keepdims=True),
-            clusters.means + move[..., 2:],
-            np.maximum(clusters.variances * np.exp(self._tied(logs[..., 1])), self.floor),
-        )
+        logs = np.clip(move[..., 0], -LONGEST_LEAP_IN_LOGS, LONGEST_LEAP_IN_LOGS)
+        moved = self.covariance.moved(clusters, move[..., 1:])
+        return self._feasible(moved, clusters.weights * np.exp(logs))
+
+    def _feasible(self, clusters: Clusters, sizes: np.ndarray) -> Clusters:
+        return self.covariance.widened(clusters.weighted(sizes), self.floor)
 
     def _information(self, totals: Totals, clusters: Clusters) -> np.ndarray:
         """One row's Fisher information if labels were known: diagonal, laid out as by `_pack`."""
-        information = np.empty((*totals.counts.shape, 2 + clusters.means.shape[-1]))
-        information[..., 0] = totals.counts
-        information[..., 1] = self._tied(totals.n_cells) / 2
-        information[..., 2:] = totals.cells / clusters.variances[..., None]
-        return information / totals.counts.sum(axis=-1)[..., None, None]
-
-    def _tied(self, values: np.ndarray) -> np.ndarray:
-        if not self.shared_variance:
-            return values
-        return np.repeat(values.mean(axis=-1, keepdims=True), values.shape[-1], axis=-1)
-
-
-def _pack(clusters: Clusters) -> np.ndarray:
-    """(..., k, 2 + d): each cluster's log weight, log variance and mean."""
-    logs = np.log(np.stack([clusters.weights, clusters.variances], axis=-1))
-    return np.concatenate([logs, clusters.means], axis=-1)
-
-
-def _spans(clusters: Clusters) -> np.ndarray:
-    """A long but sane move in each packed parameter, for those that few rows inform."""
-    spans = np.ones((len(clusters.weights), 2 + clusters.means.shape[-1]))
-    spans[:, 2:] = np.sqrt(clusters.variances)[:, None]
-    return spans
+        parts = totals.counts[..., None], self.covariance.information(clusters, totals)
+        return np.concatenate(parts, axis=-1) / totals.counts.sum(axis=-1)[..., None, None]
 
 
 def _norm(move: np.ndarray, information: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Gibbs sampling: labels, then weights, means and variances, each from its exact conditional."""
+"""Gibbs sampling: labels, then weights, means and shapes, each from its exact conditional."""
 
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -6,10 +6,13 @@ from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import gammaln
 
+from latentia.data.table import Table
 from latentia.errors import counted
 from latentia.inference.mixture.passes import task_slices
-from latentia.models.mixture.clusters import TINY, Block, Clusters, Totals, indicators
+from latentia.models.mixture.clusters import TINY, Block, Clusters, Totals
+from latentia.models.mixture.covariance import Conjugate, Covariance
 from latentia.runtime import map_in_threads, progress_bar, single_threaded_blas
 
 DEFAULT_WARMUP = 200
@@ -17,22 +20,46 @@ DEFAULT_WARMUP = 200
 _DRAWS_FOR_AN_EFFECTIVE_ONE, _MOST_THINNING, _SWEEPS_TO_JUDGE = 2.0, 10, 20
 _WATCHED_COLUMNS, _WATCHED_LAGS = 10, 5
 
+_Piece = tuple[Block, np.ndarray | None]  # rows, and their counts
+
 
 class ConjugatePrior(NamedTuple):
-    """w ~ Dirichlet(concentration), mu_cj ~ N(center_j, spread_j^2), s_c^2 ~ IG(shape, rate)."""
+    """w ~ Dirichlet(concentration), joined to the prior on the means and shapes."""
 
     concentration: float
-    center: np.ndarray  # (d,)
-    spread: np.ndarray  # (d,)
-    shape: float
-    rate: float
+    rest: Conjugate
+
+    def update(
+        self, clusters: Clusters, totals: Totals, rng: np.random.Generator | None = None
+    ) -> Clusters:
+        """Parameters drawn from their conditionals or, with no `rng`, at their modes."""
+        clusters, sizes = (
+            self.rest.update(clusters, totals, rng),
+            self.concentration + totals.counts,
+        )
+        return clusters.weighted(sizes if rng is None else rng.standard_gamma(sizes))
+
+    def log_density(self, clusters: Clusters) -> np.ndarray:
+        of_weights = self.concentration * np.log(clusters.weights).sum(axis=-1)
+        return of_weights + self.rest.log_density(clusters)
+
+    def log_mass(self, clusters: Clusters, totals: Totals) -> np.ndarray:
+        """Of the posterior's mode at `clusters`, up to a constant.
+
+        It is E[log p(x, labels)] plus the labels' entropy, with the parameters integrated out:
+        exact where the clusters are well apart, and otherwise somewhat low.
+        """
+        terms = gammaln(self.concentration + totals.counts) - totals.counts * np.log(
+            clusters.weights
+        )
+        return totals.log_likelihood + terms.sum(axis=-1) + self.rest.log_occam(clusters, totals)
 
 
 def run_gibbs(
-    rows: np.ndarray,
+    rows: Table,
     starts: Clusters,
     prior: ConjugatePrior,
-    shared_variance: bool,
+    covariance: Covariance,
     rng: np.random.Generator,
     *,
     num_samples: int,
@@ -46,7 +73,7 @@ def run_gibbs(
     the rows. Threads divide the rows, which may have gaps.
     """
     num_warmup = DEFAULT_WARMUP if num_warmup is None else num_warmup
-    sweeps = _sweeps(rows, starts, prior, shared_variance, rng)
+    sweeps = sweeps_from(rows, starts, prior, covariance, rng)
     draws = Clusters(*(np.empty((len(part), num_samples, *part.shape[1:])) for part in starts))
     with (
         single_threaded_blas(),
@@ -55,7 +82,8 @@ def run_gibbs(
         trace = []
         for state in islice(sweeps, num_warmup):
             watched = state.means[..., :_WATCHED_COLUMNS].reshape(len(state.means), -1)
-            trace.append(np.hstack([state.weights, np.log(state.variances), watched]))
+            widths = covariance.axes(state.variances).mean(axis=-1)
+            trace.append(np.hstack([state.weights, np.log(widths), watched]))
             bar.update()
         if thin is None:
             most = max(1, _MOST_THINNING // len(task_slices(len(rows), starts)))
@@ -71,21 +99,27 @@ def run_gibbs(
     )
 
 
-def _sweeps(
-    rows: np.ndarray,
+def sweeps_from(
+    rows: Table,
     state: Clusters,
     prior: ConjugatePrior,
-    shared_variance: bool,
+    covariance: Covariance,
     rng: np.random.Generator,
 ) -> Iterator[Clusters]:
-    parts = [rows[part] for part in task_slices(len(rows), state)]
-    tasks = [
-        ([Block(part[piece]) for piece in state.block_slices(len(part))], own_rng)
-        for part, own_rng in zip(parts, rng.spawn(len(parts)))
-    ]
+    """Endless states of a batch of chains. The rows' weights are whole numbers."""
+
+    def pieces(part: Table) -> list[_Piece]:
+        blocks = map(part.take, state.block_slices(len(part)))
+        return [
+            (covariance.block(at.values), None if at.weights is None else at.weights.astype(int))
+            for at in blocks
+        ]
+
+    parts = [rows.take(part) for part in task_slices(len(rows), state)]
+    tasks = list(zip(map(pieces, parts), rng.spawn(len(parts))))
     while True:
         totals = reduce(Totals.merge, map_in_threads(partial(_label, state), tasks))
-        state = draw_parameters(state, totals, prior, shared_variance, rng)
+        state = prior.update(state, totals, rng)
         yield state
 
 
@@ -100,38 +134,7 @@ def _thinning(trace: np.ndarray) -> int:
     return max(1, int(np.ceil((1 + 2 * slowest) / _DRAWS_FOR_AN_EFFECTIVE_ONE)))
 
 
-def draw_parameters(
-    state: Clusters,
-    totals: Totals,
-    prior: ConjugatePrior,
-    shared_variance: bool,
-    rng: np.random.Generator,
-) -> Clusters:
-    """Weights and means given the labels and variances, then variances given the means."""
-    variances = state.variances[..., None]
-    precision = totals.cells / variances + prior.spread**-2
-    pull = totals.residuals / variances + (prior.center - state.means) / prior.spread**2
-    move = (pull + rng.standard_normal(pull.shape) * np.sqrt(precision)) / precision
-
-    squares, n_cells = totals.squares_after(move), totals.n_cells
-    if shared_variance:
-        squares, n_cells = squares.sum(-1, keepdims=True), n_cells.sum(-1, keepdims=True)
-    # A vague prior on an empty cluster can give a gamma variate of exactly zero.
-    gamma = np.maximum(rng.standard_gamma(prior.shape + n_cells / 2), 1e-100)
-    drawn = (prior.rate + squares / 2) / gamma
-    weights = np.maximum(rng.standard_gamma(prior.concentration + totals.counts), TINY)
-    return Clusters(
-        weights / weights.sum(axis=-1, keepdims=True),
-        state.means + move,
-        np.broadcast_to(drawn, weights.shape),
-    )
-
-
-def _label(state: Clusters, task: tuple[list[Block], np.random.Generator]) -> Totals:
-    blocks, rng = task
-
-    def totals(block: Block) -> Totals:
-        labels = block.draw_labels(state, rng)
-        return block.totals(state, indicators(labels, state.weights.shape[-1]))
-
-    return reduce(Totals.merge, map(totals, blocks))
+def _label(state: Clusters, task: tuple[list[_Piece], np.random.Generator]) -> Totals:
+    pieces, rng = task
+    parts = (block.totals(state, block.draw_shares(state, counts, rng)) for block, counts in pieces)
+    return reduce(Totals.merge, parts)

@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial, reduce
 from operator import add
-from typing import Any
 
 import numpy as np
 from scipy.special import entr
@@ -12,6 +11,7 @@ from scipy.special import entr
 from latentia.data.sources import Rows
 from latentia.data.table import Summary, Table
 from latentia.models.mixture.clusters import Block, Clusters, Totals
+from latentia.models.mixture.covariance import Covariance
 from latentia.runtime import map_in_threads, slices
 
 _MOST_TASKS = 8
@@ -20,6 +20,7 @@ _LEAST_WORK_OF_A_TASK = 2**23
 _WORK_OF_A_MEMBERSHIP = 50
 
 Summarize = Callable[[Block, np.ndarray | None, Clusters], Summary]
+Merge = Callable[[Summary, Summary], Summary]
 
 
 def work_of_pass(n_rows: int, n_columns: int, n_clusters: int) -> int:
@@ -35,11 +36,12 @@ def task_slices(n_rows: int, clusters: Clusters) -> list[slice]:
 
 @dataclass(frozen=True)
 class Passes:
-    """Passes over `rows - origin`. Row `weights` (n,) go only with a `Table`."""
+    """Passes over `rows - origin`. A row counts for its weight over `weight_unit`."""
 
     rows: Rows
     origin: np.ndarray
-    weights: np.ndarray | None = None
+    covariance: Covariance
+    weight_unit: float = 1.0
 
     def __call__(self, clusters: Clusters) -> Totals:
         return self._reduce(_expected_totals, Totals.merge, clusters)
@@ -47,6 +49,12 @@ class Passes:
     def entropy(self, clusters: Clusters) -> float:
         """Of the membership probabilities, summed over rows."""
         return float(self._reduce(_entropy, add, clusters))
+
+    def log_densities(self, clusters: Clusters) -> np.ndarray:
+        """(n,), for rows in memory."""
+        return np.hstack(
+            self._reduce(lambda block, _, at: [block.memberships(at)[1]], add, clusters)
+        )
 
     def column_sums(self) -> tuple[float, np.ndarray, np.ndarray, np.ndarray]:
         """The count of rows, and each column's count of cells, sum and sum of squares."""
@@ -59,46 +67,55 @@ class Passes:
     def _shift(self) -> np.ndarray | None:
         return self.origin if self.origin.any() else None
 
-    def _reduce(self, summarize: Summarize, merge: Any, clusters: Clusters) -> Any:
-        run = partial(_in_blocks, summarize, merge, clusters, self._shift)
-        if not isinstance(self.rows, Table):
-            return self.rows.reduce(run, merge)
-        values, weights = self.rows.values, self.weights
-        parts = map_in_threads(
-            lambda part: run(values[part], None if weights is None else weights[part]),
-            task_slices(len(values), clusters),
+    def _reduce(
+        self, summarize: Summarize[Summary], merge: Merge[Summary], clusters: Clusters
+    ) -> Summary:
+        run = partial(
+            _in_blocks, summarize, merge, self.covariance, clusters, self._shift, self.weight_unit
         )
-        return reduce(merge, parts)
+        if not isinstance(self.rows, Table):
+            return self.rows.reduce_tables(run, merge)
+        parts = task_slices(len(self.rows), clusters)
+        return reduce(merge, map_in_threads(partial(run, self.rows), parts))
 
 
 def _in_blocks(
-    summarize: Summarize,
-    merge: Any,
+    summarize: Summarize[Summary],
+    merge: Merge[Summary],
+    covariance: Covariance,
     clusters: Clusters,
     origin: np.ndarray | None,
-    values: np.ndarray,
-    weights: np.ndarray | None = None,
-) -> Any:
-    def of(part: slice) -> Any:
-        block = Block(values[part] if origin is None else values[part] - origin)
-        return summarize(block, None if weights is None else weights[part], clusters)
+    weight_unit: float,
+    table: Table,
+    rows: slice = slice(None),
+) -> Summary:
+    def of(part: slice) -> Summary:
+        block = covariance.block(values[part] if origin is None else values[part] - origin)
+        weights = None if table.weights is None else table.weights[rows][part] / weight_unit
+        return summarize(block, weights, clusters)
 
+    values = table.values[rows]
     return reduce(merge, map(of, clusters.block_slices(len(values))))
 
 
 def _expected_totals(block: Block, weights: np.ndarray | None, clusters: Clusters) -> Totals:
     shares, log_density = block.memberships(clusters)
-    if weights is not None:
-        shares *= weights
-        log_density *= weights
-    return block.totals(clusters, shares, log_density.sum(axis=-1))
+    if (counts := _counts(block, weights)) is not None:
+        shares *= counts
+        log_density *= counts
+    return block.totals(clusters, shares)._replace(log_likelihood=log_density.sum(axis=-1))
 
 
 def _entropy(block: Block, weights: np.ndarray | None, clusters: Clusters) -> float:
-    by_row = entr(block.memberships(clusters)[0]).sum(axis=0)
-    if block.observed is not None:
-        by_row *= block.observed.any(axis=1)
-    return by_row.sum() if weights is None else by_row @ weights
+    by_row, counts = entr(block.memberships(clusters)[0]).sum(axis=0), _counts(block, weights)
+    return by_row.sum() if counts is None else by_row @ counts
+
+
+def _counts(block: Block, weights: np.ndarray | None) -> np.ndarray | None:
+    """What each row counts for, unless all count once. An empty row counts for nothing."""
+    if block.observed is None or (used := block.observed.any(axis=1)).all():
+        return weights
+    return used if weights is None else used * weights
 
 
 def _column_sums(block: Block, weights: np.ndarray | None, clusters: Clusters) -> np.ndarray:

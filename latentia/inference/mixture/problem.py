@@ -2,17 +2,17 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, reduce
-from typing import Any
 
 import numpy as np
 
 from latentia.data.sources import Rows
 from latentia.data.table import Table
-from latentia.data.weights import checked_weights
+from latentia.data.weights import as_repeated
 from latentia.errors import DataError, counted, listing
 from latentia.inference.mixture.em import EM
 from latentia.inference.mixture.passes import Passes
-from latentia.models.mixture.clusters import Block, Clusters, Totals, indicators
+from latentia.models.mixture.clusters import Clusters, Totals, indicators
+from latentia.models.mixture.covariance import Covariance
 
 _SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER, _SAMPLED_CELLS = 20_000, 100, 2**25
 _ROWS_FOR_ORIGIN = 255
@@ -25,27 +25,30 @@ class Problem:
     """Engines work on `rows - origin`, so that a large offset costs no digits."""
 
     n_clusters: int
-    shared_variance: bool
     passes: Passes  # over all rows
-    sample: Table  # shifted, with no empty row
-    sample_weights: np.ndarray | None
+    sample: Table  # shifted, with no empty row; its weights are over `passes.weight_unit`
     sample_is_all: bool
     floor: float
-    # Small weights are scaled up to count about a row each; this turns totals back.
-    weight_unit: float
 
     @property
     def origin(self) -> np.ndarray:
         return self.passes.origin
 
     @property
+    def covariance(self) -> Covariance:
+        return self.passes.covariance
+
+    @property
     def em(self) -> EM:
-        return EM(self.passes, self.shared_variance, self.floor)
+        return EM(self.passes, self.covariance, self.floor)
+
+    @property
+    def sample_passes(self) -> Passes:
+        return Passes(self.sample, np.zeros_like(self.origin), self.covariance)
 
     @property
     def sample_em(self) -> EM:
-        passes = Passes(self.sample, np.zeros_like(self.origin), self.sample_weights)
-        return replace(self.em, expect=passes)
+        return replace(self.em, expect=self.sample_passes)
 
     @cached_property
     def filled_sample(self) -> np.ndarray:
@@ -56,7 +59,8 @@ class Problem:
         """The weighted count of rows, then each column's mean, then each column's variance."""
         n_rows, cells, first, second = self.passes.column_sums()
         means = first / cells
-        return np.r_[self.weight_unit * n_rows, self.origin + means, second / cells - means**2]
+        n_rows *= self.passes.weight_unit
+        return np.r_[n_rows, self.origin + means, second / cells - means**2]
 
     def require_distinct_rows(self) -> None:
         distinct: set[bytes] = set()
@@ -78,49 +82,40 @@ class Problem:
         shape = (*labels.shape[:-1], self.n_clusters)
         if near is None:
             means = np.broadcast_to(self.filled_sample.mean(axis=0), (*shape, len(self.origin)))
-            near = Clusters(np.ones(shape), means, np.full(shape, np.inf))
+            vast = self.covariance.spheres(np.full(shape, np.inf), len(self.origin))
+            near = Clusters(np.ones(shape), means, vast)
 
         def totals(part: slice) -> Totals:
             shares = indicators(labels[..., part], self.n_clusters)
-            if self.sample_weights is not None:
-                shares *= self.sample_weights[part]
-            return Block(self.sample.values[part]).totals(near, shares)
+            if self.sample.weights is not None:
+                shares *= self.sample.weights[part]
+            return self.covariance.block(self.sample.values[part]).totals(near, shares)
 
         parts = map(totals, near.block_slices(len(self.sample)))
-        return self.em.maximize(near, reduce(Totals.merge, parts))
+        em = EM(self.passes, self.covariance, self.floor)  # `self.em` may have a prior
+        return em.maximize(near, reduce(Totals.merge, parts))
 
 
 def prepare(
     rows: Rows,
     n_clusters: int,
-    shared_variance: bool,
+    covariance: Covariance,
     seed: int,
-    weights: Any = None,
     size: int | None = None,
 ) -> Problem:
     """Check `rows`, and draw the sample that starts are chosen on, of `size` rows if given."""
     if size is None:
         size = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(rows.columns))
         size = max(size, _SAMPLED_ROWS_PER_CLUSTER * n_clusters)
-    unit, sample_weights = 1.0, None
-    if weights is None:
-        sample = rows.sample(size, seed)
-        sample_is_all = sample is rows or len(sample) < size
-    elif not isinstance(rows, Table):
-        raise DataError("Row weights need a table in memory; they cannot follow streamed rows.")
-    else:
-        weights = checked_weights(weights, rows.index, rows.columns.named)
-        if not weights.any():
-            raise DataError("Every weight is zero. Give some rows a positive weight.")
-        used = np.flatnonzero(weights)
-        unit = min(1.0, weights[used].mean())
-        weights = weights / unit
-        if sample_is_all := len(used) <= size:
-            sample, sample_weights = rows.take(used), weights[used]
-            sample_weights = sample_weights[~np.isnan(sample.values).all(axis=1)]
-        else:
-            shares = weights / weights.sum()
-            sample = rows.take(np.random.default_rng(seed).choice(len(rows), size, p=shares))
+    sample = rows.sample(size, seed)
+    sample_is_all, unit = sample is rows or len(sample) < size, 1.0
+    if rows.is_weighted:
+        # Small weights are scaled up to count about a row each.
+        whole = rows if isinstance(rows, Table) else sample
+        unit = min(1.0, whole.counts.mean())
+        sample = replace(whole, weights=whole.counts / unit)
+        if not sample_is_all:
+            sample = as_repeated(sample, size, seed)
     if not sample_is_all and (unseen := np.isnan(sample.values).all(axis=0)).any():
         raise DataError(
             f"Column {listing(rows.columns.where(unseen))} is observed in none of "
@@ -130,16 +125,13 @@ def prepare(
     sample = sample.without_empty_rows()
     origin, spread = _origin_and_spread(sample)
     if origin.any():
-        sample = Table(sample.values - origin, sample.columns, sample.index)
+        sample = replace(sample, values=sample.values - origin)
     return Problem(
         n_clusters=n_clusters,
-        shared_variance=shared_variance,
-        passes=Passes(rows, origin, weights),
+        passes=Passes(rows, origin, covariance, unit),
         sample=sample,
-        sample_weights=sample_weights,
         sample_is_all=sample_is_all,
         floor=_FLOOR_SHARE_OF_SPREAD * spread,
-        weight_unit=unit,
     )
 
 

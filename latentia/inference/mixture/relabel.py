@@ -4,6 +4,7 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from latentia.models.mixture.clusters import Block, Clusters, standard_order
+from latentia.models.mixture.covariance import Covariance
 from latentia.runtime import slices
 
 _PROBE_ROWS_PER_CLUSTER = 40
@@ -12,7 +13,9 @@ _MOST_ROUNDS = 5
 _SETTLED_SHARE = 0.99
 
 
-def relabel(draws: Clusters, rows: np.ndarray, reference: Clusters) -> Clusters:
+def relabel(
+    draws: Clusters, rows: np.ndarray, reference: Clusters, covariance: Covariance
+) -> Clusters:
     """`draws` (chains, samples, ...), each permuted to share out the rows as the others do.
 
     A draw is only ever permuted, whole, so chains in different modes still disagree afterwards.
@@ -20,7 +23,7 @@ def relabel(draws: Clusters, rows: np.ndarray, reference: Clusters) -> Clusters:
     """
     shape = draws.weights.shape
     flat = Clusters(*(part.reshape(-1, *part.shape[2:]) for part in draws))
-    probe = Block(_probe_rows(rows, reference))
+    probe = covariance.block(rows[probe_rows(rows, reference, covariance)])
     target = probe.memberships(reference)[0]
     orders = np.full(flat.weights.shape, -1)
     for _ in range(_MOST_ROUNDS):
@@ -35,17 +38,17 @@ def relabel(draws: Clusters, rows: np.ndarray, reference: Clusters) -> Clusters:
     return draws.permuted(orders[:, final].reshape(shape))
 
 
-def _probe_rows(rows: np.ndarray, reference: Clusters) -> np.ndarray:
-    """Some rows of each cluster, so that a small cluster is matched as surely as a large one."""
+def probe_rows(rows: np.ndarray, reference: Clusters, covariance: Covariance) -> np.ndarray:
+    """Positions of some rows of each cluster, so that a small one tells as much as a large."""
     labels = np.concatenate(
         [
-            Block(rows[part]).memberships(reference)[0].argmax(axis=0)
+            covariance.block(rows[part]).memberships(reference)[0].argmax(axis=0)
             for part in reference.block_slices(len(rows))
         ]
     )
     groups = (np.flatnonzero(labels == c) for c in np.unique(labels))
     spaced = [group[:: -(-len(group) // _PROBE_ROWS_PER_CLUSTER)] for group in groups]
-    return rows[np.concatenate(spaced)]
+    return np.concatenate(spaced)
 
 
 def _assign(flat: Clusters, probe: Block, target: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,6 +1,7 @@
 """The search for the best optimum: the projection, other starts, then split-and-merge moves."""
 
 from collections.abc import Iterator
+from itertools import islice
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +11,8 @@ from latentia.inference.mixture.em import Optimum
 from latentia.inference.mixture.partitions import by_kmeans, project
 from latentia.inference.mixture.passes import work_of_pass
 from latentia.inference.mixture.problem import Problem
-from latentia.models.mixture.clusters import TINY, Block, Clusters
+from latentia.models.mixture.clusters import TINY, Clusters
+from latentia.models.mixture.covariance import pooled_variance
 
 # A round tries as many starts as fit in this much work for one pass, within these bounds.
 _WORK_OF_A_ROUND, _FEWEST_STARTS, _MOST_STARTS = 2**23, 4, 48
@@ -20,7 +22,7 @@ _COSTLY_PASS = 2**26
 _USUAL_SOUND_SHARE = 0.75
 # Log-likelihoods closer than this, for each thousand rows, are not told apart.
 _SAME_HEIGHT = 0.01
-_FINALISTS = 4
+_FINALISTS, _FINALISTS_AGAIN = 4, 8
 # How far below the best on the sample an optimum may be, and still be tried on all rows.
 _CLOSE_ON_SAMPLE = 30.0
 _MOST_COLUMNS_UNPROJECTED = 64
@@ -47,49 +49,73 @@ def maximum_likelihood(problem: Problem, rng: np.random.Generator, max_passes: i
 
 
 def search(problem: Problem, rng: np.random.Generator) -> Peaks:
-    """The few best optima. If they were found on a sample, all rows settle a close race."""
-    clusters, heights = _search_sample(problem, rng)
-    clusters, heights = clusters.take(slice(_FINALISTS)), heights[:_FINALISTS]
-    close = heights >= heights[0] - _CLOSE_ON_SAMPLE
-    if problem.sample_is_all or close.sum() == 1:
-        return Peaks(clusters, heights)
-    return _distinct(*problem.em.climb(clusters.take(close), 2)[:2], _resolution(problem))
-
-
-def _search_sample(problem: Problem, rng: np.random.Generator) -> Peaks:
-    """Climb from many starts, then rearrange the best until that stops paying."""
+    """The few best optima: climb from many starts, then rearrange the best while that pays."""
     k, (n, d) = problem.n_clusters, problem.sample.values.shape
     if k == 1:
         return _round(problem, np.zeros((1, n), dtype=int))[0]
-    work = work_of_pass(n, d, k)
-    count = min(max(_WORK_OF_A_ROUND // work, _FEWEST_STARTS, k // 2), _MOST_STARTS)
     scores = project(problem.filled_sample, k)
     points = problem.filled_sample if d <= _MOST_COLUMNS_UNPROJECTED else scores
-    starts = [by_kmeans(scores, k, rng, problem.sample_weights)]
+    count, weights = _starts_of_a_round(problem), problem.sample.weights
+    starts = [by_kmeans(scores, k, rng, weights)]
     for i in range(1, count):
-        space = points if i % 2 else scores
-        starts.append(by_kmeans(space, k, rng, problem.sample_weights, n_starts=1, max_iter=0))
-    peaks, _ = _round(problem, np.array(starts))
-    failures = 0.0
-    for _ in range(10 + 2 * k):
-        moves = _rearrangements(problem, peaks.clusters.take(0), points, rng)
-        found, sound_share = _round(problem, np.array([next(moves) for _ in range(count)]))
-        gained = found.heights[0] > peaks.heights[0] + 10 * _resolution(problem)
-        peaks = _distinct(
-            Clusters.concatenate([peaks.clusters, found.clusters]),
-            np.concatenate([peaks.heights, found.heights]),
-            _resolution(problem),
+        starts.append(
+            by_kmeans(points if i % 2 else scores, k, rng, weights, n_starts=1, max_iter=0)
         )
+    peaks, _ = _round(problem, np.array(starts))
+    failures, fewest = 0.0, problem.covariance.fewest_rows(d)
+    for _ in range(10 + 2 * k):
+        moves = _rearrangements(problem, peaks.clusters.take(0), points, rng, fewest)
+        peaks, gain, sound_share = _joined(problem, peaks, list(islice(moves, count)))
         # A round in which most starts collapsed has shown little.
-        failures = 0 if gained else failures + np.clip(sound_share / _USUAL_SOUND_SHARE, 0.25, 1)
-        if failures >= (2 if work < _COSTLY_PASS else 1):
+        failures += np.clip(sound_share / _USUAL_SOUND_SHARE, 0.25, 1)
+        if gain > 10 * _resolution(problem):
+            failures = 0
+        if failures >= (2 if work_of_pass(n, d, k) < _COSTLY_PASS else 1):
             break
-    return peaks
+    return _finalists(problem, peaks, _FINALISTS)
+
+
+def search_again(problem: Problem, optima: Clusters, rng: np.random.Generator) -> Peaks:
+    """Go on from the `optima` of a like problem, now that a cluster may hold a single row."""
+    k, points, count = problem.n_clusters, problem.filled_sample, _starts_of_a_round(problem)
+    resolution = _resolution(problem)
+    peaks = _distinct(problem, *problem.sample_em.climb(optima, _LONG_CYCLES, resolution / 10)[:2])
+    if k > 1 and points.shape[1] > _MOST_COLUMNS_UNPROJECTED:
+        points = project(points, k)
+    for _ in range(2 * k - 2):
+        moves = _rearrangements(problem, peaks.clusters.take(0), points, rng, 1, min(k, count))
+        peaks, gain, _ = _joined(problem, peaks, list(islice(moves, min(k, count) + count // 2)))
+        if not gain > max(1, 10 * resolution):
+            break
+    return _finalists(problem, peaks, _FINALISTS_AGAIN)
+
+
+def _starts_of_a_round(problem: Problem) -> int:
+    k, (n, d) = problem.n_clusters, problem.sample.values.shape
+    return min(max(_WORK_OF_A_ROUND // work_of_pass(n, d, k), _FEWEST_STARTS, k // 2), _MOST_STARTS)
+
+
+def _finalists(problem: Problem, peaks: Peaks, count: int) -> Peaks:
+    """The best of `peaks`. If they were found on a sample, all rows settle a close race."""
+    clusters, heights = peaks.clusters.take(slice(count)), peaks.heights[:count]
+    if problem.sample_is_all:
+        return Peaks(clusters, heights)
+    close = heights >= heights[0] - _CLOSE_ON_SAMPLE * problem.sample.counts.mean()
+    if close.sum() == 1:
+        return Peaks(clusters, heights)
+    return _distinct(problem, *problem.em.climb(clusters.take(close), 2)[:2])
 
 
 def _resolution(problem: Problem) -> float:
-    weights = problem.sample_weights
-    return _SAME_HEIGHT * max(1, (len(problem.sample) if weights is None else weights.sum()) / 1000)
+    return _SAME_HEIGHT * max(1, problem.sample.n_obs / 1000)
+
+
+def _joined(problem: Problem, peaks: Peaks, labels: list[np.ndarray]) -> tuple[Peaks, float, float]:
+    """`peaks` and those of one more round; the gain in height; and the round's sound share."""
+    found, sound_share = _round(problem, np.array(labels))
+    gain = found.heights[0] - peaks.heights[0] if found.heights[0] > peaks.heights[0] else 0.0
+    clusters = Clusters.concatenate([peaks.clusters, found.clusters])
+    return _distinct(problem, clusters, np.r_[peaks.heights, found.heights]), gain, sound_share
 
 
 def _round(problem: Problem, labels: np.ndarray) -> tuple[Peaks, float]:
@@ -99,42 +125,49 @@ def _round(problem: Problem, labels: np.ndarray) -> tuple[Peaks, float]:
     """
     em, resolution = problem.sample_em, _resolution(problem)
     starts = problem.clusters_of(labels)
-    least = _NARROWEST_START * starts.pooled_variance[:, None]
-    starts = starts._replace(variances=np.maximum(starts.variances, least))
+    least = _NARROWEST_START * pooled_variance(em.covariance, starts)[:, None]
+    starts = em.covariance.widened(starts, least)
     trials, heights, _ = em.climb(starts, _TRIAL_CYCLES, resolution)
-    ranked = _distinct(trials, heights, resolution).clusters
+    ranked = _distinct(problem, trials, heights).clusters
     promising = ranked.take(slice(max(2, len(labels) // 4)))
-    peaks = _distinct(*em.climb(promising, _LONG_CYCLES, resolution / 10)[:2], resolution)
+    peaks = _distinct(problem, *em.climb(promising, _LONG_CYCLES, resolution / 10)[:2])
     return peaks, float(np.isfinite(heights).mean())
 
 
-def _distinct(clusters: Clusters, heights: np.ndarray, resolution: float) -> Peaks:
-    def is_new(this: int) -> bool:
-        level = (other for other in kept if heights[other] - heights[this] < resolution)
-        return not any(_coincide(clusters.take(this), clusters.take(other)) for other in level)
+def _distinct(problem: Problem, clusters: Clusters, heights: np.ndarray) -> Peaks:
+    def coincide(this: int, other: int) -> bool:
+        """Level, with each mean of one within a standard deviation of a mean of the other."""
+        if heights[other] - heights[this] >= resolution:
+            return False
+        distances = cdist(clusters.means[this], clusters.means[other], "sqeuclidean")
+        return bool((distances.min(axis=1) < widths[this]).all())
 
+    resolution, widths = _resolution(problem), problem.covariance.axes(clusters.variances).mean(-1)
     kept: list[int] = []
     for position in np.argsort(-heights, kind="stable"):
-        if not kept or (heights[position] > -np.inf and is_new(position)):
+        sound = heights[position] > -np.inf
+        if not kept or (sound and not any(coincide(position, other) for other in kept)):
             kept.append(position)
     return Peaks(clusters.take(kept), heights[kept])
 
 
-def _coincide(first: Clusters, second: Clusters) -> bool:
-    """Whether each mean of `first` is within a standard deviation of a mean of `second`."""
-    return bool((cdist(first.means, second.means, "sqeuclidean").min(1) < first.variances).all())
-
-
 def _rearrangements(
-    problem: Problem, best: Clusters, points: np.ndarray, rng: np.random.Generator
+    problem: Problem,
+    best: Clusters,
+    points: np.ndarray,
+    rng: np.random.Generator,
+    fewest: int,
+    n_lone: int = 0,
 ) -> Iterator[np.ndarray]:
     """Endless partitions near `best`: one cluster is merged into the rest, and made anew.
 
-    It is made by splitting another, or from the neighbours of one row. The clusters least missed
-    are the likeliest to go, and the widest the likeliest to be split.
+    It is made by splitting another, or from one row and its neighbours, `fewest` or more. The
+    clusters least missed are the likeliest to go, and the widest the likeliest to be split. In the
+    first `n_lone` partitions the worst-fitted row is alone.
     """
     k, n = problem.n_clusters, len(points)
-    parts = [Block(problem.sample.values[part]).memberships(best) for part in best.block_slices(n)]
+    blocks = (problem.covariance.block(problem.sample.values[at]) for at in best.block_slices(n))
+    parts = [block.memberships(best) for block in blocks]
     shares, log_density = (np.concatenate(pieces, axis=-1) for pieces in zip(*parts))
     labels = shares.argmax(axis=0)
     members = labels == np.arange(k)[:, None]
@@ -147,6 +180,10 @@ def _rearrangements(
     widths = np.maximum(np.vecdot(members, distances) / np.maximum(sizes, 1), TINY)
     to_remove, to_split = _by_rank(loss), _by_rank(sizes * np.log(np.median(widths) / widths))
     poorly_fitted = _by_rank(log_density)
+    for removed in np.argsort(loss)[:n_lone]:
+        moved = np.where(members[removed], runner_up, labels)
+        moved[log_density.argmin()] = removed
+        yield moved
     while True:
         removed = rng.choice(k, p=to_remove)
         moved = np.where(members[removed], runner_up, labels)
@@ -157,7 +194,6 @@ def _rearrangements(
         else:
             row = rng.choice(n, p=poorly_fitted if rng.random() < 0.5 else None)
             nearest = np.argsort(np.sum((points - points[row]) ** 2, axis=1))
-            fewest = 1 if problem.shared_variance else 3
             moved[nearest[: round(fewest * max(1, n / k / fewest) ** rng.random())]] = removed
         yield moved
 

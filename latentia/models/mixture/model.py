@@ -1,31 +1,58 @@
-"""The spherical Gaussian mixture as a generative NumPyro model."""
+"""The Gaussian mixture as a generative NumPyro model."""
 
-from typing import Any, ClassVar
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from latentia.errors import check_count, warn
+from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import require_sound_compiler
-from latentia.models.gaussian import LOG_TWO_PI
-from latentia.models.mixture.priors import MixturePriors, ResolvedPriors, Scales
-from latentia.models.priors import sample_array, sample_variances
+from latentia.models.mixture.clusters import Clusters
+from latentia.models.mixture.covariance import Covariance, CovariancePrior, choose_covariance
+from latentia.models.mixture.priors import MixturePriors, Scales, concentration, scales_followed
+from latentia.models.priors import check_prior_shape, describe_prior, sample_array
+
+
+class ResolvedPriors(NamedTuple):
+    """Every prior of one model, in the units that the model is fitted in. A pytree."""
+
+    weights: float  # the concentration of a symmetric Dirichlet
+    means: dist.Distribution
+    shapes: CovariancePrior
+
+    @classmethod
+    def of(
+        cls, stated: MixturePriors, scales: Scales, n_clusters: int, covariance: Covariance
+    ) -> "ResolvedPriors":
+        """Fill in the defaults for data of these `scales`."""
+        scales, means = scales_followed(stated, scales), stated.means
+        check_prior_shape("means", means, (1, len(scales.center)))
+        if means is None:
+            means = dist.Normal(scales.center, scales.mean_spread, validate_args=False)
+        shapes = covariance.prior(stated, scales.within)
+        return cls(concentration(stated, n_clusters), means, shapes)
+
+    def describe(self) -> dict[str, str]:
+        shown = {"weights": f"Dirichlet({self.weights:g})", "means": describe_prior(self.means)}
+        return shown | self.shapes.describe()
 
 
 def mixture_model(
-    x: Any = None,
+    x: ArrayLike | None = None,
     n_clusters: int | None = None,
     *,
-    priors: MixturePriors | ResolvedPriors | None = None,
+    priors: MixturePriors | None = None,
     explicit_latent: bool = False,
     shared_variance: bool = False,
     shape: tuple[int, int] | None = None,
     gaps: bool | None = None,
-) -> dict[str, Any]:
+) -> dict[str, Array]:
     """c ~ Categorical(w), x | c ~ N(mu_c, s_c^2 I); so p(x) = sum_c w_c N(x; mu_c, s_c^2 I).
 
     Args:
@@ -38,95 +65,97 @@ def mixture_model(
         gaps: whether x may hold NaN. It is looked up if x is a constant and assumed if not.
 
     Returns the sites "weights" (k,), "means" (k, d) and "variances" (k,); a shared variance is
-    one site (1,). The likelihood is the site "x". Raw draws may switch the clusters' labels.
+    one site (1,). With `explicit_latent` it returns "c" too. The likelihood is the site "x". Raw
+    draws may switch the clusters' labels.
     """
-    require_sound_compiler()
-    k = check_count("n_clusters", n_clusters)
+    k, covariance = check_count("n_clusters", n_clusters), choose_covariance(shared_variance)
     if (x is None) == (shape is None):
         raise ValueError("Give either the data x, or shape=(n, d) to simulate.")
-    if x is not None:
-        x = x if isinstance(x, jax.Array) else np.asarray(x, float)
-        shape = x.shape
-    if shape is None or len(shape) != 2:
-        raise ValueError(f"Expected x of shape (n, d); got {shape}.")
-    (n, d), traced = shape, isinstance(x, jax.core.Tracer)
-    if not isinstance(priors, ResolvedPriors):
-        priors = priors or MixturePriors()
-        if priors.units == "relative" and x is not None and not traced:
-            _warn_unless_standardised(Scales.of(np.asarray(x)))
-        priors = priors._resolve(Scales(np.zeros(d), np.ones(d), 1.0), k)
+    rows = x if x is None or isinstance(x, jax.Array) else np.asarray(x, float)
+    size = shape if rows is None else rows.shape
+    if size is None or len(size) != 2:
+        raise ValueError(f"Expected x of shape (n, d); got {size}.")
+    (n, d), traced = size, isinstance(x, jax.core.Tracer)
+    priors = priors or MixturePriors()
+    if priors.units == "relative" and rows is not None and not traced:
+        _warn_unless_standardised(Scales.of(np.asarray(rows)))
     if gaps is None:
-        gaps = x is not None and (traced or bool(np.isnan(x).any()))
+        gaps = rows is not None and (traced or bool(np.isnan(rows).any()))
+    resolved = ResolvedPriors.of(priors, Scales(np.zeros(d), np.ones(d), 1.0), k, covariance)
+    return resolved_model(rows, resolved, k, covariance, gaps, explicit_latent, (n, d))
 
+
+def resolved_model(
+    x: "Array | None",
+    priors: ResolvedPriors,
+    n_clusters: int,
+    covariance: Covariance,
+    gaps: bool,
+    explicit_latent: bool = False,
+    shape: tuple[int, ...] = (),
+) -> dict[str, Array]:
+    """`mixture_model` for any shape of cluster, once its arguments are checked."""
+    require_sound_compiler()
+    k, (n, d) = n_clusters, shape if x is None else x.shape
     if k == 1:
         weights = numpyro.deterministic("weights", jnp.ones(1))
     else:
         weights = numpyro.sample("weights", dist.Dirichlet(priors.weights * jnp.ones(k)))
     means = jnp.asarray(sample_array("means", priors.means, (k, d)))
-    stated = sample_variances(
-        "variances", (1,) if shared_variance else (k,), priors.variances, priors.sds
-    )
-    variances = jnp.broadcast_to(stated, (k,))
+    clusters = Clusters._make([weights, means, priors.shapes.sample(k)])
     with numpyro.plate("row", n):
-        if explicit_latent:
-            c = numpyro.sample("c", dist.Categorical(weights))
-            cells = dist.Normal(means[c], jnp.sqrt(variances[c])[..., None])
-            if gaps:
-                cells, x = cells.mask(~jnp.isnan(x)), jnp.where(jnp.isnan(x), 0, x)
-            numpyro.sample("x", cells.to_event(1), obs=x)
-        else:
-            numpyro.sample("x", MixtureNormal(weights, means, variances, gaps), obs=x)
-    return {"weights": weights, "means": means, "variances": variances}
+        if not explicit_latent:
+            numpyro.sample("x", MixtureNormal(clusters, priors.shapes, covariance, gaps), obs=x)
+            return clusters._asdict()
+        c, seen = numpyro.sample("c", dist.Categorical(weights)), None
+        if gaps and x is not None:
+            seen, x = ~jnp.isnan(x), jnp.where(jnp.isnan(x), 0, x)
+        given = priors.shapes.distribution(means[c], clusters.variances[c], seen)
+        numpyro.sample("x", given, obs=x)
+    return {**clusters._asdict(), "c": c}
 
 
-def membership_probabilities(x: Any, weights: Any, means: Any, variances: Any) -> Any:
+def membership_probabilities(
+    x: ArrayLike, weights: ArrayLike, means: ArrayLike, variances: ArrayLike
+) -> jax.Array:
     """p(c | x) = w_c N(x; mu_c, s_c^2 I) / p(x), of shape (n, k), over each row's observed cells.
 
     x is (n, d), `weights` (k,), `means` (k, d) and `variances` (k,) or one number.
     """
-    require_sound_compiler()
     x, weights, means, variances = map(jnp.asarray, (x, weights, means, variances))
-    mixture = MixtureNormal(weights, means, jnp.broadcast_to(variances, weights.shape), gaps=True)
-    return jax.nn.softmax(mixture.log_joint(x), axis=0).T
+    clusters = Clusters._make([weights, means, jnp.broadcast_to(variances, weights.shape)])
+    return jax.nn.softmax(_log_joint(choose_covariance(False), clusters, x, True), axis=0).T
 
 
 class MixtureNormal(dist.Distribution):
-    """sum_c w_c N(mu_c, s_c^2 I). With `gaps`, NaN cells are missing and are integrated out."""
+    """sum_c w_c N(mu_c, Sigma_c). With `gaps`, NaN cells are missing and are integrated out."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    pytree_data_fields = ("weights", "means", "variances")
-    pytree_aux_fields = ("gaps",)
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
+    pytree_data_fields = ("clusters", "shapes")
+    pytree_aux_fields = ("form", "gaps")
     support = constraints.real_vector
 
-    def __init__(self, weights: Any, means: Any, variances: Any, gaps: bool) -> None:
-        self.weights, self.means, self.variances, self.gaps = weights, means, variances, gaps
-        super().__init__(event_shape=means.shape[1:], validate_args=False)
+    def __init__(
+        self, clusters: Clusters, shapes: CovariancePrior, form: Covariance, gaps: bool
+    ) -> None:
+        self.clusters, self.shapes, self.form, self.gaps = clusters, shapes, form, gaps
+        super().__init__(event_shape=clusters.means.shape[1:], validate_args=False)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        for_labels, for_noise = jax.random.split(key)
-        c = dist.Categorical(self.weights).sample(for_labels, sample_shape)
-        noise = jax.random.normal(for_noise, (*sample_shape, *self.event_shape))
-        return self.means[c] + jnp.sqrt(self.variances[c])[..., None] * noise
+    def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
+        (weights, means, variances), keys = self.clusters, jax.random.split(key)
+        c = dist.Categorical(weights).sample(keys[0], sample_shape)
+        return self.shapes.distribution(means[c], variances[c], None).sample(keys[1])
 
-    def log_prob(self, value: Any) -> Any:
-        joint = self.log_joint(jnp.reshape(value, (-1, value.shape[-1])))
+    def log_prob(self, value: Array) -> jax.Array:
+        rows = jnp.reshape(value, (-1, value.shape[-1]))
+        joint = _log_joint(self.form, self.clusters, rows, self.gaps)
         return jax.nn.logsumexp(joint, axis=0).reshape(value.shape[:-1])
 
-    def log_joint(self, rows: Any) -> Any:
-        """log p(c, x), of shape (k, n): the long axis is last, where XLA vectorises."""
-        # Distances come from inner products, which a large offset would ruin.
-        origin = jax.lax.stop_gradient(self.weights @ self.means)
-        rows, means = rows - origin, self.means - origin
-        if self.gaps:
-            seen = ~jnp.isnan(rows)
-            rows, n_cells, lengths = jnp.where(seen, rows, 0), seen.sum(1), means**2 @ seen.T
-        else:
-            n_cells, lengths = rows.shape[1], (means**2).sum(1, keepdims=True)
-        distances = (rows**2).sum(1) - 2 * means @ rows.T + lengths
-        variances = self.variances[:, None]
-        log_weights = jnp.log(jnp.maximum(self.weights, jnp.finfo(means.dtype).tiny))[:, None]
-        constants = n_cells * (LOG_TWO_PI + jnp.log(variances))
-        return log_weights - 0.5 * (constants + distances / variances)
+
+def _log_joint(covariance: Covariance, clusters: Clusters, rows: Array, gaps: bool) -> Array:
+    # Distances come from inner products, which a large offset would ruin.
+    origin = jax.lax.stop_gradient(clusters.weights @ clusters.means)
+    return covariance.block(rows - origin, gaps).log_joint(clusters.shifted(-origin))
 
 
 def _warn_unless_standardised(scales: Scales) -> None:

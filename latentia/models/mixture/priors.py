@@ -1,18 +1,19 @@
-"""Priors for the spherical mixture."""
+"""Priors as users state them. NumPyro is imported only once a distribution is in hand."""
 
 from dataclasses import dataclass, replace
 from numbers import Real
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 import numpy as np
-import numpyro.distributions as dist
 
-from latentia.data.table import as_table
+from latentia.data.table import Data, as_table
 from latentia.errors import check_choice
-from latentia.models.priors import UNITS, check_prior, check_prior_shape, describe_prior
 
-_MEAN_SCALE = 2.5
-_VARIANCE_SHAPE, _VARIANCE_RATE = 1.5, 0.1
+if TYPE_CHECKING:
+    from numpyro.distributions import Distribution
+
+MEAN_SCALE = 2.5
+VARIANCE_SHAPE, VARIANCE_RATE = 1.5, 0.1
 
 
 class Scales(NamedTuple):
@@ -23,25 +24,22 @@ class Scales(NamedTuple):
     within: float  # the variance within clusters
 
     @classmethod
-    def of(cls, values: np.ndarray, within: float | None = None) -> "Scales":
-        sds = np.nanstd(values, axis=0)
-        return cls(np.nanmean(values, axis=0), sds, within or float(np.mean(sds**2)))
+    def of(cls, values: np.ndarray, counts: np.ndarray | None = None) -> "Scales":
+        """With no clusters known, the mean column variance stands in for that within them."""
+        counts = np.ones(len(values)) if counts is None else counts
+        cells = counts @ ~np.isnan(values)
+        center = counts @ np.nan_to_num(values) / cells
+        variances = counts @ np.nan_to_num(values - center) ** 2 / cells
+        return cls(center, np.sqrt(variances), float(variances.mean()))
 
     @property
     def common_sd(self) -> float:
         return float(np.sqrt(np.mean(self.sds**2)))
 
-
-class ResolvedPriors(NamedTuple):
-    """Every prior of one model, in the units that the model is fitted in. A pytree."""
-
-    weights: Any  # the concentration of a symmetric Dirichlet
-    means: Any
-    variances: Any
-    sds: Any
-
-    def describe(self) -> dict[str, str]:
-        return {name: _describe(p) for name, p in self._asdict().items() if p is not None}
+    @property
+    def mean_spread(self) -> np.ndarray:
+        """The standard deviations (d,) of the default prior on means."""
+        return MEAN_SCALE * np.maximum(self.sds, self.common_sd)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -59,103 +57,98 @@ class MixturePriors:
     means and an InverseGamma on the variances; NUTS and SVI take any distribution.
     """
 
-    weights: dist.Distribution | float | None = None
-    means: dist.Distribution | None = None
-    variances: dist.Distribution | None = None
-    sds: dist.Distribution | None = None
-    units: str = "relative"
+    weights: "Distribution | float | None" = None
+    means: "Distribution | None" = None
+    variances: "Distribution | None" = None
+    sds: "Distribution | None" = None
+    units: Literal["relative", "absolute"] = "relative"
     # What `scaled_to` fixed.
     _reference: Scales | None = None
 
     def __post_init__(self) -> None:
-        check_choice("units", self.units, UNITS)
+        check_choice("units", self.units, ("relative", "absolute"))
+        concentration(self)
+        if not self._given():
+            return
+        from latentia.models.priors import check_prior, check_prior_shape
+
         check_prior("means", self.means)
         for name in ("variances", "sds"):
             check_prior(name, getattr(self, name), positive=True)
             check_prior_shape(name, getattr(self, name), (1,))
         if self.variances is not None and self.sds is not None:
             raise ValueError("Give a prior on variances or on sds, not on both.")
-        _concentration(self.weights)
 
-    def scaled_to(self, data: Any) -> "MixturePriors":
+    def scaled_to(self, data: Data) -> "MixturePriors":
         """These priors in absolute units, with the defaults scaled to the columns of `data`.
 
         No clusters are known yet, so the mean column variance stands in for v.
         """
-        given = set(self._given()) - {"weights"}
+        given = self._given()
         if self.units == "relative" and given:
             raise ValueError(f"State the prior on {min(given)} with units='absolute' first.")
         return replace(self, units="absolute", _reference=Scales.of(as_table(data).values))
 
     def __repr__(self) -> str:
         shown = {
-            "weights": _describe(_concentration(self.weights)),
-            "means": f"Normal(column mean, {_MEAN_SCALE:g} sd)",
-            "variances": f"InverseGamma({_VARIANCE_SHAPE:g}, {_VARIANCE_RATE:g} v)",
+            "weights": f"Dirichlet({concentration(self):g})",
+            "means": f"Normal(column mean, {MEAN_SCALE:g} sd)",
+            "variances": f"InverseGamma({VARIANCE_SHAPE:g}, {VARIANCE_RATE:g} v)",
         }
         if self.sds is not None:
             del shown["variances"]
         for name, prior in self._given().items():
-            if name != "weights":
-                shown[name] = f"{describe_prior(prior)}, in {self.units} units"
+            from latentia.models.priors import describe_prior
+
+            shown[name] = f"{describe_prior(prior)}, in {self.units} units"
         lines = "".join(f"\n  {name} ~ {text}" for name, text in shown.items())
         return f"MixturePriors (sd is the column's, v the variance within clusters){lines}"
 
-    @property
-    def _conjugate(self) -> bool:
-        return (
-            type(self.means) in (type(None), dist.Normal)
-            and type(self.variances) in (type(None), dist.InverseGamma)
-            and self.sds is None
-        )
-
-    def _given(self) -> dict[str, Any]:
-        priors = {name: getattr(self, name) for name in ResolvedPriors._fields}
+    def _given(self) -> dict[str, "Distribution"]:
+        priors = {"means": self.means, "variances": self.variances, "sds": self.sds}
         return {name: prior for name, prior in priors.items() if prior is not None}
 
-    def _check_model(self, n_clusters: int) -> None:
-        if isinstance(self.weights, dist.Distribution):
-            size = 2 if isinstance(self.weights, dist.Beta) else self.weights.shape()[-1]
-            if size != n_clusters:
-                raise ValueError(f"The prior on weights is for {size} clusters, not {n_clusters}.")
 
-    def _resolve(self, scales: Scales, n_clusters: int) -> ResolvedPriors:
-        """Fill in the defaults for data of these `scales`."""
-        self._check_model(n_clusters)
-        d = len(scales.center)
-        if self._reference is not None:
-            scales = self._reference
-            if len(scales.center) != d:
-                raise ValueError(
-                    f"The priors were scaled to {len(scales.center)} columns, not {d}."
-                )
-        check_prior_shape("means", self.means, (1, d))
-        means, variances = self.means, self.variances
-        if means is None:
-            spread = _MEAN_SCALE * np.maximum(scales.sds, scales.common_sd)
-            means = dist.Normal(scales.center, spread, validate_args=False)
-        if variances is None and self.sds is None:
-            rate = _VARIANCE_RATE * scales.within
-            variances = dist.InverseGamma(_VARIANCE_SHAPE, rate, validate_args=False)
-        return ResolvedPriors(_concentration(self.weights), means, variances, self.sds)
+def is_conjugate(priors: MixturePriors) -> bool:
+    import numpyro.distributions as dist
+
+    return (
+        type(priors.means) in (type(None), dist.Normal)
+        and type(priors.variances) in (type(None), dist.InverseGamma)
+        and priors.sds is None
+    )
 
 
-def _concentration(prior: Any) -> float:
-    if prior is None:
-        return 1.0
-    if isinstance(prior, dist.Beta):
-        values = np.append(prior.concentration1, prior.concentration0)
-    elif isinstance(prior, dist.Dirichlet | Real):
-        values = np.array(getattr(prior, "concentration", prior), float).ravel()
+def scales_followed(priors: MixturePriors, scales: Scales) -> Scales:
+    """What the defaults follow: the data's `scales`, unless `scaled_to` fixed others."""
+    d = len(scales.center)
+    scales = priors._reference or scales
+    if len(scales.center) != d:
+        raise ValueError(f"The priors were scaled to {len(scales.center)} columns, not {d}.")
+    return scales
+
+
+def concentration(priors: MixturePriors, n_clusters: int | None = None) -> float:
+    """Of the symmetric Dirichlet on the weights, checked against `n_clusters` if that is given."""
+    prior = 1.0 if priors.weights is None else priors.weights
+    if isinstance(prior, Real):
+        values = np.array([prior], float)
     else:
-        raise TypeError(f"The prior on weights must be a Dirichlet, a Beta or a number: {prior!r}.")
+        import numpyro.distributions as dist
+
+        if isinstance(prior, dist.Beta):
+            values = np.append(prior.concentration1, prior.concentration0)
+        elif isinstance(prior, dist.Dirichlet):
+            values = np.array(prior.concentration, float)
+        else:
+            raise TypeError(
+                f"The prior on weights must be a Dirichlet, a Beta or a number: {prior!r}."
+            )
+        if n_clusters not in (None, size := values.shape[-1]):
+            raise ValueError(f"The prior on weights is for {size} clusters, not {n_clusters}.")
     if not 0 < values.min() == values.max() < np.inf:
         raise ValueError(
             "The prior on weights needs one positive concentration for all clusters, since their "
             f"labels are arbitrary; got {values.tolist()}."
         )
-    return float(values[0])
-
-
-def _describe(prior: Any) -> str:
-    return f"Dirichlet({prior:g})" if isinstance(prior, Real) else describe_prior(prior)
+    return float(values.min())

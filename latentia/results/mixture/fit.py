@@ -12,8 +12,8 @@ from scipy.special import ndtr
 
 from latentia.checks.clusters import check_statistics
 from latentia.data.table import Table
-from latentia.errors import counted
 from latentia.models.mixture.clusters import Block, Clusters
+from latentia.models.mixture.covariance import Covariance, choose_covariance
 from latentia.results.model_fit import Arrays, ModelFit
 from latentia.results.storage import stored
 from latentia.runtime import slices
@@ -66,7 +66,8 @@ class MixtureFit(ModelFit):
     @property
     def separation(self) -> pd.DataFrame:
         """|mu_a - mu_b| / ((s_a + s_b) / 2): distances in standard deviations, (k, k)."""
-        means, sds = self._means["means"], np.sqrt(self._means["variances"])
+        means, axes = self._means["means"], self._covariance.axes(self._means["variances"])
+        sds = np.sqrt(axes.mean(axis=-1))
         distances = cdist(means, means) / ((sds + sds[:, None]) / 2)
         return pd.DataFrame(distances, index=self.weights.index, columns=self.weights.index)
 
@@ -115,8 +116,11 @@ class MixtureFit(ModelFit):
         return [*super()._facts(), line]
 
     def _model_name(self) -> str:
-        shared = " of one variance" if self.shared_variance else ""
-        return f"Spherical mixture with {counted(self.n_clusters, 'cluster')}{shared}"
+        return self._covariance.describe(self.n_clusters)
+
+    @property
+    def _covariance(self) -> Covariance:
+        return choose_covariance(self.shared_variance)
 
     def _coords(self) -> dict[str, pd.Index]:
         return {**super()._coords(), "cluster": pd.RangeIndex(self.n_clusters, name="cluster")}
@@ -129,12 +133,15 @@ class MixtureFit(ModelFit):
     def _clusters(self, draws: Arrays) -> Clusters:
         return Clusters(**draws).shifted(-self._origin)
 
+    def _block(self, values: np.ndarray) -> Block:
+        return self._covariance.block(values - self._origin)
+
     def _memberships(
-        self, draws: Arrays, values: np.ndarray
+        self, draws: Arrays, block: Block
     ) -> Iterator[tuple[Clusters, np.ndarray, np.ndarray]]:
         """A few draws at a time: their clusters, p(c | x) (s, k, m) and log p(x) (s, m)."""
-        block, stacked = Block(values - self._origin), Clusters(**draws)
-        size = _MEMBERSHIPS_AT_ONCE // (self.n_clusters * max(values.shape))
+        stacked = Clusters(**draws)
+        size = _MEMBERSHIPS_AT_ONCE // (self.n_clusters * max(block.rows.shape))
         for part in slices(len(stacked.weights), size):
             clusters = stacked.take(part).shifted(-self._origin)
             yield clusters, *block.memberships(clusters)
@@ -147,28 +154,26 @@ class MixtureFit(ModelFit):
 
     def _averaged_shares(self, values: np.ndarray) -> np.ndarray:
         total = np.zeros((self.n_clusters, len(values)))
-        for _, shares, _ in self._memberships(self._draws, values):
+        for _, shares, _ in self._memberships(self._draws, self._block(values)):
             total += shares.sum(axis=0)
         return total.T / self._n_draws
 
     def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
-        return np.concatenate([found for *_, found in self._memberships(draws, values)])
+        parts = self._memberships(draws, self._block(values))
+        return np.concatenate([found for *_, found in parts])
 
     def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        labels = Block(values - self._origin).draw_labels(self._clusters(draws), rng)[0]
-        noise = np.sqrt(draws["variances"][0, labels, None]) * rng.standard_normal(values.shape)
-        return np.where(np.isnan(values), draws["means"][0, labels] + noise, values)
+        block, clusters = self._block(values), self._clusters(draws).take(0)
+        drawn = block.draw_cells(clusters, block.draw_labels(clusters, rng), rng)
+        return np.where(np.isnan(values), self._origin + drawn, values)
 
     def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        # Within a cluster columns are independent, so the observed cells only choose the cluster.
-        first, second = np.zeros((2, *values.shape))
-        noise, d = np.zeros((len(values), 1)), values.shape[1]
-        for clusters, shares, _ in self._memberships(draws, values):
-            by_row = shares.reshape(clusters.weights.size, -1).T / len(draws["weights"])
-            first += by_row @ clusters.means.reshape(-1, d)
-            second += by_row @ clusters.means.reshape(-1, d) ** 2
-            noise += by_row @ clusters.variances.reshape(-1, 1)
-        return self._origin + first, noise + np.maximum(second - first**2, 0)
+        block, sums = self._block(values), np.zeros((3, *values.shape))
+        for clusters, shares, _ in self._memberships(draws, block):
+            sums += block.cell_sums(clusters, shares)
+        first, second, within = sums / len(draws["weights"])
+        return self._origin + first, within + np.maximum(second - first**2, 0)
 
     def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
-        return check_statistics(self._clusters(draws).take(0), values - self._origin)
+        clusters = self._clusters(draws).take(0)
+        return check_statistics(self._covariance, clusters, values - self._origin)

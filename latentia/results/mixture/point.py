@@ -80,17 +80,17 @@ class MixturePartition(MixtureFit):
 
 def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
     order = standard_order(optimum.clusters.means)
-    clusters, totals, unit = optimum.clusters.permuted(order), optimum.totals, problem.weight_unit
+    clusters, totals, covariance = (
+        optimum.clusters.permuted(order),
+        optimum.totals,
+        problem.covariance,
+    )
     (k, d), n_rows = clusters.means.shape, float(totals.counts.sum())
     fields = _fields(problem, clusters, n_rows)
-    rows, weights = problem.passes.rows, problem.passes.weights
-    n_obs = round(n_rows)
-    if isinstance(rows, Table) and weights is None:
-        kept = rows if n_obs == len(rows) else rows.without_empty_rows()
-        # A copy of a long table would make the memory of the fit grow with its rows.
-        fields["_data"] = kept.snapshot() if problem.sample_is_all else kept
-    elif isinstance(rows, Table) and weights is not None:
-        n_obs = int(np.sum((weights > 0) & ~np.isnan(rows.values).all(axis=1)))
+    rows, unit = problem.passes.rows, problem.passes.weight_unit
+    if isinstance(rows, Table):
+        # Where there are gaps, leaving out the empty rows makes a copy already.
+        fields["_data"] = rows.without_empty_rows() if rows.has_gaps else rows.snapshot()
 
     if not (optimum.converged or fields["degenerate"]):
         fields["findings"].append(
@@ -115,14 +115,14 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
             )
         )
     if not fields["degenerate"]:
-        fields["findings"] += misfit_findings(clusters, problem.sample)
+        fields["findings"] += misfit_findings(covariance, clusters, problem.sample)
     return MixtureML(
-        n_obs=n_obs,
+        n_obs=round(n_rows),
         log_likelihood=unit * float(totals.log_likelihood),
         converged=optimum.converged,
-        n_parameters=k - 1 + k * d + (1 if problem.shared_variance else k),
+        n_parameters=k - 1 + k * d + covariance.n_parameters(k, d),
         entropy=unit * problem.passes.entropy(clusters),
-        total_weight=float(n_obs) if weights is None else unit * n_rows,
+        total_weight=unit * n_rows if rows.is_weighted else float(round(n_rows)),
         n_passes=optimum.n_passes,
         **fields,
     )
@@ -173,9 +173,9 @@ def _fields(problem: Problem, clusters: Clusters, n_rows: float) -> dict[str, An
         )
     in_units = clusters.shifted(problem.origin).take((None, None))
     return {
-        "shared_variance": problem.shared_variance,
+        "shared_variance": problem.covariance.shared,
         "degenerate": bool(collapsed.any()),
-        "findings": findings + units_findings(clusters, problem.sample),
+        "findings": findings + units_findings(problem.covariance, clusters, problem.sample),
         "_columns": problem.sample.columns,
         "_signature": problem.signature(),
         "_parameters": in_units._asdict(),

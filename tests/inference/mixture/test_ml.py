@@ -15,6 +15,7 @@ from benchmarks.workloads import mixture_data
 from latentia.data.table import as_table
 from latentia.inference.mixture import problem
 from latentia.inference.mixture.passes import Passes
+from latentia.models.mixture.spherical import Spherical
 from tests import reference
 from tests.dense import mixture as dense
 
@@ -75,7 +76,9 @@ def test_the_fit_and_its_criteria_agree_with_scikit_learn():
 @given(st.integers(0, 10**6), st.booleans(), st.sampled_from([0.0, 0.3]))
 def test_no_step_of_em_lowers_the_likelihood(seed, shared, gaps):
     rng = np.random.default_rng(seed)
-    prepared = problem.prepare(as_table(dense.with_gaps(OVERLAPPING, gaps, seed)), 3, shared, 0)
+    prepared = problem.prepare(
+        as_table(dense.with_gaps(OVERLAPPING, gaps, seed)), 3, Spherical(shared), 0
+    )
     em, clusters = prepared.em, prepared.clusters_of(rng.integers(3, size=len(prepared.sample)))
     heights = []
     for step in range(8):
@@ -191,20 +194,24 @@ def test_blocks_and_dask_give_the_fit_in_memory(offset):
 
 def test_a_pass_can_travel_to_another_process(B, y):
     class Remote:
-        def reduce(self, summarize, merge):
+        def reduce_tables(self, summarize, merge):
             summarize, merge = pickle.loads(pickle.dumps((summarize, merge)))
-            return merge(summarize(B[:30]), summarize(B[30:]))
+            return merge(summarize(as_table(B[:30])), summarize(as_table(B[30:])))
 
     clusters = fit(B)._clusters(fit(B)._means).shifted(B.mean(axis=0))
     expected = dense.log_density(B, *clusters).sum()
-    assert Passes(Remote(), np.zeros(2))(clusters).log_likelihood == pytest.approx(expected)
+    assert Passes(Remote(), np.zeros(2), Spherical(False))(
+        clusters
+    ).log_likelihood == pytest.approx(expected)
 
 
 def test_the_memory_of_a_pass_does_not_grow_with_the_rows():
     table = as_table(mixture_data(1_600_000, 4, 8, 3.0).rows)
-    clusters = problem.prepare(table.take(slice(64)), 8, False, 0).clusters_of(np.arange(64) % 8)
+    clusters = problem.prepare(table.take(slice(64)), 8, Spherical(False), 0).clusters_of(
+        np.arange(64) % 8
+    )
     tracemalloc.start()
-    Passes(table, np.ones(4))(clusters)
+    Passes(table, np.ones(4), Spherical(False))(clusters)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 0.4 * 8 * len(table) * 8  # of the n x k memberships, with 8 threads at the most

@@ -13,6 +13,7 @@ from latentia.inference.convergence import rhat_and_ess
 from latentia.inference.mixture import passes
 from latentia.inference.mixture.relabel import relabel
 from latentia.models.mixture.clusters import Clusters
+from latentia.models.mixture.spherical import Spherical
 from tests import reference
 from tests.dense import mixture as dense
 
@@ -174,7 +175,7 @@ def test_relabelling_undoes_any_switching_and_moves_parameters_together(means):
     draws = Clusters(*(part + 0.02 * rng.normal(size=(4, 50, *part.shape)) for part in truth))
     switched = draws.permuted(rng.permuted(np.tile([0, 1], (4, 50, 1)), axis=-1))
     order = np.argsort(draws.means[..., 0].mean(axis=(0, 1)))
-    for found, expected in zip(relabel(switched, rows, truth), draws):
+    for found, expected in zip(relabel(switched, rows, truth, Spherical(False)), draws):
         np.testing.assert_array_equal(found, expected[:, :, order])
 
 
