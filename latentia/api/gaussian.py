@@ -8,6 +8,7 @@ import numpy as np
 from latentia.api.factor import FactorAnalysis
 from latentia.api.model import Model, draws_to_keep
 from latentia.checks.findings import announced, failure
+from latentia.checks.gaussian import fixed_prior_findings, row_findings
 from latentia.data.sources import as_source
 from latentia.data.table import Table
 from latentia.errors import DataError, check_count
@@ -50,18 +51,14 @@ class FullGaussian(Model):
                 "fit_mcmc."
             )
         estimate = {"mean": found.mean[None, None], "covariance": found.covariance[None, None]}
+        findings = row_findings(standardized)
+        if not found.converged:
+            text = "EM did not converge: too many cells are missing."
+            findings.insert(0, failure("not_converged", "sampling", text))
         return announced(
             GaussianMLFit(
                 **_fields(standardized, estimate),
-                findings=[]
-                if found.converged
-                else [
-                    failure(
-                        "not_converged",
-                        "sampling",
-                        "EM did not converge: too many cells are missing.",
-                    )
-                ],
+                findings=findings,
                 log_likelihood=found.log_likelihood + standardized.log_jacobian,
                 converged=found.converged,
                 n_parameters=p * (p + 1) // 2,
@@ -91,7 +88,7 @@ class FullGaussian(Model):
         units = "for standardised columns"
         posterior = GaussianPosterior(
             **_fields(standardized, draws),
-            findings=findings,
+            findings=findings + fixed_prior_findings(standardized) + row_findings(standardized),
             sampler="gibbs",
             priors={
                 "covariance": f"InverseWishart({p + 2}, I), {units}",

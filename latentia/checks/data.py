@@ -4,6 +4,7 @@ import numpy as np
 from scipy import linalg
 
 from latentia.checks.findings import Finding, warning
+from latentia.checks.gaussian import row_findings
 from latentia.data.scatter import is_constant
 from latentia.errors import DataError, counted, listing
 from latentia.inference.factor.structure import Structure
@@ -19,7 +20,7 @@ def data_findings(
 ) -> list[Finding]:
     """Refuse data on which the likelihood has no bound; return what is merely worth knowing."""
     units = _mixed_units(data) if structure.shared_noise else []
-    return units + _dependence(data, structure, noise_kept_off_zero)
+    return units + _dependence(data, structure, noise_kept_off_zero) + row_findings(data)
 
 
 def few_rows_findings(n: int, p: int) -> list[Finding]:
