@@ -1,6 +1,7 @@
 """Rank fits to the same data by one criterion."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from operator import eq
 from typing import Any
 
 import numpy as np
@@ -9,16 +10,18 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from latentia.data.sources import in_memory
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
 from latentia.errors import DataError, collected_warnings, listing, warn
-from latentia.results.elpd import Elpd
+from latentia.results.elpd import Elpd, fingerprint_of
 from latentia.results.model_fit import MaximumLikelihood, ModelFit
 from latentia.results.posterior import Posterior
+from latentia.results.result import Result
+from latentia.views import view_of
 
 _SAME_MOMENTS = 1e-9
 
 
-def compare(fits: Mapping[Any, Any], *, test: Any = None, seed: int = 0) -> pd.DataFrame:
+def compare(fits: Mapping[Any, Result | Elpd], *, test: Data = None, seed: int = 0) -> pd.DataFrame:
     """One row for each fit, best first. `.attrs["criterion"]` says what ranked them.
 
     - Posteriors, or results of `loo` or `cross_validate`: elpd, with its standard error `se`, its
@@ -67,11 +70,12 @@ def _require_same_data(fits: Mapping[Any, Any]) -> None:
                 f"{listing([name])} is a {type(fit).__name__}, which compare cannot score."
             )
     # By the rows themselves where they are known, and by their moments and count otherwise.
-    for describe, same in (
-        (_fingerprint, str.__eq__),
+    marks: list[tuple[Callable, Callable]] = [
+        (_fingerprint, eq),
         (_moments, _same_moments),
-        (_count, int.__eq__),
-    ):
+        (_count, eq),
+    ]
+    for describe, same in marks:
         known = {name: mark for name, fit in fits.items() if (mark := describe(fit)) is not None}
         first = next(iter(known), None)
         for name, mark in known.items():
@@ -83,23 +87,24 @@ def _require_same_data(fits: Mapping[Any, Any]) -> None:
                 )
 
 
-def _fingerprint(fit: Any) -> Any:
+def _fingerprint(fit: Result | Elpd) -> str | None:
     if isinstance(fit, Elpd):
-        return fit._fingerprint
-    return fit._data.fingerprint if isinstance(fit, ModelFit) and fit._data is not None else None
+        return fingerprint_of(fit)
+    fingerprint = view_of(fit).data.fingerprint
+    return fingerprint() if fingerprint else None
 
 
-def _moments(fit: Any) -> Any:
-    return getattr(fit, "_signature", None)
+def _moments(fit: Result | Elpd) -> np.ndarray | None:
+    return None if isinstance(fit, Elpd) else view_of(fit).data.signature
 
 
-def _count(fit: Any) -> Any:
+def _count(fit: Result | Elpd) -> int | None:
     if isinstance(fit, Elpd):  # folds may leave rows untested, and are compared by their label
         return None if fit.pareto_k is None else len(fit.elpd_i)
-    return int(fit.n_obs) or None
+    return int(view_of(fit).data.n_obs) or None
 
 
-def _same_moments(first: Any, second: Any) -> bool:
+def _same_moments(first: np.ndarray, second: np.ndarray) -> bool:
     if first.shape != second.shape or first[0] != second[0]:
         return False
     (means, variances), (other_means, other_variances) = (
@@ -126,7 +131,7 @@ def _elpds(fits: Mapping[Any, Any], seed: int) -> dict[Any, Elpd]:
         }
 
 
-def _criterion_of(fit: Any) -> str:
+def _criterion_of(fit: Result | Elpd) -> str:
     if isinstance(fit, Elpd):
         return fit.method
     if isinstance(fit, Posterior):
@@ -139,8 +144,8 @@ def _by_bic(fits: Mapping[Any, Any]) -> pd.DataFrame:
         name: {
             "bic": fit.bic_with_means,
             "log_likelihood": fit.log_likelihood,
-            "n_parameters": fit.n_parameters + fit._means_uncounted * len(fit._columns),
-            "degenerate": getattr(fit, "degenerate", False),
+            "n_parameters": view_of(fit).n_parameters,
+            "degenerate": view_of(fit).state == "degenerate",
         }
         for name, fit in fits.items()
     }

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
-from latentia.checks.findings import Finding, failure, note, texts
+from latentia.checks.findings import Area, Finding, failure, note, texts
 from latentia.errors import counted
 from latentia.inference.convergence import rhat_and_ess
 
@@ -30,6 +30,7 @@ class Monitored(NamedTuple):
 class Diagnosis:
     """`reasons` say why the fit should not be trusted, and what to try; `notes` only inform.
 
+    `ok` needs all three verdicts: `sampled`, `identified` and `fits`.
     `table` has the largest R-hat and the smallest bulk ESS of each group of quantities.
     """
 
@@ -50,6 +51,35 @@ class Diagnosis:
         return not self.reasons
 
     @property
+    def sampled(self) -> bool:
+        """Whether the engine did its job, so that the draws stand for the posterior."""
+        return self._passes("sampling")
+
+    @property
+    def identified(self) -> bool:
+        """Whether the data determine the estimates."""
+        return self._passes("identification")
+
+    @property
+    def fits(self) -> bool:
+        """Whether the model describes these data, as far as the checks can see."""
+        return self._passes("fit") and self._passes("data")
+
+    @property
+    def verdicts(self) -> list[str]:
+        """The three verdicts, a line each."""
+        figures = (
+            f" Largest R-hat {self.max_rhat:.3f}, smallest bulk ESS {self.min_ess:,.0f}, "
+            f"{counted(self.divergences, 'divergence')}."
+        )
+        return [
+            f"Sampling: {'passed' if self.sampled else 'FAILED'}."
+            + figures * bool(len(self.table)),
+            f"Identification: {'passed' if self.identified else 'NOT identified'}.",
+            f"Fit: {'passed' if self.fits else 'POOR'}.",
+        ]
+
+    @property
     def max_rhat(self) -> float:
         return float(self.table["max_rhat"].max(skipna=False))
 
@@ -65,16 +95,10 @@ class Diagnosis:
             *(f"- {text}" for text in self.reasons),
             *(f"Note: {text}" for text in self.notes),
         ]
-        return "\n".join([self._verdict(), *remarks])
+        return "\n".join([*self.verdicts, *remarks])
 
-    def _verdict(self) -> str:
-        verdict = "Diagnostics passed" if self.ok else "Diagnostics FAILED"
-        if self.table.empty:
-            return f"{verdict}."
-        return (
-            f"{verdict}: largest R-hat {self.max_rhat:.3f}, smallest bulk ESS {self.min_ess:,.0f}, "
-            f"{counted(self.divergences, 'divergence')}."
-        )
+    def _passes(self, area: Area) -> bool:
+        return not any(f.area == area and f.severity == "failure" for f in self.findings)
 
 
 def convergence_table(groups: dict[str, Monitored]) -> pd.DataFrame:

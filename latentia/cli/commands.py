@@ -17,7 +17,8 @@ from latentia.cli.outputs import check_paths, to_json
 from latentia.cli.wording import for_terminal
 from latentia.data.files.options import find_columns
 from latentia.data.files.writing import replacing, write_csv
-from latentia.results.result import format_number
+from latentia.results.result import Result
+from latentia.views import format_number, view_of
 
 _SCALED = (
     "The columns were scaled (less their mean, over their standard deviation) before the fit. The "
@@ -27,7 +28,7 @@ _SCALED = (
 
 class Job(NamedTuple):
     data: Input
-    fit: Any
+    fit: Result
     scores: Callable[[pd.DataFrame], pd.DataFrame]
     selection: Any = None
 
@@ -62,8 +63,10 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
 
     notes = list(map(for_terminal, texts(findings(), "warning", "failure")))
     if args.json:
-        return to_json({**_values(data, fit, selection), "warnings": notes}), notes
-    parts = [fit._text()]
+        said = [replace(found, text=for_terminal(found.text)) for found in findings()]
+        values = {**_values(data, fit, selection), "warnings": notes, "findings": said}
+        return to_json(values), notes
+    parts = [view_of(fit).text()]
     if selection is not None:
         parts.insert(0, selection._text())
     if data.scaling is not None:
@@ -74,16 +77,11 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
     return "\n\n".join(parts), notes
 
 
-def _values(data: Input, fit: Any, selection: Any) -> dict[str, Any]:
-    values = {"columns": data.columns, **fit._json()}
-    if isinstance(values.get("fit_indices"), pd.Series):
-        values["fit_indices"] = values["fit_indices"].to_dict()
+def _values(data: Input, fit: Result, selection: Any) -> dict[str, Any]:
+    values: dict[str, object] = {"columns": data.columns, **view_of(fit).values()}
     if selection is not None:
-        table = selection.table.reset_index().to_dict("records")
-        values["selection"] = {
-            name: getattr(selection, name) for name in ("best", "rule", "choices")
-        }
-        values["selection"]["table"] = table
+        chosen = {name: getattr(selection, name) for name in ("best", "rule", "choices")}
+        values["selection"] = {**chosen, "table": selection.table.reset_index().to_dict("records")}
     if data.scaling is not None:
         values["scaling"] = dict(zip(["mean", "sd"], data.scaling))
     return values

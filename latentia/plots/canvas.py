@@ -6,9 +6,11 @@ from typing import Any
 
 import numpy as np
 from matplotlib import colormaps
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
+from matplotlib.patches import Ellipse
 
 # Okabe and Ito's colours, less the yellow that is faint on white. Markers repeat the distinction.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
@@ -91,7 +93,7 @@ def name_rows(ax: Axes, names: Sequence[str]) -> None:
     ax.tick_params(axis="y", length=0)
 
 
-def add_legend(ax: Axes, handles: Sequence[Any], names: Sequence[str], **options: Any) -> None:
+def add_legend(ax: Axes, handles: Sequence[Artist], names: Sequence[str], **options: Any) -> None:
     """Beside the axes, unless `options` place it."""
     if "loc" not in options:
         options.update(loc="upper left", bbox_to_anchor=(1.0, 1.0))
@@ -130,6 +132,14 @@ def _wrapped(notes: Sequence[str], width: int) -> list[str]:
         else:
             lines += textwrap.wrap(note, width, break_on_hyphens=False)
     return lines
+
+
+def add_ellipse(ax: Axes, centre: np.ndarray, shape: np.ndarray, **look: Any) -> None:
+    """The outline of (x - centre)' shape^-1 (x - centre) = 1."""
+    squares, axes = np.linalg.eigh(shape)
+    width, height = 2 * np.sqrt(squares.clip(0))
+    angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
+    ax.add_patch(Ellipse((centre[0], centre[1]), width, height, angle=angle, **look))
 
 
 def nothing_to_draw(ax: Axes | None, reason: str) -> Axes:

@@ -9,39 +9,47 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from latentia.checks.criteria import leading, parallel_analysis
 from latentia.data.sources import as_source
+from latentia.data.table import Data
 from latentia.errors import DataError, check_count, counted
-from latentia.inference.standardized import Standardized, standardize
+from latentia.inference.standardized import standardize
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
-from latentia.results.adequacy import Adequacy
-from latentia.results.factor.fit import FactorFit
-from latentia.results.projection import Projection
-from latentia.results.result import Result
+from latentia.views import Spectrum, Viewable
 
 _CRITERIA = {"bic": "BIC", "sbic": "singular BIC", "icl": "ICL"}
 _DASHES = ("-", "--", "-.", ":")
 _MOST_MODELS = 60
 
 
-def scree(source: Any, *, max_factors: int = 20, seed: int = 0, ax: Axes | None = None) -> Axes:
+def scree(
+    source: Viewable | Data, *, max_factors: int = 20, seed: int = 0, ax: Axes | None = None
+) -> Axes:
     """The leading eigenvalues of the correlations, beside their 95th percentiles for pure noise.
 
     `source` is data (n, p), `Moments` or a factor model's fit. For PCA and kernel PCA it draws the
     share of the variance in each fitted component, and for `adequacy` the eigenvalues alone.
     """
     check_count("max_factors", max_factors)
-    if isinstance(source, Result):
+    if isinstance(source, Viewable):
         wanted = "data, or the fit of a factor model, PCA or kernel PCA"
-        subsets.require_kind(source, FactorFit | Projection | Adequacy, "scree", wanted)
-    names, notes = ("Factor", "Eigenvalue of the correlations"), []
-    if isinstance(source, Projection):
-        shares = 100 * source.explained_variance_ratio.to_numpy()
-        lines = {"Each component": shares, "Cumulative": shares.cumsum()}
-        names = ("Component", "Share of the variance (%)")
-    elif isinstance(source, Adequacy):
-        lines = {"Data": source.correlation_eigenvalues}
+        view, spectrum = subsets.part_of(source, lambda view: view.spectrum, "scree", wanted)
+        if not view.data.n_obs:
+            raise DataError(
+                "plots.scree needs data, and given parameters have none. Pass the data."
+            )
     else:
-        found = parallel_analysis(_standardized(source), seed)
+        spectrum = Spectrum(data=lambda: standardize(as_source(source), "a scree plot"))
+    names, notes = ("Factor", "Eigenvalue of the correlations"), []
+    if spectrum.shares is not None:
+        lines = {
+            "Each component": 100 * spectrum.shares,
+            "Cumulative": 100 * spectrum.shares.cumsum(),
+        }
+        names = ("Component", "Share of the variance (%)")
+    elif spectrum.data is None:
+        lines = {"Data": spectrum.eigenvalues}
+    else:
+        found = parallel_analysis(spectrum.data(), seed)
         lines = {"Data": found["eigenvalue"], "Noise, 95th percentile": found["noise"]}
         above = leading(found["eigenvalue"], found["noise"])
         notes = [f"Parallel analysis suggests {counted(above, 'factor')}."]
@@ -76,14 +84,6 @@ def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
         f"plots.comparison takes what lt.compare or lt.select returns, not this "
         f"{type(result).__name__}."
     )
-
-
-def _standardized(source: Any) -> Standardized:
-    if not isinstance(source, FactorFit):
-        return standardize(as_source(source), "a scree plot")
-    if not source.n_obs:
-        raise DataError("plots.scree needs data, and given parameters have none. Pass the data.")
-    return source._training_data
 
 
 def _ranking(table: pd.DataFrame, ax: Axes | None) -> Axes:

@@ -5,16 +5,14 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Circle
 from scipy.special import chdtri
 
-from latentia.data.table import Columns, Table, sampled_rows
+from latentia.data.table import Columns, Data, sampled_rows
 from latentia.errors import check_count
 from latentia.linalg.eigen import signs
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
-from latentia.results.mixture.fit import MixtureFit
-from latentia.results.spectral import SpectralFit
+from latentia.views import Gaussians, Viewable
 
 _MOST_IN_LEGEND = 16
 _ROWS_FOR_DIRECTIONS = 300
@@ -23,8 +21,8 @@ _TIE_BREAK = 1e-5
 
 
 def clusters(
-    fit: MixtureFit | SpectralFit,
-    data: Any = None,
+    fit: Viewable,
+    data: Data = None,
     *,
     prob: float = 0.9,
     max_rows: int = subsets.MOST_ROWS,
@@ -34,77 +32,78 @@ def clusters(
     """The rows `data` (n, d), by default the fit's own, coloured by cluster.
 
     A mixture is projected on the top two eigenvectors of its covariance, which lie among the
-    centres. A projected sphere keeps its variance, so a circle holds `prob` of each cluster.
+    centres. A projected Gaussian is Gaussian, and an outline holds `prob` of each cluster.
     Spectral clustering is drawn in its embedding or, given `data`, in their principal plane.
     """
     wanted = "the fit of a mixture or of spectral clustering"
-    subsets.require_kind(fit, MixtureFit | SpectralFit, "clusters", wanted)
+    view, part = subsets.part_of(fit, lambda view: view.clusters, "clusters", wanted)
     subsets.check_probability(prob)
     check_count("max_rows", max_rows)
-    if isinstance(fit, SpectralFit):
-        return _graph_clusters(fit, data, max_rows, seed, ax)
-    if data is None and fit._data is None:
-        values, labels = np.empty((0, len(fit._columns))), np.empty(0, int)
+    columns, embedded = view.data.columns, data is None and part.embedding is not None
+    if embedded and part.embedding is not None and part.labels is not None:
+        rows = sampled_rows(len(part.labels), max_rows, seed)
+        values, labels = part.embedding.to_numpy()[rows], part.labels[rows]
+        columns = Columns(tuple(part.embedding.columns))
+        notes = ["Rows of a clear cluster all but coincide."]
+        notes += subsets.row_note(len(rows), len(part.labels))
+    elif data is None and view.data.rows is None:
+        values, labels = np.empty((0, len(columns))), np.empty(0, int)
         notes = ["The fit holds no rows; pass some as data."]
     else:
-        table, notes = subsets.rows_to_show(fit, data, "clusters", max_rows, seed)
-        values, labels = _filled_and_labelled(fit, table, data is None, max_rows, seed)
+        table, notes = subsets.rows_to_show(view.data, data, "clusters", max_rows, seed)
+        values, labels = part.place(table)
+        if data is None and part.labels is not None:
+            labels = part.labels[sampled_rows(len(part.labels), max_rows, seed)]
         notes += ["Missing cells are imputed."] * table.has_gaps
-    means, sds = fit.means.to_numpy(), np.sqrt(fit.variances.to_numpy())
-    weights = fit.weights.to_numpy()
-    if len(fit._columns) == 1:
-        ax = _histogram(ax, values[:, 0], labels, fit._columns)
-        for k, (weight, mean, sd) in enumerate(zip(weights, means[:, 0], sds)):
-            z = np.linspace(-4, 4, 101)
-            density = weight * np.exp(-(z**2) / 2) / (sd * np.sqrt(2 * np.pi))
-            ax.plot(mean + sd * z, density, color=canvas.style(k)["color"])
-        return _finished(ax, "Clusters", weights, ["Curves are the fitted densities.", *notes])
-    between = np.sqrt(weights)[:, None] * (means - fit._origin) / sds.max()
-    leading = np.vstack([between, _TIE_BREAK * _some_centred(values) / sds.max()])
-    xy, names = _in_a_plane(np.vstack([means, values]), fit._origin, leading, fit._columns)
-    centres = xy[: len(means)]
-    ax = _scatter(ax, xy[len(means) :], labels, names)
-    for k, (centre, radius) in enumerate(zip(centres, sds * np.sqrt(chdtri(2, 1 - prob)))):
-        ax.add_patch(Circle(centre, radius, fill=False, edgecolor=canvas.style(k)["color"]))
-        _number(ax, k, (centre[0], centre[1] + radius))
-    ax.plot(*centres.T, "+", color="black")
-    ax.autoscale_view()
-    title = "Clusters" + " in the spectral projection" * (len(fit._columns) > 2)
-    return _finished(ax, title, weights, [f"A circle holds {100 * prob:g}% of a cluster.", *notes])
-
-
-def _filled_and_labelled(
-    fit: MixtureFit, table: Table, own_rows: bool, max_rows: int, seed: int
-) -> tuple[np.ndarray, np.ndarray]:
-    # A partition's labels need not be the most probable ones under its Gaussians.
-    if own_rows and (labels := getattr(fit, "labels", None)) is not None:
-        return table.values, labels.to_numpy()[sampled_rows(len(labels), max_rows, seed)]
-    quick = subsets.thinned(fit, len(table))
-    return quick._imputed_means(table), quick._most_probable(table)
-
-
-def _graph_clusters(fit: SpectralFit, data: Any, max_rows: int, seed: int, ax: Axes | None) -> Axes:
-    if data is None:
-        rows = sampled_rows(fit.n_obs, max_rows, seed)
-        values, labels = fit._embedding[rows], fit._labels[rows]
-        columns, title = Columns(tuple(fit.embedding.columns)), "Clusters in the spectral embedding"
-        notes = [
-            "Rows of a clear cluster all but coincide.",
-            *subsets.row_note(len(rows), fit.n_obs),
-        ]
-    else:
-        table, notes = subsets.rows_to_show(fit, data, "clusters", max_rows, seed)
-        values, labels, columns = table.values, fit._labels_of(table), fit._columns
-        title = "Clusters" + " in the principal plane" * (len(columns) > 2)
+    if part.gaussians:
+        ax, how = _with_gaussians(ax, values, labels, columns, part.shares, part.gaussians, prob)
+        title = "Clusters" + " in the spectral projection" * (len(columns) > 2)
+        return _finished(ax, title, part.shares, [how, *notes])
     if len(columns) == 1:
         ax = _histogram(ax, values[:, 0], labels, columns)
     else:
-        xy, names = _in_a_plane(values, values.mean(axis=0), _some_centred(values), columns)
+        origin, directions, names = _plane(values.mean(axis=0), _some_centred(values), columns)
+        xy = (values - origin) @ directions
         ax = _scatter(ax, xy, labels, names)
         for k in np.unique(labels):
             own = xy[labels == k]
             _number(ax, k, own[own[:, 1].argmax()])
-    return _finished(ax, title, fit.summary()["share"].to_numpy(), notes)
+    where = " in the principal plane" * (len(columns) > 2)
+    title = "Clusters" + (" in the spectral embedding" if embedded else where)
+    return _finished(ax, title, part.shares, notes)
+
+
+def _with_gaussians(
+    ax: Axes | None,
+    values: np.ndarray,
+    labels: np.ndarray,
+    columns: Columns,
+    weights: np.ndarray,
+    gaussians: Gaussians,
+    prob: float,
+) -> tuple[Axes, str]:
+    """The rows with each cluster's density or outline, and how to read those."""
+    means, middle = gaussians.means, weights @ gaussians.means
+    if len(columns) == 1:
+        ax = _histogram(ax, values[:, 0], labels, columns)
+        z, sds = np.linspace(-4, 4, 101), np.sqrt(gaussians.along(np.eye(1))[:, 0, 0])
+        for k, (weight, mean, sd) in enumerate(zip(weights, means[:, 0], sds)):
+            density = weight * np.exp(-(z**2) / 2) / (sd * np.sqrt(2 * np.pi))
+            ax.plot(mean + sd * z, density, color=canvas.style(k)["color"])
+        return ax, "Curves are the fitted densities."
+    between = np.sqrt(weights)[:, None] * (means - middle)
+    leading = np.vstack([between, _TIE_BREAK * _some_centred(values)])
+    origin, directions, names = _plane(middle, leading, columns)
+    ax = _scatter(ax, (values - origin) @ directions, labels, names)
+    centres = (means - origin) @ directions
+    shapes = gaussians.along(directions) * chdtri(2, 1 - prob)
+    for k, (centre, shape) in enumerate(zip(centres, shapes)):
+        canvas.add_ellipse(ax, centre, shape, fill=False, edgecolor=canvas.style(k)["color"])
+        _number(ax, k, centre + shape[1] / np.sqrt(shape[1, 1]))
+    ax.plot(*centres.T, "+", color="black")
+    ax.autoscale_view()
+    outline = "A circle" if np.allclose(shapes / shapes[:, :1, :1], np.eye(2)) else "An ellipse"
+    return ax, f"{outline} holds {100 * prob:g}% of a cluster."
 
 
 def _some_centred(values: np.ndarray) -> np.ndarray:
@@ -114,15 +113,15 @@ def _some_centred(values: np.ndarray) -> np.ndarray:
     return (some - some.mean(axis=0)) / np.sqrt(len(some))
 
 
-def _in_a_plane(
-    values: np.ndarray, origin: np.ndarray, leading: np.ndarray, columns: Columns
-) -> tuple[np.ndarray, list[str]]:
-    """Coordinates along the top right singular vectors of `leading`, and the axes' names."""
+def _plane(
+    origin: np.ndarray, leading: np.ndarray, columns: Columns
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
+    """An origin, the top right singular vectors (p, 2) of `leading`, and the axes' names."""
     if len(columns) == 2:
-        return values, _axis_names(columns)
+        return np.zeros(2), np.eye(2), _axis_names(columns)
     padded = np.vstack([leading, np.zeros(len(columns))])
     directions = np.linalg.svd(padded, full_matrices=False)[2][:2].T
-    return (values - origin) @ (directions * signs(directions)), ["Direction 1", "Direction 2"]
+    return origin, directions * signs(directions), ["Direction 1", "Direction 2"]
 
 
 def _axis_names(columns: Columns) -> list[str]:
@@ -141,12 +140,12 @@ def _scatter(ax: Axes | None, xy: np.ndarray, labels: np.ndarray, names: list[st
     return ax
 
 
-def _number(ax: Axes, k: int, top: Any) -> None:
+def _number(ax: Axes, k: int, top: np.ndarray) -> None:
     """Above the cluster, because on its centre the number would hide a tight one."""
     colour = canvas.style(k)["color"]
     disc = {"boxstyle": "circle,pad=0.2", "facecolor": "white", "edgecolor": colour}
     look: Any = {"ha": "center", "va": "center", "fontsize": 8, "color": "black", "bbox": disc}
-    ax.annotate(str(k), top, (0, 10), textcoords="offset points", **look)
+    ax.annotate(str(k), (top[0], top[1]), (0, 10), textcoords="offset points", **look)
 
 
 def _histogram(ax: Axes | None, values: np.ndarray, labels: np.ndarray, columns: Columns) -> Axes:

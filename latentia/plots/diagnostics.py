@@ -1,18 +1,16 @@
 """Plots for doubting a fit: what the factors leave unexplained, and whether SVI settled."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 
 from latentia.checks.predictive import checked_columns
 from latentia.data.scatter import Gathered, scatter_of
+from latentia.data.table import Data
 from latentia.errors import check_count, counted
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
-from latentia.results.factor.fit import FactorFit
-from latentia.results.posterior import Posterior
+from latentia.views import Implied, Training, Viewable
 
 _MOST_COLUMNS = 100
 # Past these sizes the unrestricted covariance is too large, or with gaps too slow, to estimate.
@@ -22,20 +20,22 @@ _NOTABLE_RESIDUAL = 0.2
 
 
 def residual_correlations(
-    fit: FactorFit, data: Any = None, *, max_columns: int | None = None, ax: Axes | None = None
+    fit: Viewable, data: Data = None, *, max_columns: int | None = None, ax: Axes | None = None
 ) -> Axes:
     """(sample - implied covariance) / sample sds for each pair of columns, as a heat map.
 
     The sample is `data` (n, p), by default the fit's own. Of more than `max_columns` columns (100,
     or what `ax` has room for), those with the largest residuals are shown.
     """
-    subsets.require_kind(fit, FactorFit, "residual_correlations", "a factor model's fit")
+    view, implied = subsets.part_of(
+        fit, lambda view: view.implied, "residual_correlations", "a factor model's fit"
+    )
     if max_columns is None:
         max_columns = canvas.rows_that_fit(ax, _MOST_COLUMNS)
     check_count("max_columns", max_columns, 2)
-    if len(fit._columns) < 2:
+    if len(view.data.columns) < 2:
         return canvas.nothing_to_draw(ax, "One column has no correlations.")
-    columns, residuals, notes = _residuals(fit, data)
+    columns, residuals, notes = _residuals(view.data, implied, data)
     sizes = np.nan_to_num(np.abs(residuals - np.diag(residuals.diagonal())))
     kept = np.sort(np.argsort(-sizes.max(axis=0), kind="stable")[:max_columns])
     if len(kept) < len(columns):
@@ -43,7 +43,7 @@ def residual_correlations(
             f"Showing the {len(kept)} of {len(columns)} columns with the largest residuals."
         )
     lower = np.where(np.tri(len(kept), k=-1, dtype=bool), residuals[np.ix_(kept, kept)], np.nan)
-    all_names = short_names(fit._columns.labels, 32)
+    all_names = short_names(view.data.columns.labels, 32)
     names, count = [all_names[j] for j in columns[kept]], len(kept) - 1
     inches = max(3.0, 0.45 * count if count <= 12 else 3.5 + 0.075 * count)
     margin = canvas.text_inches(names) * min(1, 8 * inches / count)
@@ -53,18 +53,18 @@ def residual_correlations(
     return canvas.titled(ax, "Residual correlations", notes, inches)
 
 
-def svi_loss(fit: Posterior, *, ax: Axes | None = None) -> Axes:
+def svi_loss(fit: Viewable, *, ax: Axes | None = None) -> Axes:
     """Minus the ELBO at each step of `fit_svi`, up to a constant, and its running mean."""
-    subsets.require_kind(fit, Posterior, "svi_loss", "a fit from fit_svi")
-    if fit.losses is None:
+    _, run = subsets.part_of(fit, lambda view: view.sampling, "svi_loss", "a fit from fit_svi")
+    if run.losses is None:
         raise ValueError("Only a fit from fit_svi has a loss; this one came from MCMC.")
-    losses, window = fit.losses, max(1, len(fit.losses) // 25)
+    losses, window = run.losses, max(1, len(run.losses) // 25)
     steps = np.arange(1, len(losses) + 1)
     smooth = pd.Series(losses).rolling(window, center=True, min_periods=1).mean()
     ax = canvas.prepared(ax, 5.2, 3.7)
     ax.plot(steps, losses, color=canvas.COLOURS[5], linewidth=0.5, label="Each step")
     ax.plot(steps, smooth, color=canvas.ORANGE, label=f"Mean of {counted(window, 'step')}")
-    notes = ["SVI converged." if fit._settled else "SVI did NOT converge."]
+    notes = ["SVI converged." if run.settled else "SVI did NOT converge."]
     # A few huge losses would flatten the rest, which is the part that shows convergence.
     low, high = losses.min(), np.quantile(losses, 0.9)
     top = low + 4 * (high - low)
@@ -77,28 +77,30 @@ def svi_loss(fit: Posterior, *, ax: Axes | None = None) -> Axes:
     return canvas.titled(ax, "SVI's loss", notes, 4.4)
 
 
-def _residuals(fit: FactorFit, data: Any) -> tuple[np.ndarray, np.ndarray, list[str]]:
+def _residuals(
+    fitted: Training, implied: Implied, data: Data
+) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The positions of the columns looked at, their residuals, and what was approximated."""
-    p, notes = len(fit._columns), []
-    moments = fit._moments if data is None else None
+    p, notes = len(fitted.columns), []
+    moments = fitted.moments if data is None else None
     if isinstance(data, Gathered):
         moments = scatter_of(data)
     columns = np.arange(p) if p <= _MOST_EXACT_COLUMNS else checked_columns(p)
     if len(columns) < p:
         notes.append(f"From a random {len(columns)} of {p:,} columns.")
     if moments is not None:
-        places = fit._columns.positions_in(moments.columns, extra_ok=fit._takes_extra_columns)
+        places = fitted.columns.positions_in(moments.columns, extra_ok=fitted.extra_ok)
         sample = moments.take_columns([places[j] for j in columns]).matrix() / moments.n_obs
-    elif data is None and len(columns) == p and 0 < fit.n_obs * p <= _MOST_EXACT_GAP_CELLS:
-        return columns, fit.residual_correlations.to_numpy(), notes
+    elif data is None and len(columns) == p and 0 < fitted.n_obs * p <= _MOST_EXACT_GAP_CELLS:
+        return columns, implied.residuals().to_numpy(), notes
     else:
         table, sampled = subsets.rows_to_show(
-            fit, data, "residual_correlations", _MOST_PAIRWISE_ROWS, 0
+            fitted, data, "residual_correlations", _MOST_PAIRWISE_ROWS, 0
         )
         sample = _pairwise_covariance(table.values[:, columns])
         notes += sampled + ["Each pair uses the rows that have both."] * table.has_gaps
     sds = np.sqrt(np.where(sample.diagonal() > 0, sample.diagonal(), np.nan))
-    return columns, (sample - fit._covariance(columns)) / np.outer(sds, sds), notes
+    return columns, (sample - implied.covariance(columns)) / np.outer(sds, sds), notes
 
 
 def _pairwise_covariance(values: np.ndarray) -> np.ndarray:

@@ -1,37 +1,32 @@
 """Loadings, as a heat map and with intervals."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from scipy.special import ndtri
 
 from latentia.errors import check_count
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
-from latentia.results.factor.fit import FactorFit
-from latentia.results.factor.ml import FactorMLFit
-from latentia.results.factor.posterior import FactorPosterior
-from latentia.results.pca import PCAFit
+from latentia.views import Loadings, View, Viewable
 
 _MOST_COLUMNS = 120
-_MOST_FACTORS = 20
+_MOST_FACTORS = 60
 
 
 class _Shown(NamedTuple):
-    cells: Any  # indexes a (p, q) array
+    cells: tuple[np.ndarray, ...]  # indexes a (p, q) array
     columns: list[str]
     factors: list[str]
     notes: list[str]
 
 
 def loadings(
-    fit: FactorFit | PCAFit,
+    fit: Viewable,
     *,
     standardized: bool = True,
-    factors: Sequence[Any] | None = None,
+    factors: subsets.Factors | None = None,
     sort: bool = False,
     max_columns: int | None = None,
     ax: Axes | None = None,
@@ -41,20 +36,18 @@ def loadings(
     `sort` groups the columns by the factor on which they load most. Of more than `max_columns`
     columns (120, or what `ax` has room for) the strongest are shown. Fixed zeros are blank.
     """
-    subsets.require_kind(fit, FactorFit | PCAFit, "loadings", "a factor model's fit or PCA's")
-    if isinstance(fit, PCAFit):
-        if not standardized:
-            raise ValueError("PCA's components are unit vectors; standardized does not apply.")
-        values, title = fit.components.to_numpy().T, "Principal components"
-    elif not fit.n_factors:
+    wanted = "a factor model's fit or PCA's"
+    _, part = subsets.part_of(fit, lambda view: view.loadings, "loadings", wanted)
+    if part.raw is None and not standardized:
+        raise ValueError("PCA's components are unit vectors; standardized does not apply.")
+    if not part.unit_free.size:
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
-    else:
-        values, title = _estimates(fit, standardized), _title(standardized)
-    shown = _choose(fit, factors, sort, max_columns, ax)
-    values = values[shown.cells]
-    limit = np.nanmax(np.abs(values), initial=float(standardized and isinstance(fit, FactorFit)))
+    title = "Principal components" if part.raw is None else _title(standardized)
+    shown = _choose(part, factors, sort, max_columns, ax)
+    values = _estimates(part, standardized)[shown.cells]
+    limit = np.nanmax(np.abs(values), initial=float(standardized and part.raw is not None))
     p, q = values.shape
-    inches = max(3.0, 0.55 * q)
+    inches = max(3.0, min(0.55 * q, 8 + 0.15 * q))
     below = canvas.text_inches(shown.factors)
     height = 1.3 + p * (0.27 if p <= 30 else 0.16) + below * (below > 0.8 * inches / q)
     ax = canvas.prepared(ax, 1.3 + inches + canvas.text_inches(shown.columns), height)
@@ -63,11 +56,11 @@ def loadings(
 
 
 def loading_intervals(
-    fit: FactorFit,
+    fit: Viewable,
     *,
     prob: float = 0.9,
     standardized: bool | None = None,
-    factors: Sequence[Any] | None = None,
+    factors: subsets.Factors | None = None,
     sort: bool = False,
     max_columns: int | None = None,
     ax: Axes | None = None,
@@ -77,14 +70,22 @@ def loading_intervals(
     A posterior gives central intervals, by default of the standardised loadings. A confirmatory
     maximum-likelihood fit gives estimate +- z se, in the data's units. See also `loadings`.
     """
-    subsets.require_kind(fit, FactorFit, "loading_intervals", "a factor model's fit")
+    wanted = "a factor model's fit"
+    _, part = subsets.part_of(fit, _of_factors, "loading_intervals", wanted)
     subsets.check_probability(prob)
-    if not fit.n_factors:
+    if not part.unit_free.size:
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
-    standardized = isinstance(fit, FactorPosterior) if standardized is None else standardized
-    ends, kind = _ends(fit, prob, standardized)
-    shown = _choose(fit, factors, sort, max_columns, ax)
-    centres, lower, upper = (part[shown.cells] for part in (_estimates(fit, standardized), *ends))
+    if (intervals := part.intervals) is None:
+        raise ValueError(
+            "Intervals need a posterior, or a confirmatory fit with standard errors. Use fit_mcmc, "
+            "or plots.loadings."
+        )
+    standardized = intervals.standardized if standardized is None else standardized
+    if standardized and not intervals.standardized:
+        raise ValueError("Standard errors are in the data's units, so standardized must be False.")
+    shown = _choose(part, factors, sort, max_columns, ax)
+    estimates, ends = _estimates(part, standardized), intervals.ends(prob, standardized)
+    centres, lower, upper = (values[shown.cells] for values in (estimates, *ends))
     drawn = ~np.isnan(centres)
     # A row's intervals sit side by side, however many of its loadings are free.
     counts = drawn.sum(axis=1, keepdims=True)
@@ -100,7 +101,7 @@ def loading_intervals(
     handles = []
     for k, own in enumerate(drawn.T):
         look = canvas.style(k)
-        x, y, left, right = (part[own, k] for part in (centres, heights, lower, upper))
+        x, y, left, right = (values[own, k] for values in (centres, heights, lower, upper))
         ax.hlines(y, left, right, color=look["color"], linewidth=size / 3.5)
         faces = np.where((left > 0) | (right < 0), look["color"], "white")
         ax.scatter(x, y, size**2, faces, marker=look["marker"], edgecolors=look["color"], zorder=3)
@@ -111,7 +112,7 @@ def loading_intervals(
     hollow = ["Hollow marks: the interval includes zero."] * bool(
         ((lower <= 0) & (upper >= 0) & drawn).any()
     )
-    notes = [f"{100 * prob:g}% {kind} intervals.", *hollow, *shown.notes]
+    notes = [f"{100 * prob:g}% {intervals.kind} intervals.", *hollow, *shown.notes]
     return canvas.titled(ax, _title(standardized), notes, 4.4)
 
 
@@ -119,38 +120,24 @@ def _title(standardized: bool) -> str:
     return "Standardised loadings" if standardized else "Loadings in the data's units"
 
 
-def _estimates(fit: FactorFit, standardized: bool) -> np.ndarray:
+def _of_factors(view: View) -> Loadings | None:
+    return view.loadings if view.loadings and view.loadings.raw is not None else None
+
+
+def _estimates(part: Loadings, standardized: bool) -> np.ndarray:
     """(p, q), with NaN for a loading held at zero."""
-    values = (fit.standardized_loadings if standardized else fit.loadings).to_numpy()
-    return (
-        values if fit._pattern is None else np.where(fit._pattern | (values != 0), values, np.nan)
-    )
-
-
-def _ends(fit: FactorFit, prob: float, standardized: bool) -> tuple[np.ndarray, str]:
-    if isinstance(fit, FactorPosterior):
-        name = "standardized_loadings" if standardized else "loadings"
-        kind = "variational" if fit.sampler == "svi" else "posterior"
-        return np.array(fit.interval(name, prob)), kind
-    if not isinstance(fit, FactorMLFit) or fit._errors is None:
-        raise ValueError(
-            "Intervals need a posterior, or a confirmatory fit with standard errors. Use fit_mcmc, "
-            "or plots.loadings."
-        )
-    if standardized:
-        raise ValueError("Standard errors are in the data's units, so standardized must be False.")
-    reach = ndtri((1 + prob) / 2) * fit._errors["loadings"]
-    return fit.loadings.to_numpy() + np.array([-reach, reach]), "confidence"
+    values = np.asarray(part.unit_free if standardized else part.raw)
+    return values if part.zeros is None else np.where(part.zeros, np.nan, values)
 
 
 def _choose(
-    fit: FactorFit | PCAFit,
-    factors: Sequence[Any] | None,
+    part: Loadings,
+    factors: subsets.Factors | None,
     sort: bool,
     max_columns: int | None,
     ax: Axes | None,
 ) -> _Shown:
-    table = subsets.unit_free_loadings(fit)
+    table = part.unit_free
     across = subsets.chosen_factors(table.columns, factors, _MOST_FACTORS)
     values = table.to_numpy()[:, across]
     if max_columns is None:
@@ -161,7 +148,7 @@ def _choose(
         down = down[np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))]
     notes = subsets.column_note(len(down), len(table))
     if factors is None and len(across) < table.shape[1]:
-        noun = "components" if isinstance(fit, PCAFit) else "factors"
+        noun = "components" if part.raw is None else "factors"
         notes.append(f"Showing the first {len(across)} of {table.shape[1]:,} {noun}.")
     columns, names = short_names(table.index), short_names(table.columns, 24)
     cells = np.ix_(np.array(down), np.array(across))

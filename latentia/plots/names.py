@@ -3,12 +3,11 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterable
 from os.path import commonprefix
-from typing import Any
 
 _LONGEST = 40
 
 
-def short_names(labels: Iterable[Any], width: int = _LONGEST) -> list[str]:
+def short_names(labels: Iterable[object], width: int = _LONGEST) -> list[str]:
     """Long names lose an opening that they share, then their middle.
 
     Any that still look alike are followed by their position, counted from 1.

@@ -1,23 +1,17 @@
 """Rows in the space of the factors: with their uncertainty, or with the columns as arrows."""
 
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from matplotlib.patches import Ellipse
 from scipy.special import chdtri
 
-from latentia.data.table import Table, sampled_rows
+from latentia.data.table import Data, Table, sampled_rows
 from latentia.errors import check_count
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
-from latentia.results.factor.fit import FactorFit
-from latentia.results.kernel_pca import KernelPCAFit
-from latentia.results.pca import PCAFit
-from latentia.results.projection import Projection
+from latentia.views import View, Viewable
 
 _LONGEST_AT_ARROW = 22
 
@@ -31,10 +25,10 @@ class _Points(NamedTuple):
 
 
 def scores(
-    fit: FactorFit | Projection,
-    data: Any = None,
+    fit: Viewable,
+    data: Data = None,
     *,
-    factors: Sequence[Any] | None = None,
+    factors: subsets.Factors | None = None,
     prob: float = 0.9,
     max_ellipses: int = 7,
     max_rows: int = subsets.MOST_ROWS,
@@ -47,22 +41,24 @@ def scores(
     is drawn against its rank, with intervals. PCA and kernel PCA have no uncertainty to show.
     """
     wanted = "the fit of a factor model, PCA or kernel PCA"
-    subsets.require_kind(fit, FactorFit | Projection, "scores", wanted)
+    view, part = subsets.part_of(fit, lambda view: view.scores, "scores", wanted)
     subsets.check_probability(prob)
     check_count("max_ellipses", max_ellipses, 0)
-    if isinstance(fit, FactorFit) and not fit.n_factors:
+    if part.names.empty:
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
-    points = _points(fit, data, "scores", factors, max_rows, seed)
+    points = _points(view, data, "scores", factors, max_rows, seed)
     flat, notes = len(points.factors) == 1, []
     xy = points.scores
     if flat:
         xy = np.column_stack([np.argsort(np.argsort(xy[:, 0])) + 1, xy[:, 0]])
     ax = canvas.prepared(ax, 5.2, 4.0 if flat else 5.0)
     _scatter(ax, xy, canvas.BLUE)
-    if isinstance(fit, FactorFit) and points.table is not None and max_ellipses:
+    if part.covariances and points.table is not None and max_ellipses:
         marked = _spread_out(xy, max_ellipses)
-        covariances = _covariances(fit, points.table.take(marked), points.factors)
-        reach = np.sqrt(chdtri(len(points.factors), 1 - prob))
+        found = part.covariances(points.table.take(marked))[..., points.factors, :]
+        size = len(points.factors)
+        covariances = np.broadcast_to(found[..., points.factors], (len(marked), size, size))
+        reach = np.sqrt(chdtri(size, 1 - prob))
         _uncertainty(ax, xy[marked], covariances * reach**2)
         shapes = "Bars" if flat else "Ellipses"
         notes = [f"{shapes} hold {100 * prob:g}% of the probability for the marked rows."]
@@ -71,15 +67,15 @@ def scores(
     else:
         canvas.name_axes(ax, *points.names)
         ax.set_aspect("equal", adjustable="datalim")
-    title = "Factor scores" if isinstance(fit, FactorFit) else "Component scores"
+    title = "Factor scores" if part.covariances else "Component scores"
     return canvas.titled(ax, title, notes + points.notes, 4.4)
 
 
 def biplot(
-    fit: FactorFit | PCAFit,
-    data: Any = None,
+    fit: Viewable,
+    data: Data = None,
     *,
-    factors: Sequence[Any] | None = None,
+    factors: subsets.Factors | None = None,
     max_columns: int = 15,
     max_rows: int = subsets.MOST_ROWS,
     seed: int = 0,
@@ -90,13 +86,14 @@ def biplot(
     A row's inner product with an arrow is proportional to the part of that column which these
     factors give. All arrows are stretched by one number, which the plot states.
     """
-    subsets.require_kind(fit, FactorFit | PCAFit, "biplot", "a factor model's fit or PCA's")
-    if isinstance(fit, FactorFit) and not fit.n_factors:
+    wanted = "a factor model's fit or PCA's"
+    view, part = subsets.part_of(fit, lambda view: view.loadings, "biplot", wanted)
+    if not part.unit_free.size:
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
-    points = _points(fit, data, "biplot", factors, max_rows, seed)
-    table, what = subsets.unit_free_loadings(fit), "standardised loadings"
-    if isinstance(fit, PCAFit):
-        table, what = table * fit._score_units, "components" + " times their sd" * fit.whiten
+    points = _points(view, data, "biplot", factors, max_rows, seed)
+    table, what = part.unit_free, "components" if part.raw is None else "standardised loadings"
+    if part.score_sds is not None:
+        table, what = table * part.score_sds, f"{what} times their sd"
     arrows = table.to_numpy()[:, points.factors]
     shown = subsets.strongest(arrows, check_count("max_columns", max_columns))
     if arrows.any():  # columns held at zero would only pile their names on the origin
@@ -114,20 +111,19 @@ def biplot(
 
 
 def _points(
-    fit: Any, data: Any, plot: str, factors: Sequence[Any] | None, max_rows: int, seed: int
+    view: View, data: Data, plot: str, factors: subsets.Factors | None, max_rows: int, seed: int
 ) -> _Points:
-    labels = pd.Index(fit._factors) if isinstance(fit, FactorFit) else fit._components.index
-    chosen = subsets.chosen_factors(labels, factors, 2)
-    names = short_names(labels)
-    if isinstance(fit, Projection):
-        names = [f"{k} ({v:.1%} of the variance)" for k, v in fit.explained_variance_ratio.items()]
-    if isinstance(fit, KernelPCAFit) and data is None:
-        rows = sampled_rows(fit.n_obs, check_count("max_rows", max_rows), seed)
-        table, values, notes = None, fit._scores[rows], subsets.row_note(len(rows), fit.n_obs)
+    part, n = view.scores, view.data.n_obs
+    assert part is not None
+    chosen, names = subsets.chosen_factors(part.names, factors, 2), short_names(part.names)
+    if view.spectrum and (shares := view.spectrum.shares) is not None:
+        names = [f"{name} ({share:.1%} of the variance)" for name, share in zip(names, shares)]
+    if part.own is not None and data is None:
+        rows = sampled_rows(len(part.own), check_count("max_rows", max_rows), seed)
+        table, values, notes = None, part.own[rows], subsets.row_note(len(rows), n)
     else:
-        table, notes = subsets.rows_to_show(fit, data, plot, max_rows, seed)
-        quick = subsets.thinned(fit, len(table)) if isinstance(fit, FactorFit) else fit
-        values = quick.transform(table).to_numpy()
+        table, notes = subsets.rows_to_show(view.data, data, plot, max_rows, seed)
+        values = part.of(table)
     return _Points(chosen, [names[k] for k in chosen], values[:, chosen], table, notes)
 
 
@@ -148,11 +144,6 @@ def _spread_out(xy: np.ndarray, count: int) -> np.ndarray:
     return np.array(taken)
 
 
-def _covariances(fit: FactorFit, table: Table, factors: list[int]) -> np.ndarray:
-    found = np.asarray(subsets.thinned(fit, len(table)).latent(table).covariance)
-    return np.broadcast_to(found, (len(table), *found.shape[-2:]))[:, factors][:, :, factors]
-
-
 def _uncertainty(ax: Axes, xy: np.ndarray, shapes: np.ndarray) -> None:
     """The regions (z - xy)' shape^-1 (z - xy) <= 1."""
     ax.scatter(xy[:, 0], xy[:, 1], 16, canvas.ORANGE, linewidths=0, zorder=3)
@@ -160,14 +151,11 @@ def _uncertainty(ax: Axes, xy: np.ndarray, shapes: np.ndarray) -> None:
         reach = np.sqrt(shapes[:, 0, 0])
         ax.vlines(xy[:, 0], xy[:, 1] - reach, xy[:, 1] + reach, color=canvas.ORANGE, linewidth=1)
         return
-    for centre, squares, axes in zip(xy, *np.linalg.eigh(shapes)):
-        width, height = 2 * np.sqrt(squares.clip(0))
-        angle = np.degrees(np.arctan2(axes[1, 0], axes[0, 0]))
-        look: Any = {"facecolor": (canvas.ORANGE, 0.07), "edgecolor": canvas.ORANGE, "lw": 0.9}
-        ax.add_patch(Ellipse(centre, width, height, angle=angle, **look))
+    for centre, shape in zip(xy, shapes):
+        canvas.add_ellipse(ax, centre, shape, fc=(canvas.ORANGE, 0.07), ec=canvas.ORANGE, lw=0.9)
 
 
-def _arrow(ax: Axes, start: Any, tip: Any) -> None:
+def _arrow(ax: Axes, start: tuple[float, float], tip: tuple[float, float]) -> None:
     look = {"arrowstyle": "-|>", "color": canvas.ORANGE, "shrinkA": 0, "shrinkB": 0}
     ax.annotate("", tip, start, arrowprops=look, in_layout=False)
 

@@ -10,8 +10,8 @@ from latentia.data.files.writing import replacing
 from latentia.report import contents, figures
 from latentia.report.data_summary import describe_data
 from latentia.report.judgement import judge
-from latentia.results.result import Result
 from latentia.version import __version__
+from latentia.views import Viewable, view_of
 
 _LIBRARIES = ("numpy", "scipy", "pandas", "jax", "numpyro", "matplotlib")
 _TEMPLATES = Environment(
@@ -23,24 +23,25 @@ _TEMPLATES = Environment(
 )
 
 
-def write_report(result: Result, path: str | PathLike[str]) -> None:
+def write_report(result: Viewable, path: str | PathLike[str]) -> None:
     """A failed write leaves an old file whole."""
     with replacing(path) as scratch:
         # A name read from a damaged file can hold characters that UTF-8 cannot.
         scratch.write_text(_page(result), encoding="utf-8", errors="replace")
 
 
-def _page(result: Result) -> str:
-    verdict, checks = judge(result)
+def _page(result: Viewable) -> str:
+    view = view_of(result)
+    verdict, checks = judge(view)
     sections = {
-        "Estimates": [*contents.estimates(result), *figures.of_estimates(result)],
+        "Estimates": [*contents.estimates(view), *figures.of_estimates(result)],
         "Diagnostics": [*checks, *figures.of_diagnostics(result)],
-        "Model": contents.model(result),
-        "Data": describe_data(result),
+        "Model": contents.model(view),
+        "Data": describe_data(view.data),
     }
     versions = {"latentia": __version__, "Python": platform.python_version()}
     return _TEMPLATES.get_template("page.html").render(
-        title=result._title(),
+        title=view.title,
         verdict=verdict,
         sections={name: blocks for name, blocks in sections.items() if blocks},
         versions=versions | {name: version(name) for name in _LIBRARIES},

@@ -2,12 +2,12 @@
 
 import re
 from numbers import Integral, Real
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from latentia.results.result import format_number
+from latentia.views import format_number
 
 MOST_ROWS, _MOST_FOLDED_ROWS, _MOST_COLUMNS = 200, 1_000, 30
 _ROWS_IN_VIEW = 20  # before a table scrolls
@@ -72,11 +72,11 @@ def grid(
     return Grid(caption, header, rows, note.strip(), folded, prose)
 
 
-def _cell(value: Any, strong: bool, prose: bool) -> Cell:
+def _cell(value: object, strong: bool, prose: bool) -> Cell:
     if isinstance(value, Integral):
         return Cell(f"{value:,}", "", strong)
     if isinstance(value, Real):
-        return Cell("" if pd.isna(value) else format_number(float(value)), "", strong)
+        return Cell("" if np.isnan(float(value)) else format_number(float(value)), "", strong)
     if not prose and (found := _ESTIMATE_AND_SPREAD.fullmatch(str(value))):
         return Cell(found[1], found[2].replace("[ ", "["), strong)
     return Cell(str(value), "", strong)

@@ -8,7 +8,6 @@ from collections.abc import Callable
 from typing import Any
 
 import matplotlib.style
-import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
@@ -20,14 +19,7 @@ from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
 from latentia.plots.row_scores import biplot, scores
 from latentia.report.blocks import Block, Paragraph, Picture
-from latentia.results.adequacy import Adequacy
-from latentia.results.factor.fit import FactorFit
-from latentia.results.mixture.fit import MixtureFit
-from latentia.results.pca import PCAFit
-from latentia.results.posterior import Posterior
-from latentia.results.projection import Projection
-from latentia.results.result import Result
-from latentia.results.spectral import SpectralFit
+from latentia.views import Viewable, view_of
 
 _MOST_COLUMNS = 40
 _MOST_SCREE_COST = 3e9
@@ -38,43 +30,42 @@ _STYLE: Any = ["default", {"svg.fonttype": "none", "svg.hashsalt": "latentia"}]
 _DRAWING = threading.Lock()
 
 
-def of_estimates(result: Result) -> list[Block]:
-    blocks = []
-    if isinstance(result, PCAFit) or (isinstance(result, FactorFit) and result.n_factors):
-        options = {"max_columns": _MOST_COLUMNS, "sort": len(result._columns) > _MOST_COLUMNS / 2}
-        if isinstance(result, Posterior) or getattr(result, "_errors", None) is not None:
+def of_estimates(result: Viewable) -> list[Block]:
+    view, blocks = view_of(result), []
+    if view.loadings and view.loadings.unit_free.size:
+        options = {"max_columns": _MOST_COLUMNS, "sort": len(view.data.columns) > _MOST_COLUMNS / 2}
+        if view.loadings.intervals:
             blocks.append(_drawn(loading_intervals, result, **options))
         blocks.append(_drawn(loadings, result, **options))
-        if (result._sample if isinstance(result, PCAFit) else result._data) is not None:
-            if isinstance(result, FactorFit):
+        if view.scores and view.data.rows is not None:
+            if view.scores.covariances:
                 blocks.append(_drawn(scores, result))
             blocks.append(_drawn(biplot, result))
-    elif isinstance(result, Projection):
+    elif view.scores and view.scores.own is not None:
         blocks.append(_drawn(scores, result))
-    elif isinstance(result, MixtureFit | SpectralFit):
-        if isinstance(result, SpectralFit) and result._rows is not None:
-            rows = pd.DataFrame(result._rows, columns=result._columns.index)
-            blocks.append(_drawn(clusters, result, data=rows))
+    if view.clusters:
+        if view.clusters.embedding is not None and view.data.rows is not None:
+            blocks.append(_drawn(clusters, result, data=view.data.rows))
         blocks.append(_drawn(clusters, result))
     return blocks
 
 
-def of_diagnostics(result: Result) -> list[Block]:
-    blocks = []
-    if isinstance(result, FactorFit) and result.n_obs:
+def of_diagnostics(result: Viewable) -> list[Block]:
+    view, blocks = view_of(result), []
+    n, p = view.data.n_obs, len(view.data.columns)
+    if view.implied and n:
         blocks.append(_drawn(residual_correlations, result, max_columns=_MOST_COLUMNS))
-        n, p = result.n_obs, len(result._columns)
-        cost = p * min(n, p) * (min(n, p) + n * (result._moments is None))
+    if view.spectrum and n:
+        cost = p * min(n, p) * (min(n, p) + n * (view.data.moments is None))
         slow = Paragraph("Parallel analysis of so large a table is slow; run lt.plots.scree(fit).")
-        blocks.append(_drawn(scree, result) if cost <= _MOST_SCREE_COST else slow)
-    elif isinstance(result, Projection | Adequacy):
-        blocks.append(_drawn(scree, result))
-    if isinstance(result, Posterior) and result.losses is not None:
+        too_slow = view.spectrum.data is not None and cost > _MOST_SCREE_COST
+        blocks.append(slow if too_slow else _drawn(scree, result))
+    if view.sampling and view.sampling.losses is not None:
         blocks.append(_drawn(svi_loss, result))
     return blocks
 
 
-def _drawn(plot: Callable[..., Axes], result: Result, **options: Any) -> Block:
+def _drawn(plot: Callable[..., Axes], result: Viewable, **options: object) -> Block:
     with _DRAWING, matplotlib.style.context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         try:

@@ -1,17 +1,16 @@
 """Whether to believe a result: the verdict that opens a page, and the evidence behind it."""
 
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
 
-from latentia.checks.diagnosis import LEAST_ESS, MOST_RHAT
+from latentia.checks.diagnosis import LEAST_ESS, MOST_RHAT, Diagnosis
+from latentia.checks.findings import texts
 from latentia.checks.predictive import CHECKED_ROWS
 from latentia.errors import counted
 from latentia.report.blocks import Block, Paragraph, grid
-from latentia.results.model_fit import ModelFit
-from latentia.results.posterior import Posterior
-from latentia.results.result import Result
+from latentia.views import Sampling, State, Training, View
 
 _UNUSUAL_TAIL = 0.025
 # Replicated tables get fewer as they get larger, and past a size are left to the user.
@@ -19,45 +18,43 @@ _MOST_REPLICATES, _FEWEST_REPLICATES, _REPLICATED_CELLS = 200, 50, 10**7
 _MOST_CHECKED_CELLS = 10**6
 
 
+Level = Literal["good", "caution", "bad", "plain"]
+_HEADLINES: dict[State, tuple[Level, str]] = {
+    "converged": ("good", "The fit converged."),
+    "not converged": ("bad", "The fit did NOT converge."),
+    "degenerate": ("bad", "The fit is DEGENERATE."),
+    "given": ("plain", "The parameters were given, not estimated."),
+    "exact": ("plain", "This result has no convergence to check."),
+}
+
+
 class Verdict(NamedTuple):
-    level: str  # "good", "caution", "bad" or "plain"
-    headline: str
+    level: Level
+    headlines: list[str]
     warnings: list[str]
     facts: list[str]
 
 
-def judge(result: Result) -> tuple[Verdict, list[Block]]:
-    level, headline = _headline(result)
-    facts = [fact.removeprefix("Converged. ") for fact in result._lines() if fact != headline]
-    warnings = result.warnings
+def judge(view: View) -> tuple[Verdict, list[Block]]:
+    level, headline = _HEADLINES[view.state]
+    headlines, facts = [headline], [fact.removeprefix("Converged. ") for fact in view.facts()]
+    warnings = texts(view.findings, "failure") + texts(view.findings, "warning")
     blocks: list[Block] = []
-    if isinstance(result, Posterior):
-        warnings = list(dict.fromkeys([*result.diagnose().reasons, *warnings]))
-        checks, unusual = _predictive_checks(result)
-        blocks = [*_convergence(result), checks]
+    if view.sampling:
+        diagnosis = view.sampling.diagnosis
+        level, headlines = "good" if diagnosis.ok else "bad", diagnosis.verdicts
+        checks, unusual = _predictive_checks(view.sampling, view.data)
+        blocks = [*_convergence(diagnosis), checks]
         if unusual:
             count = counted(len(unusual), "predictive check")
             facts.append(f"The data stand out in {count} ({'; '.join(unusual)}). See Diagnostics.")
     if warnings and level != "bad":
-        level, headline = "caution", f"{headline} Read the {counted(len(warnings), 'warning')}."
-    return Verdict(level, headline.strip(), warnings, facts), blocks
+        level, headlines = "caution", [*headlines, f"Read the {counted(len(warnings), 'warning')}."]
+    return Verdict(level, headlines, warnings, facts + view.notes), blocks
 
 
-def _headline(result: Result) -> tuple[str, str]:
-    if isinstance(result, Posterior):
-        return "good" if result.diagnose().ok else "bad", result.diagnose()._verdict()
-    if getattr(result, "degenerate", False):
-        return "bad", "The fit is DEGENERATE."
-    if hasattr(result, "converged"):
-        good = "good", "The fit converged."
-        return good if result.converged else ("bad", "The fit did NOT converge.")
-    if isinstance(result, ModelFit) and not result.n_obs:
-        return "plain", "The parameters were given, not estimated."
-    return "plain", "This result has no convergence to check."
-
-
-def _convergence(fit: Posterior) -> list[Block]:
-    found = fit.diagnose().table
+def _convergence(diagnosis: Diagnosis) -> list[Block]:
+    found = diagnosis.table
     if found.empty:
         return []
     table = pd.DataFrame(
@@ -75,17 +72,17 @@ def _convergence(fit: Posterior) -> list[Block]:
     return [grid("Convergence of the chains", table, note, strong=failed)]
 
 
-def _predictive_checks(fit: Posterior) -> tuple[Block, list[str]]:
+def _predictive_checks(sampling: Sampling, data: Training) -> tuple[Block, list[str]]:
     """The table, or why there is none; and the statistics in which the data are unusual."""
-    if fit._data is None:
+    if data.rows is None:
         return Paragraph("Predictive checks need the rows, and this fit holds none."), []
-    cells = min(len(fit._data), CHECKED_ROWS) * len(fit._columns)
+    cells = min(len(data.rows), CHECKED_ROWS) * len(data.columns)
     if cells > _MOST_CHECKED_CELLS:
         return Paragraph(
             "Predictive checks of so wide a table are slow; run predictive_check()."
         ), []
     count = int(np.clip(_REPLICATED_CELLS // cells, _FEWEST_REPLICATES, _MOST_REPLICATES))
-    table = fit.predictive_check(count)
+    table = sampling.predictive_check(count)
     # A statistic that cannot vary, such as the correlations of one column, is not unusual.
     unusual = (np.abs(table["p_value"] - 0.5) > 0.5 - _UNUSUAL_TAIL) & (
         table["upper"] > table["lower"]

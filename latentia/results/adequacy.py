@@ -1,18 +1,19 @@
 """Whether a table's correlations are worth factoring at all."""
 
-from dataclasses import dataclass
-from typing import Any
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 from scipy.special import chdtrc
 
 from latentia.data.sources import as_source
+from latentia.data.table import Columns, Data
 from latentia.errors import DataError
 from latentia.inference.saturated import fit_saturated
 from latentia.inference.standardized import standardize
 from latentia.results.result import Result
 from latentia.results.storage import stored
+from latentia.views import Spectrum, Tables, Training, View
 
 
 @stored("adequacy")
@@ -38,6 +39,23 @@ class Adequacy(Result):
     def _title(self) -> str:
         return f"Sampling adequacy: {self.n_obs:,} rows x {len(self.kmo_per_variable):,} columns"
 
+    def _about(self) -> list[str]:
+        return [
+            "KMO sets correlations against partial correlations: near 1 the columns share factors, "
+            "and at 0.5 or below they do not. SMC is a column's squared multiple correlation with "
+            "the others. Bartlett's test asks whether all correlations are zero."
+        ]
+
+    def _tables(self) -> Tables:
+        return {"Each column": self.summary()}
+
+    def _training(self) -> Training:
+        return Training(self.n_obs, Columns.as_found(self.kmo_per_variable.index))
+
+    def __view__(self) -> View:
+        spectrum = Spectrum(eigenvalues=self.correlation_eigenvalues)
+        return replace(super().__view__(), spectrum=spectrum)
+
     def _facts(self) -> list[str]:
         return [
             f"KMO {self.kmo:.3f}. Bartlett's chi-square {self.bartlett_chisq:,.2f} on "
@@ -45,7 +63,7 @@ class Adequacy(Result):
         ]
 
 
-def adequacy(data: Any) -> Adequacy:
+def adequacy(data: Data) -> Adequacy:
     """For rows (n, p) or `Moments`, with correlations r and partial correlations a:
 
         KMO = sum r_ij^2 / (sum r_ij^2 + sum a_ij^2), over i != j

@@ -1,15 +1,16 @@
 """Expected log predictive density, by Pareto-smoothed importance sampling or held-out folds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
 from latentia.checks.findings import Checked, Finding, warning
+from latentia.data.table import Table
 from latentia.errors import check_count, counted, listing
-from latentia.results.model_fit import ModelFit
 from latentia.runtime import progress_bar
 
 _MOST_ROWS_IN_FULL = 10_000
@@ -55,31 +56,48 @@ class Elpd(Checked):
         return "\n".join([*lines, *(f"Warning: {message}" for message in self.warnings)])
 
 
-def psis_loo(fit: ModelFit, subsample: int | None, seed: int, approximate: bool) -> Elpd:
-    table = fit._rows("LOO")
-    if fit._n_draws < _FEWEST_DRAWS:
-        raise ValueError(f"LOO needs at least {_FEWEST_DRAWS} draws; this fit has {fit._n_draws}.")
+def fingerprint_of(score: Elpd) -> str:
+    """Of the rows that were scored."""
+    return score._fingerprint
+
+
+OfRows = Callable[[np.ndarray], np.ndarray]
+
+
+class Pointwise(NamedTuple):
+    """What LOO needs of a posterior."""
+
+    table: Table
+    n_draws: int
+    log_densities: OfRows  # (draw, m)
+    at_mean: OfRows  # (1, m), under the posterior mean
+    in_blocks: Callable[[OfRows, np.ndarray], np.ndarray]
+
+
+def psis_loo(fit: Pointwise, subsample: int | None, seed: int, approximate: bool) -> Elpd:
+    table = fit.table
+    if fit.n_draws < _FEWEST_DRAWS:
+        raise ValueError(f"LOO needs at least {_FEWEST_DRAWS} draws; this fit has {fit.n_draws}.")
     n = len(table)
     if subsample is None:
         subsample = n if n <= _MOST_ROWS_IN_FULL else _DEFAULT_SUBSAMPLE
     size = min(n, check_count("subsample", subsample, min(2, n)))
     chosen = np.sort(np.random.default_rng(seed).choice(n, size, replace=False))
     with progress_bar(size, "LOO") as bar:
-        terms, within, pareto_k = fit._in_blocks(
-            lambda block: _smoothed_terms(fit, block, bar), table.values[chosen]
+        terms, within, pareto_k = fit.in_blocks(
+            lambda block: _smoothed_terms(fit, block, bar.update), table.values[chosen]
         ).T
     effective = float((within - terms).mean() * n)
     subsampling_se = 0.0
     if size < n:
         # The difference estimator (Magnusson and others, 2020), about the posterior mean's density.
-        at_mean = {name: values[None] for name, values in fit._means.items()}
-        rough = fit._in_blocks(lambda block: fit._log_densities(at_mean, block)[0], table.values)
+        rough = fit.in_blocks(lambda block: fit.at_mean(block)[0], table.values)
         errors = terms - rough[chosen]
         subsampling_se = float(n * errors.std(ddof=1) * np.sqrt((1 - size / n) / size))
         rough += errors.mean()
         rough[chosen] = terms
         terms = rough
-    good_k = min(0.7, 1 - 1 / np.log10(fit._n_draws))
+    good_k = min(0.7, 1 - 1 / np.log10(fit.n_draws))
     k = pd.Series(pareto_k, index=table.index[chosen], name="pareto_k")
     found = []
     if len(poor := k[~(k <= good_k)]):
@@ -106,14 +124,14 @@ def psis_loo(fit: ModelFit, subsample: int | None, seed: int, approximate: bool)
     return Elpd("loo", pointwise, table.fingerprint, effective, k, good_k, subsampling_se, found)
 
 
-def _smoothed_terms(fit: ModelFit, values: np.ndarray, bar: Any) -> np.ndarray:
+def _smoothed_terms(
+    fit: Pointwise, values: np.ndarray, done: Callable[[int], object]
+) -> np.ndarray:
     """For each row: its LOO density, its density within the sample, and Pareto k."""
     from arviz_stats.base import array_stats
 
-    densities = np.ascontiguousarray(fit._log_densities(fit._draws, values).T)
+    densities = np.ascontiguousarray(fit.log_densities(values).T)
     log_weights, pareto_k = array_stats.psislw(densities.copy(), axis=-1)
     left_out = logsumexp(log_weights + densities, axis=1) - logsumexp(log_weights, axis=1)
-    bar.update(len(values))
-    return np.column_stack(
-        [left_out, logsumexp(densities, axis=1) - np.log(fit._n_draws), pareto_k]
-    )
+    done(len(values))
+    return np.column_stack([left_out, logsumexp(densities, axis=1) - np.log(fit.n_draws), pareto_k])

@@ -11,6 +11,7 @@ from latentia.inference.saturated import complete_rows, draw_gaps
 from latentia.results.model_fit import Arrays, MaximumLikelihood, ModelFit
 from latentia.results.posterior import Posterior
 from latentia.results.storage import stored
+from latentia.views import Tables
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -35,8 +36,11 @@ class GaussianFit(ModelFit):
         """For each column: its covariances and its mean."""
         return pd.concat([self.covariance, self.mean], axis=1)
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def _tables(self) -> Tables:
         return {"Covariance and mean": GaussianFit.summary(self)}
+
+    def _about(self) -> list[str]:
+        return ["Each row is normal, with a mean and an unrestricted covariance."]
 
     def _model_name(self) -> str:
         return "Gaussian with a full covariance"

@@ -1,6 +1,6 @@
 """The result of kernel PCA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
 from typing import Any
@@ -20,6 +20,7 @@ from latentia.errors import DataError, check_choice, counted, warn
 from latentia.results.projection import SAMPLE_ROWS, Projection, complete_scores, span
 from latentia.results.storage import stored
 from latentia.runtime import slices
+from latentia.views import Scores, Tables, Training, View
 
 stored("kernel")(Kernel)
 
@@ -165,7 +166,22 @@ class KernelPCAFit(Projection):
             size += f" and {counted(len(self._columns), 'column')}"
         return f"Kernel PCA: {counted(self.n_components, 'component')} of {size}"
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def _about(self) -> list[str]:
+        return [
+            "The components are the leading eigenvectors of the centred kernel matrix: PCA in the "
+            "kernel's feature space. There is no probability model, so there are no intervals."
+        ]
+
+    def _training(self) -> Training:
+        held = self._examples
+        rows = None if held is None else Table(held, self._columns, pd.RangeIndex(len(held)))
+        return Training(self.n_obs, self._columns, rows, precomputed=self.kernel == "precomputed")
+
+    def __view__(self) -> View:
+        scores = Scores(self._components.index, self._scores_of, own=self._scores)
+        return replace(super().__view__(), scores=scores)
+
+    def _tables(self) -> Tables:
         return {"Explained variance in feature space": self.summary()}
 
     def _facts(self) -> list[str]:

@@ -1,9 +1,9 @@
 """What every fitted model can do, written once over a few hooks that each family fills in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import numpy as np
 import pandas as pd
@@ -16,8 +16,11 @@ from latentia.errors import DataError, check_count, counted
 from latentia.inference.standardized import Standardized
 from latentia.results.result import Result
 from latentia.runtime import map_in_threads, require_memory, slices
+from latentia.views import Training, View
 
 Arrays = dict[str, np.ndarray]
+
+_ROWS_TIMES_DRAWS, _FEWEST_DRAWS = 1_500_000, 200
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -120,6 +123,24 @@ class ModelFit(Result):
         rows = f"{counted(self.n_obs, 'row')} x " if self.n_obs else ""
         columns = counted(len(self._columns), "column")
         return f"{self._model_name()}, {self._engine_name()}: {rows}{columns}"
+
+    def _training(self) -> Training:
+        rows = self._data
+        return Training(
+            self.n_obs,
+            self._columns,
+            rows,
+            signature=self._signature,
+            fingerprint=None if rows is None else lambda: rows.fingerprint,
+            extra_ok=self._takes_extra_columns,
+        )
+
+    def _thinned(self, n_rows: int) -> Self:
+        """With only as many draws as placing `n_rows` points in a plot needs."""
+        step = self._n_draws // max(_FEWEST_DRAWS, _ROWS_TIMES_DRAWS // n_rows)
+        if step < 2:
+            return self
+        return replace(self, _parameters={k: v[None, ::step] for k, v in self._draws.items()})
 
     @cached_property
     def _axes(self) -> dict[str, pd.Index]:
@@ -235,12 +256,24 @@ class MaximumLikelihood(ModelFit):
     def _engine_name(self) -> str:
         return "maximum likelihood"
 
+    def _about(self) -> list[str]:
+        count = counted(self.n_parameters, "free parameter")
+        beside = " beside the means" * self._means_uncounted
+        return [
+            *super()._about(),
+            f"The model has {count}{beside}. Priors play no part in this fit.",
+        ]
+
+    def __view__(self) -> View:
+        means = self._means_uncounted * len(self._columns)
+        return replace(super().__view__(), n_parameters=self.n_parameters + means)
+
     def _facts(self) -> list[str]:
         verdict = "Converged" if self.converged else "Did NOT converge"
         numbers = f"Log-likelihood {self.log_likelihood:,.3f}, AIC {self.aic:,.1f}"
         return [f"{verdict}. {numbers}, BIC {self.bic:,.1f}.", *super()._facts()]
 
-    def _json(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, object]:
         names = ("n_obs", "log_likelihood", "converged", "n_parameters", "aic", "bic")
         return {**{name: getattr(self, name) for name in names}, **super()._json()}
 
@@ -253,3 +286,8 @@ def data_fields(data: Standardized) -> dict[str, Any]:
         "_data": None if data.table is None else data.table.snapshot(),
         "_signature": data.signature,
     }
+
+
+def replicated(fit: ModelFit, draw: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    """n new rows (n, p), all under the one draw of that number."""
+    return fit._complete(fit._draw(draw), np.full((n, len(fit._columns)), np.nan), rng)

@@ -1,6 +1,6 @@
 """The result of PCA."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -18,6 +18,7 @@ from latentia.errors import counted, listing
 from latentia.linalg.eigen import signs
 from latentia.results.projection import SAMPLE_ROWS, Projection, complete_scores, span
 from latentia.results.storage import stored
+from latentia.views import Loadings, Tables, Training, View
 
 _LARGEST_QUIET_ERROR = 1e-6
 _DOMINANT_VARIANCE_RATIO = 25
@@ -97,7 +98,25 @@ class PCAFit(Projection):
             f"{counted(len(self._columns), 'column')}"
         )
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def _about(self) -> list[str]:
+        return [
+            "The components are the orthogonal directions along which the centred rows vary most. "
+            "Variances have divisor n - 1. There is no probability model, so there are no "
+            "intervals."
+        ]
+
+    def _training(self) -> Training:
+        return Training(self.n_obs, self._columns, self._sample)
+
+    def __view__(self) -> View:
+        sds = self._score_units if self.whiten else None
+        return replace(
+            super().__view__(),
+            loadings=Loadings(self.components.T, score_sds=sds),
+            appendix=lambda: {"Centres and scales": pd.concat([self.mean, self.scales], axis=1)},
+        )
+
+    def _tables(self) -> Tables:
         return {"Explained variance": self.summary(), "Components": self.components.T}
 
     def _facts(self) -> list[str]:

@@ -19,11 +19,13 @@ from latentia.checks.diagnosis import (
 from latentia.checks.findings import Finding, announced, note
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics
 from latentia.errors import check_count
-from latentia.results.elpd import Elpd, psis_loo
+from latentia.results.elpd import Elpd, Pointwise, psis_loo
 from latentia.results.model_fit import Arrays, ModelFit
 from latentia.runtime import map_in_threads, require_memory, slices
 from latentia.version import __version__
+from latentia.views import Sampling, Tables, View
 
+_MOST_LISTED = 5_000
 _ENGINES = {"gibbs": "Gibbs sampler", "nuts": "NUTS", "svi": "variational posterior"}
 
 
@@ -47,10 +49,10 @@ class Posterior(ModelFit):
     @property
     def converged(self) -> bool:
         """Whether the engine did its job; `diagnose()` also judges the model."""
-        return not any(f.area == "sampling" and f.severity == "failure" for f in self.findings)
+        return self.diagnose().sampled
 
     def diagnose(self) -> Diagnosis:
-        """R-hat, ESS, divergences and the model's own faults: `.ok`, `.reasons` and `.notes`."""
+        """Three verdicts, `.sampled`, `.identified` and `.fits`; `.ok` if all pass; `.reasons`."""
         assert self._convergence is not None
         return Diagnosis(self.findings, self._convergence, self._divergences)
 
@@ -78,7 +80,15 @@ class Posterior(ModelFit):
         With more than 10,000 rows, or with `subsample`, it is exact on a random subsample and
         estimated for the rest; `subsampling_se` is the error that this adds.
         """
-        return announced(psis_loo(self, subsample, seed, approximate=self.sampler == "svi"))
+        at_mean = {name: values[None] for name, values in self._means.items()}
+        pointwise = Pointwise(
+            self._rows("LOO"),
+            self._n_draws,
+            partial(self._log_densities, self._draws),
+            partial(self._log_densities, at_mean),
+            self._in_blocks,
+        )
+        return announced(psis_loo(pointwise, subsample, seed, approximate=self.sampler == "svi"))
 
     def predictive_check(self, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
         """Set discrepancies T(x, theta) of the data beside those of replicated tables.
@@ -166,10 +176,35 @@ class Posterior(ModelFit):
         return _ENGINES[self.sampler]
 
     def _facts(self) -> list[str]:
-        return [*super()._facts(), f"{self._how}.", self.diagnose()._verdict()]
+        return [*super()._facts(), f"{self._how}."]
 
-    def _json(self) -> dict[str, Any]:
-        names = ("ok", "reasons", "notes", "max_rhat", "min_ess", "divergences")
+    def __view__(self) -> View:
+        view = super().__view__()
+        priors = pd.Series(self.priors, dtype=object).to_frame("prior")
+        return replace(
+            view,
+            specification={**view.specification, "Priors": priors},
+            appendix=self._all_parameters,
+            sampling=Sampling(self.diagnose(), self.predictive_check, self.losses, self._settled),
+        )
+
+    def _all_parameters(self) -> Tables:
+        if sum(draws[0].size for draws in self._draws.values()) > _MOST_LISTED:
+            return {}
+        return {"All parameters in the data's units, with 90% intervals": self.summary()}
+
+    def _json(self) -> dict[str, object]:
+        names = (
+            "ok",
+            "sampled",
+            "identified",
+            "fits",
+            "reasons",
+            "notes",
+            "max_rhat",
+            "min_ess",
+            "divergences",
+        )
         return {
             "n_obs": self.n_obs,
             "sampler": self.sampler,

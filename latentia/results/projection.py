@@ -1,6 +1,6 @@
 """What PCA and kernel PCA results share: scores for rows, rows for scores, and the loss between."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,6 +9,7 @@ import pandas as pd
 from latentia.data.sources import map_rows
 from latentia.data.table import Columns, Table
 from latentia.results.result import Result
+from latentia.views import Scores, Spectrum, View
 
 SAMPLE_ROWS = 2000
 
@@ -58,6 +59,13 @@ class Projection(Result):
 
     def _per_component(self, values: np.ndarray, name: str) -> pd.Series:
         return pd.Series(values, index=self._components.index, name=name, copy=True)
+
+    def __view__(self) -> View:
+        return replace(
+            super().__view__(),
+            scores=Scores(self._components.index, self._scores_of),
+            spectrum=Spectrum(shares=self._variances / self._total_variance),
+        )
 
     def _scores_of(self, table: Table) -> np.ndarray:
         raise NotImplementedError

@@ -1,16 +1,14 @@
 """What every result has: findings, a readable repr, a file and a report."""
 
 from dataclasses import dataclass, field
-from html import escape
 from os import PathLike
 from typing import Any, ClassVar
 
 import pandas as pd
 
-from latentia.checks.findings import Checked, Finding, texts
+from latentia.checks.findings import Checked, Finding
 from latentia.results import storage
-
-_MOST_ROWS_SHOWN = 60
+from latentia.views import State, Tables, Training, View
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -44,7 +42,7 @@ class Result(Checked):
         """Short lines shown under the tables: likelihood, convergence, how the fit ran."""
         return []
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def _tables(self) -> Tables:
         """The tables that the repr, the command line and the report show, by caption."""
         return {"Estimates": self.summary()}
 
@@ -52,34 +50,38 @@ class Result(Checked):
         """xarray Datasets, by group name, for other programs to read in a saved file."""
         return {}
 
-    def _json(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, object]:
         """Values for `--json`, still as pandas and NumPy objects."""
         return {name: getattr(self, name) for name in (*self._exported, "warnings")}
 
-    def _lines(self) -> list[str]:
-        return [*self._facts(), *(f"Note: {text}" for text in texts(self.findings, "note"))]
+    def _about(self) -> list[str]:
+        """The model in words, for the report."""
+        raise NotImplementedError
 
-    def _text(self, most_rows: int | None = None) -> str:
-        parts = [self._title()]
-        for caption, table in self._tables().items():
-            body = table.to_string(float_format=format_number, max_rows=most_rows, na_rep="")
-            parts.append(f"{caption}\n{body}")
-        return "\n\n".join(filter(None, [*parts, "\n".join(self._lines())]))
+    def _training(self) -> Training:
+        raise NotImplementedError
+
+    def __view__(self) -> View:
+        """A subclass adds the parts that it has, with `dataclasses.replace`."""
+        data = self._training()
+        state: State = "exact" if data.n_obs else "given"
+        if getattr(self, "degenerate", False):
+            state = "degenerate"
+        elif (converged := getattr(self, "converged", None)) is not None:
+            state = "converged" if converged else "not converged"
+        return View(
+            title=self._title(),
+            about=" ".join(self._about()),
+            state=state,
+            findings=self.findings,
+            data=data,
+            facts=self._facts,
+            tables=self._tables,
+            values=self._json,
+        )
 
     def __repr__(self) -> str:
-        return self._text(_MOST_ROWS_SHOWN) + "".join(f"\nWarning: {w}" for w in self.warnings)
+        return repr(self.__view__())
 
     def _repr_html_(self) -> str:
-        parts = [f"<p><strong>{escape(self._title())}</strong></p>"]
-        for caption, table in self._tables().items():
-            body = table.to_html(float_format=format_number, max_rows=_MOST_ROWS_SHOWN, na_rep="")
-            parts.append(f"<p>{escape(caption)}</p>{body}")
-        lines = [*self._lines(), *(f"Warning: {message}" for message in self.warnings)]
-        parts.append(f"<p>{'<br>'.join(map(escape, lines))}</p>")
-        # The classes keep a notebook from reading a dollar sign in a name as mathematics.
-        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
-
-
-def format_number(value: float) -> str:
-    """Three decimals, except where that would hide a small number or sprawl a large one."""
-    return f"{value:.3f}" if value == 0 or 1e-4 <= abs(value) < 1e7 else f"{value:.2e}"
+        return self.__view__().html()

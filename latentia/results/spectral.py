@@ -1,6 +1,6 @@
 """The result of spectral clustering."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from latentia.errors import DataError, counted, listing
 from latentia.linalg.kmeans import kmeans, nearest_centre
 from latentia.results.result import Result
 from latentia.results.storage import stored
+from latentia.views import Clustering, Tables, Training, View
 
 METHOD = "Spectral clustering"
 _TIED = 1e-9
@@ -117,7 +118,26 @@ class SpectralFit(Result):
     def _title(self) -> str:
         return f"{METHOD}: {counted(self.n_clusters, 'cluster')} of {counted(self.n_obs, 'row')}"
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def _about(self) -> list[str]:
+        return [
+            "Rows are placed by the bottom eigenvectors of their graph's normalised Laplacian and "
+            "grouped there by k-means. There is no probability model, so there are no intervals."
+        ]
+
+    def _training(self) -> Training:
+        rows = None if self._rows is None else Table(self._rows, self._columns, self._index)
+        return Training(self.n_obs, self._columns, rows, precomputed=rows is None)
+
+    def __view__(self) -> View:
+        clusters = Clustering(
+            self.summary()["share"].to_numpy(),
+            lambda rows: (rows.values, self._labels_of(rows)),
+            self._labels,
+            embedding=self.embedding,
+        )
+        return replace(super().__view__(), clusters=clusters)
+
+    def _tables(self) -> Tables:
         return {"Clusters": self.summary()}
 
     def _facts(self) -> list[str]:

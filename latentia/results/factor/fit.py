@@ -21,6 +21,7 @@ from latentia.results.factor.conditionals import Conditionals
 from latentia.results.model_fit import Arrays, ModelFit
 from latentia.results.storage import stored
 from latentia.runtime import blas_threads_for, require_memory, slices
+from latentia.views import Implied, Intervals, Loadings, Scores, Spectrum, Tables, View
 
 _MOST_EXPORTED = 500  # columns whose covariance is still printed as JSON
 
@@ -264,7 +265,46 @@ class FactorFit(ModelFit):
         rotated = self.rotation != "none" and self.n_factors > 1
         return f"{name} with {counted(self.n_factors, 'factor')}" + rotated * f" ({self.rotation})"
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def _about(self) -> list[str]:
+        found = [
+            "Each row is x = mean + L z + noise, where z holds the factors, each normal with "
+            "variance 1, and L the loadings. The noise is normal and independent between "
+            "columns. A standardised loading is a loading over its column's implied standard "
+            "deviation, and a uniqueness is the share of a column's variance that the factors "
+            "leave."
+        ]
+        found += ["All columns share one noise variance."] * self._shared_noise
+        if self.n_factors > 1:
+            correlated = "factor_correlations" in self._parameters
+            found.append(f"The factors {'may correlate' if correlated else 'are uncorrelated'}.")
+            found += [f"Rotation: {self.rotation}."] * (self._pattern is None)
+        return found
+
+    def _intervals(self) -> Intervals | None:
+        return None
+
+    def __view__(self) -> View:
+        view, zeros, specification = super().__view__(), None, {}
+        if self._pattern is not None:
+            zeros = ~self._pattern & (self._means["loadings"] == 0)
+            own = [", ".join(map(str, self._columns.where(free))) for free in self._pattern.T]
+            specification["Factors"] = pd.DataFrame({"columns": own}, index=self._axes["factor"])
+        return replace(
+            view,
+            data=view.data._replace(moments=self._moments),
+            specification=specification,
+            appendix=lambda: {"All estimates in the data's units": self.summary()},
+            loadings=Loadings(self.standardized_loadings, self.loadings, zeros, self._intervals()),
+            scores=Scores(
+                self._axes["factor"],
+                lambda rows: self._thinned(len(rows)).transform(rows).to_numpy(),
+                lambda rows: np.asarray(self._thinned(len(rows)).latent(rows).covariance),
+            ),
+            spectrum=Spectrum(data=lambda: self._training_data),
+            implied=Implied(self._covariance, lambda: self.residual_correlations),
+        )
+
+    def _tables(self) -> Tables:
         tables = self._loading_tables()
         if self.n_factors > 1 and "factor_correlations" in self._parameters:
             tables["Factor correlations"] = self.factor_correlations
@@ -272,13 +312,13 @@ class FactorFit(ModelFit):
             tables["Variance explained"] = self.variance_explained.T
         return tables
 
-    def _loading_tables(self) -> dict[str, pd.DataFrame]:
+    def _loading_tables(self) -> Tables:
         table = pd.concat(
             [self.standardized_loadings, self.uniquenesses.rename("uniqueness")], axis=1
         )
         return {"Standardised loadings": table}
 
-    def _json(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, object]:
         labels = {"columns": list(self._columns.labels), "factors": list(self._factors)}
         small = {"covariance": self.covariance} if len(self._columns) <= _MOST_EXPORTED else {}
         return {**labels, "n_factors": self.n_factors, **super()._json(), **small}

@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 
 import numpy as np
 import pandas as pd
+from scipy.special import ndtri
 
 from latentia.checks.indices import fit_indices, undefined_indices
 from latentia.data.scatter import is_constant
@@ -14,6 +15,7 @@ from latentia.errors import warn
 from latentia.results.factor.fit import FactorFit
 from latentia.results.model_fit import Arrays, MaximumLikelihood
 from latentia.results.storage import stored
+from latentia.views import Intervals, Tables
 
 _QUICK_GAP_CELLS = 10**6
 
@@ -86,7 +88,17 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
                 )
         return pd.concat([found, pd.Series({"aic": self.aic, "bic": self.bic})])
 
-    def _loading_tables(self) -> dict[str, pd.DataFrame]:
+    def _intervals(self) -> Intervals | None:
+        if (errors := self._errors) is None:
+            return None
+
+        def ends(prob: float, standardized: bool) -> np.ndarray:
+            reach = ndtri((1 + prob) / 2) * errors["loadings"]
+            return self._means["loadings"] + np.array([-reach, reach])
+
+        return Intervals("confidence", False, ends)
+
+    def _loading_tables(self) -> Tables:
         if self._errors is None:
             return super()._loading_tables()
         estimates, errors = self.loadings, self.standard_errors["loadings"]
@@ -111,7 +123,7 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
             f"CFI {found['cfi']:.3f}, TLI {found['tli']:.3f}, SRMR {found['srmr']:.3f}.",
         ]
 
-    def _json(self) -> dict[str, Any]:
+    def _json(self) -> dict[str, object]:
         errors = {} if self._errors is None else {"standard_errors": self.standard_errors}
         indices = self._indices.to_dict()
         return {**super()._json(), "heywood": self.heywood, "fit_indices": indices, **errors}

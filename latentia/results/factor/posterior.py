@@ -16,6 +16,7 @@ from latentia.results.factor.fit import FactorFit
 from latentia.results.model_fit import Arrays
 from latentia.results.posterior import Posterior
 from latentia.results.storage import stored
+from latentia.views import Intervals, Tables
 
 _MONITORED_COVARIANCES = 100
 
@@ -93,7 +94,13 @@ class FactorPosterior(Posterior, FactorFit):
             **tail_statistics(values, distances),
         }
 
-    def _loading_tables(self) -> dict[str, pd.DataFrame]:
+    def _intervals(self) -> Intervals:
+        def ends(prob: float, standardized: bool) -> np.ndarray:
+            return np.array(self.interval("standardized_" * standardized + "loadings", prob))
+
+        return Intervals("variational" if self.sampler == "svi" else "posterior", True, ends)
+
+    def _loading_tables(self) -> Tables:
         (table,) = super()._loading_tables().values()
         ends = zip(self.interval("standardized_loadings"), self.interval("uniquenesses"))
         lower, upper = (np.column_stack(pair) for pair in ends)

@@ -1,7 +1,7 @@
 """What every fitted spherical mixture can do, however it was fitted."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, ClassVar
 
@@ -17,6 +17,7 @@ from latentia.models.mixture.covariance import Covariance, choose_covariance
 from latentia.results.model_fit import Arrays, ModelFit
 from latentia.results.storage import stored
 from latentia.runtime import slices
+from latentia.views import Clustering, Gaussians, Tables, View
 
 _MEMBERSHIPS_AT_ONCE = 2**18
 
@@ -96,7 +97,7 @@ class MixtureFit(ModelFit):
         sizes = pd.DataFrame({"weight": self.weights, "variance": self.variances})
         return pd.concat([sizes, self.means], axis=1)
 
-    def _tables(self) -> dict[str, pd.DataFrame]:
+    def _tables(self) -> Tables:
         tables = {"Clusters": pd.DataFrame({"weight": self.weights, "variance": self.variances})}
         tables["Means"] = self.means.T
         if self.n_clusters > 1:
@@ -114,6 +115,27 @@ class MixtureFit(ModelFit):
             f"deviations apart and overlap by {self.overlap.iat[a, b]:.1%}."
         )
         return [*super()._facts(), line]
+
+    def _about(self) -> list[str]:
+        return [
+            "Each row belongs to cluster c with probability weight(c), and is then normal about "
+            "that cluster's mean, with one variance in every direction.",
+            *["All clusters share that variance."] * self.shared_variance,
+        ]
+
+    def _clustering(self) -> Clustering:
+        def place(rows: Table) -> tuple[np.ndarray, np.ndarray]:
+            quick = self._thinned(len(rows))
+            return quick._imputed_means(rows), quick._most_probable(rows)
+
+        def along(directions: np.ndarray) -> np.ndarray:
+            return self._means["variances"][:, None, None] * (directions.T @ directions)
+
+        gaussians = Gaussians(self._means["means"], along)
+        return Clustering(self._means["weights"], place, gaussians=gaussians)
+
+    def __view__(self) -> View:
+        return replace(super().__view__(), clusters=self._clustering())
 
     def _model_name(self) -> str:
         return self._covariance.describe(self.n_clusters)

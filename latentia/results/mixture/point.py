@@ -16,6 +16,7 @@ from latentia.models.mixture.clusters import Clusters, standard_order
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.model_fit import MaximumLikelihood
 from latentia.results.storage import stored
+from latentia.views import Clustering
 
 # Of a row: a cluster, or a cluster's column, with less than this has nothing to go on.
 _LEAST_COUNT = 0.5
@@ -73,6 +74,10 @@ class MixturePartition(MixtureFit):
 
     def _engine_name(self) -> str:
         return f"clustering by {self.method}"
+
+    def _clustering(self) -> Clustering:
+        # A partition's labels need not be the most probable ones under its Gaussians.
+        return super()._clustering()._replace(labels=self.labels.to_numpy())
 
     def _facts(self) -> list[str]:
         return [f"Log-likelihood {self.log_likelihood:,.3f}.", *super()._facts()]

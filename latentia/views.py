@@ -1,0 +1,158 @@
+"""What a result can show. Plots, the report and the command line read this, never its class.
+
+A part that a result lacks is None. What costs time is a function, and runs only if it is shown.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from html import escape
+from typing import Literal, NamedTuple, Protocol, runtime_checkable
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks.diagnosis import Diagnosis
+from latentia.checks.findings import Finding, texts
+from latentia.data.scatter import Scatter
+from latentia.data.table import Columns, Table
+from latentia.inference.standardized import Standardized
+
+Tables = dict[str, pd.DataFrame]  # by caption
+State = Literal["converged", "not converged", "degenerate", "given", "exact"]
+
+_MOST_ROWS_SHOWN = 60
+
+
+class Training(NamedTuple):
+    """As much of the fitted data as a result holds."""
+
+    n_obs: float  # a total weight need not be whole; 0 if the parameters were given
+    columns: Columns
+    rows: Table | None = None  # all of them, or a random sample
+    moments: Scatter | None = None
+    signature: np.ndarray | None = None  # n, then means, then variances with divisor n
+    fingerprint: Callable[[], str] | None = None  # of all the rows
+    precomputed: bool = False  # whether they were a matrix of rows by rows
+    extra_ok: bool = False  # whether new rows may have other columns too
+
+
+class Sampling(NamedTuple):
+    diagnosis: Diagnosis
+    predictive_check: Callable[[int], pd.DataFrame]  # from a number of replicates
+    losses: np.ndarray | None
+    settled: bool
+
+
+class Intervals(NamedTuple):
+    kind: str  # "posterior", "variational" or "confidence"
+    standardized: bool  # whether standardised loadings have them too
+    ends: Callable[[float, bool], np.ndarray]  # (2, p, q), from prob and standardized
+
+
+class Loadings(NamedTuple):
+    """Of factors. Components have no `raw`, being unit vectors."""
+
+    unit_free: pd.DataFrame  # (p, q)
+    raw: pd.DataFrame | None = None
+    zeros: np.ndarray | None = None  # (p, q), true where a loading is held at zero
+    intervals: Intervals | None = None
+    score_sds: np.ndarray | None = None  # (q,), by which whitened scores were divided
+
+
+class Scores(NamedTuple):
+    names: pd.Index
+    of: Callable[[Table], np.ndarray]  # (m, q)
+    covariances: Callable[[Table], np.ndarray] | None = None  # (m, q, q) or (q, q)
+    own: np.ndarray | None = None  # (n, q), of the training rows
+
+
+class Gaussians(NamedTuple):
+    means: np.ndarray  # (k, p)
+    along: Callable[[np.ndarray], np.ndarray]  # covariances (k, r, r) along directions (p, r)
+
+
+class Clustering(NamedTuple):
+    shares: np.ndarray  # (k,)
+    place: Callable[[Table], tuple[np.ndarray, np.ndarray]]  # rows with gaps filled, and labels
+    labels: np.ndarray | None = None  # (n,), of the training rows, if `place` could differ
+    gaussians: Gaussians | None = None
+    embedding: pd.DataFrame | None = None  # (n, k)
+
+
+class Spectrum(NamedTuple):
+    """One of: components' shares of the variance, eigenvalues, or data to find them from."""
+
+    shares: np.ndarray | None = None
+    eigenvalues: np.ndarray | None = None
+    data: Callable[[], Standardized] | None = None
+
+
+class Implied(NamedTuple):
+    covariance: Callable[[np.ndarray], np.ndarray]  # (r, r), of the columns at r positions
+    residuals: Callable[[], pd.DataFrame]  # (p, p), as correlations
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class View:
+    title: str
+    about: str  # the model, in words
+    state: State
+    findings: list[Finding]
+    data: Training
+    facts: Callable[[], list[str]]
+    tables: Callable[[], Tables]
+    values: Callable[[], dict[str, object]]  # for JSON, still as pandas and NumPy objects
+    specification: Tables = field(default_factory=dict)  # in words: priors, factors
+    appendix: Callable[[], Tables] | None = None  # every estimate; none if there are too many
+    n_parameters: int | None = None  # with the means
+    sampling: Sampling | None = None
+    loadings: Loadings | None = None
+    scores: Scores | None = None
+    clusters: Clustering | None = None
+    spectrum: Spectrum | None = None
+    implied: Implied | None = None
+
+    @property
+    def notes(self) -> list[str]:
+        return [f"Note: {text}" for text in texts(self.findings, "note")]
+
+    def text(self, most_rows: int | None = None) -> str:
+        """All but the warnings."""
+        parts = [self.title]
+        for caption, table in self.tables().items():
+            body = table.to_string(float_format=format_number, max_rows=most_rows, na_rep="")
+            parts.append(f"{caption}\n{body}")
+        return "\n\n".join(filter(None, [*parts, "\n".join(self._lines())]))
+
+    def __repr__(self) -> str:
+        return "\n".join([self.text(_MOST_ROWS_SHOWN), *self._warnings()])
+
+    def html(self) -> str:
+        parts = [f"<p><strong>{escape(self.title)}</strong></p>"]
+        for caption, table in self.tables().items():
+            body = table.to_html(float_format=format_number, max_rows=_MOST_ROWS_SHOWN, na_rep="")
+            parts.append(f"<p>{escape(caption)}</p>{body}")
+        parts.append(f"<p>{'<br>'.join(map(escape, self._lines() + self._warnings()))}</p>")
+        # The classes keep a notebook from reading a dollar sign in a name as mathematics.
+        return f'<div class="tex2jax_ignore mathjax_ignore">{"".join(parts)}</div>'
+
+    def _lines(self) -> list[str]:
+        verdicts = self.sampling.diagnosis.verdicts if self.sampling else []
+        return [*self.facts(), *verdicts, *self.notes]
+
+    def _warnings(self) -> list[str]:
+        return [f"Warning: {text}" for text in texts(self.findings, "warning", "failure")]
+
+
+@runtime_checkable
+class Viewable(Protocol):
+    def __view__(self) -> View: ...
+
+
+def view_of(result: Viewable) -> View:
+    return result.__view__()
+
+
+def format_number(value: float) -> str:
+    """Three decimals, except where that would hide a small number or sprawl a large one."""
+    return f"{value:.3f}" if value == 0 or 1e-4 <= abs(value) < 1e7 else f"{value:.2e}"
