@@ -9,6 +9,7 @@ from benchmarks import (
     likelihood,
     mixture,
     r_peers,
+    reading,
     runner,
     sampling,
     scale,
@@ -17,7 +18,7 @@ from benchmarks import (
 from latentia.runtime import core_count
 
 _PACKAGES = ("jax", "numpyro", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "dask")
-_MODULES = (sampling, likelihood, startup, mixture, baselines, growth, scale)
+_MODULES = (sampling, likelihood, startup, mixture, baselines, growth, scale, reading)
 
 
 def _footer():
