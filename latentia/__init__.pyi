@@ -13,7 +13,8 @@ from .api.mixture import SphericalMixture as SphericalMixture
 from .api.selection import select as select
 from .checks.findings import Finding as Finding
 from .data.datasets import load_example as load_example
-from .data.files import read_table as read_table
+from .data.files.matrix import read_matrix as read_matrix
+from .data.files.reader import read_table as read_table
 from .data.moments import Moments as Moments
 from .errors import DataError as DataError
 from .errors import FitError as FitError

@@ -2,9 +2,10 @@
 
 import argparse
 import csv
+import re
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
 from collections.abc import Callable, Sequence
-from typing import Any, NoReturn
+from typing import Any, NoReturn, cast
 
 from latentia.cli.wording import FLAGS
 from latentia.version import __version__
@@ -92,6 +93,9 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         refuse(("n_factors", "rotation", "ppca", "columns"), reason)
     if args.n_obs:
         refuse(("scores", "stream"), "needs rows, and with --n-obs the file is a matrix")
+        refuse(("levels",), "is for answers in rows, and with --n-obs the file is a matrix")
+    else:
+        refuse(("diagonal",), "applies only to a matrix, with --n-obs")
     if not args.scores:
         refuse(("score_method",), "applies only with --scores")
     if args.command == "cluster":
@@ -112,7 +116,7 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
             refuse(("scale",), "does not apply to a precomputed kernel")
 
 
-Add = Callable[..., Any]
+Add = Callable[..., argparse.Action]
 
 
 def _factor_options(command: ArgumentParser, add: Add) -> None:
@@ -189,6 +193,12 @@ def _count_option(add: Add, name: str, least: int) -> None:
 
 def _matrix_option(add: Add) -> None:
     _renamed(add, "n_obs", _whole(2), "FILE is a covariance or correlation matrix, of N rows")
+    add(
+        "--diagonal",
+        type=str.lower,
+        choices=["variances", "reliabilities"],
+        help="what the numbers on that matrix's diagonal are",
+    )
 
 
 def _method_options(command: ArgumentParser, add: Add, methods: list[str]) -> None:
@@ -222,6 +232,14 @@ def _file_options(add: Add) -> None:
         ("--skip", "LINES", "leave out these lines, counted from 1"),
     ]:
         add(flag, nargs="+", action=_Items, metavar=metavar, help=text)
+    add(
+        "--levels",
+        nargs="+",
+        action=_Levels,
+        metavar="WORDS",
+        help="answers from lowest to highest: Never,Often; q1:q6=Never,Often for some columns; "
+        "or each with its number: None=0",
+    )
     add("--separator", type=_separator, metavar="C", help="a character, tab or space")
     add("--decimal", choices=[".", ","], metavar="C", help="the decimal mark: . or ,")
     add("--encoding", metavar="NAME", help="such as cp1251; UTF-8, UTF-16 and cp1252 are found")
@@ -230,7 +248,7 @@ def _file_options(add: Add) -> None:
         type=_header,
         default="auto",
         metavar="LINE|none",
-        help="the line that holds the names, counted from 1",
+        help="the line that holds the names, counted from 1; 1,2 if they take two",
     )
     add("--sheet", metavar="NAME", help="a workbook's sheet, by name or number")
     add(
@@ -240,22 +258,48 @@ def _file_options(add: Add) -> None:
     )
 
 
-def _renamed(add: Add, name: str, kind: Any, text: str, metavar: str = "N") -> None:
+def _renamed(
+    add: Add, name: str, kind: Callable[[str], object], text: str, metavar: str = "N"
+) -> None:
     add(FLAGS[name], dest=name, type=kind, metavar=metavar, help=text)
 
 
 class _Items(argparse.Action):
     """Items apart by commas or spaces, or in repeats of the option. Double quotes keep a comma."""
 
-    def __call__(self, parser: Any, namespace: Namespace, values: Any, flag: Any = None) -> None:
-        rows = (next(csv.reader([value], skipinitialspace=True), []) for value in values)
-        items: list[Any] = [item.strip() for row in rows for item in row if item.strip()]
-        if self.dest == "skip":
-            try:
-                items = list(map(_whole(1), items))
-            except ArgumentTypeError as error:
-                raise argparse.ArgumentError(self, str(error)) from None
-        setattr(namespace, self.dest, (getattr(namespace, self.dest) or []) + items)
+    def __call__(
+        self, parser: ArgumentParser, namespace: Namespace, values: object, flag: str | None = None
+    ) -> None:
+        rows = (next(csv.reader([x], skipinitialspace=True), []) for x in cast(list[str], values))
+        try:
+            self.store(namespace, [item.strip() for row in rows for item in row if item.strip()])
+        except ArgumentTypeError as error:
+            raise argparse.ArgumentError(self, str(error)) from None
+
+    def store(self, namespace: Namespace, items: list[str]) -> None:
+        new = list(map(_whole(1), items)) if self.dest == "skip" else items
+        setattr(namespace, self.dest, (getattr(namespace, self.dest) or []) + new)
+
+
+class _Levels(_Items):
+    """Gathers answers by column; the key None means every column."""
+
+    def store(self, namespace: Namespace, items: list[str]) -> None:
+        scales = namespace.levels = namespace.levels or {}
+        pairs = [re.fullmatch(r"(.+)=([-+]?\d+(?:\.\d+)?)", item) for item in items]
+        if all(pairs) and isinstance(scales.setdefault(None, {}), dict):
+            scales[None] |= {pair[1]: float(pair[2]) for pair in pairs if pair}
+            return
+        lists: dict[str | None, list[str]] = {}
+        column = None
+        for item in items:
+            if named := re.fullmatch(r"([^=]*[^=<> ])=(.+)", item):
+                column, item = named.groups()
+            lists.setdefault(column, []).append(item)
+        # Run together, two scales would silently become one long one.
+        if scales.keys() & lists.keys():
+            raise ArgumentTypeError("name the columns of each further list, as in q1:q3=No,Yes")
+        scales |= lists
 
 
 def _whole(least: int) -> Callable[[str], int]:
@@ -284,6 +328,9 @@ def _separator(text: str) -> str:
     return names.get(text.lower(), text)
 
 
-def _header(text: str) -> int | str | None:
+def _header(text: str) -> int | list[int] | str | None:
     words = {"auto": "auto", "none": None}
-    return words[text.lower()] if text.lower() in words else _whole(1)(text)
+    if text.lower() in words:
+        return words[text.lower()]
+    lines = list(map(_whole(1), text.split(",")))
+    return lines if len(lines) > 1 else lines[0]

@@ -5,20 +5,23 @@ from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property
-from typing import IO, Any, TypeVar
+from typing import IO, TypeAlias, TypeVar
 
 import numpy as np
 import pandas as pd
 
 from latentia.cli.arguments import UsageError, given
-from latentia.data.files.options import Options, find_columns
+from latentia.data.files.matrix import matrix_moments
+from latentia.data.files.options import Options
 from latentia.data.files.reader import TableFile
 from latentia.data.moments import Moments
 from latentia.data.scatter import is_constant
+from latentia.data.square import looks_like_matrix
 from latentia.errors import DataError, listing
 from latentia.runtime import usable_memory
 
 Outcome = TypeVar("Outcome")
+Data: TypeAlias = pd.DataFrame | Iterable[pd.DataFrame] | Moments
 
 STREAM_ABOVE_BYTES = 2**27
 _COPIES_IN_A_FIT = 4
@@ -32,28 +35,18 @@ class Input:
         self._streamed = False
         # Each column's mean and standard deviation, once they are known and if they are used.
         self.scaling: tuple[np.ndarray, np.ndarray] | None = None
-        missing: dict[str | None, list[str]] = {}
-        for item in args.missing or []:
-            column, _, code = item.rpartition("=")
-            missing.setdefault(column or None, []).append(code)
-        options = Options(
-            **given(args, "row_labels", "skip", "separator", "decimal", "encoding", "sheet"),
-            # A matrix is checked whole, and then loses rows and columns together.
-            columns=None if args.n_obs else columns,
-            missing=missing,
-            header=args.header,
-            matrix=bool(args.n_obs),
-            command_line=True,
-        )
+        options = _options(args, columns)
+        if args.n_obs:
+            self._matrix = matrix_moments(args.file, args.n_obs, options)
+            self.columns = list(self._matrix.columns)
+            return
         self._file = TableFile(args.file, options)
         if args.stream and not self._file.streams:
             raise UsageError(f"--stream is for text and Parquet files; {args.file} is read whole.")
-        names = self._file.columns
-        self._kept = find_columns(columns, names) if args.n_obs and columns else range(len(names))
-        self.columns = [names[j] for j in self._kept]
+        self.columns = self._file.columns
 
     def fit(
-        self, function: Callable[[Any], Outcome], *, can_stream: bool, many_passes: bool = False
+        self, function: Callable[[Data], Outcome], *, can_stream: bool, many_passes: bool = False
     ) -> Outcome:
         """`function` of the data, streamed if the user asked for it or the file is large."""
         if self._args.n_obs:
@@ -81,7 +74,7 @@ class Input:
         frame = self._file.read()
         if getattr(self._args, "kernel", None) == "precomputed":
             return frame
-        if _is_matrix(frame):
+        if looks_like_matrix(frame.to_numpy(), frame.index, self.columns):
             way_out = "Give its sample size with --n-obs."
             if self._args.command not in ("factor", "pca"):
                 way_out = f"latentia {self._args.command} needs the rows themselves."
@@ -92,18 +85,12 @@ class Input:
         return self._scaled(frame)
 
     def _moments(self) -> Moments:
-        frame = self._file.read()
-        if len(frame) != frame.shape[1]:
-            raise DataError(
-                f"With --n-obs, {self._args.file} must be a square matrix, but it has "
-                f"{len(frame):,} rows of {frame.shape[1]:,} numbers."
-            )
-        matrix = Moments.from_covariance(frame, self._args.n_obs).covariance
-        matrix = matrix.iloc[self._kept, self._kept]
-        if self._standardize:
-            self.scaling = np.zeros(len(matrix)), np.sqrt(np.diag(matrix))
-            matrix = matrix / np.outer(self.scaling[1], self.scaling[1])
-        return Moments.from_covariance(matrix, self._args.n_obs)
+        if not self._standardize:
+            return self._matrix
+        matrix = self._matrix.covariance
+        self.scaling = self._matrix.mean.to_numpy(), np.sqrt(np.diag(matrix))
+        correlations = matrix / np.outer(self.scaling[1], self.scaling[1])
+        return Moments.from_covariance(correlations, self._matrix.n_obs)
 
     @contextmanager
     def _stream(self, many_passes: bool) -> Iterator[Iterable[pd.DataFrame]]:
@@ -160,13 +147,26 @@ class _Passes:
         return iter(self._start())
 
 
-def _is_matrix(frame: pd.DataFrame) -> bool:
-    """Fitted as if it were rows, a matrix would give a plausible and wrong answer."""
-    n_rows, n_columns = frame.shape
-    if n_columns < 2:
-        return False
-    if n_rows == n_columns:
-        values = frame.to_numpy()
-        values = np.where(np.isnan(values), values.T, values)
-        return bool(np.allclose(values, values.T, 1e-3, 0) and (values.diagonal() > 0).all())
-    return frame.index.nlevels == 1 and bool(frame.columns.isin(frame.index).all())
+def _options(args: Namespace, columns: Sequence[str] | None) -> Options:
+    missing: dict[str | None, list[str]] = {}
+    for item in args.missing or []:
+        column, _, code = item.rpartition("=")
+        missing.setdefault(column or None, []).append(code)
+    names = (
+        "row_labels",
+        "levels",
+        "diagonal",
+        "skip",
+        "separator",
+        "decimal",
+        "encoding",
+        "sheet",
+    )
+    return Options(
+        **given(args, *names),
+        columns=columns,
+        missing=missing,
+        header=args.header,
+        matrix=bool(args.n_obs),
+        command_line=True,
+    )

@@ -1,11 +1,12 @@
 """A Parquet file, or a folder of them, read a batch at a time."""
 
-from collections.abc import Iterator
+import re
+from collections.abc import Hashable, Iterator
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 
@@ -14,12 +15,16 @@ from latentia.data.streams import Stream
 from latentia.data.table import BLOCK_CELLS, Columns
 from latentia.errors import DataError
 
+if TYPE_CHECKING:
+    from pyarrow import Schema
+    from pyarrow.parquet import ParquetFile
+
 _SUFFIXES = (".parquet", ".parq", ".pq")
 _READ_BUFFER_BYTES = 2**16
 
 
-def is_parquet(data: Any) -> bool:
-    if not isinstance(data, str | PathLike) or data == "":
+def is_parquet(data: object) -> bool:
+    if not isinstance(data, str | PathLike) or not str(data):
         return False
     return Path(data).suffix.lower() in _SUFFIXES or Path(data).expanduser().is_dir()
 
@@ -29,20 +34,20 @@ def open_parquet(path: str | PathLike[str]) -> Stream:
     for name in files:
         with opened(name) as file:
             if file.metadata.num_rows:
-                found = Columns.as_found(file.schema_arrow.empty_table().to_pandas().columns)
+                found = Columns.as_found(column_labels(file.schema_arrow).values())
                 return Stream(Reader.of(found), partial(_batches, files))
     raise no_rows()
 
 
 def files_in(path: Path) -> list[Path]:
-    """In order of name. Writers keep their bookkeeping under names that start with _ or a dot."""
+    """In order of name, part.2 before part.10. Names that start with _ or a dot are not data."""
     if not path.exists():
         raise DataError(f"There is no file or folder {str(path)!r}.")
     if not path.is_dir():
         return [path]
     files = [
         file
-        for file in sorted(path.rglob("*"), key=str)
+        for file in sorted(path.rglob("*"), key=_counting_order)
         if file.is_file() and not any(part[0] in "._" for part in file.relative_to(path).parts)
     ]
     if not files:
@@ -51,7 +56,7 @@ def files_in(path: Path) -> list[Path]:
 
 
 @contextmanager
-def opened(path: Path) -> Iterator[Any]:
+def opened(path: Path) -> Iterator["ParquetFile"]:
     try:
         from pyarrow import ArrowException, parquet
     except ImportError as error:
@@ -66,29 +71,51 @@ def opened(path: Path) -> Iterator[Any]:
         ) from error
 
 
+def index_fields(schema: "Schema") -> list[str]:
+    """The columns that pandas saved as its index."""
+    saved = (schema.pandas_metadata or {}).get("index_columns", [])
+    return [name for name in saved if isinstance(name, str)]
+
+
+def column_labels(schema: "Schema") -> dict[str, Hashable]:
+    """Each other column's label in pandas, which may be a number, a date or a tuple."""
+    index = index_fields(schema)
+    fields = [name for name in schema.names if name not in index]
+    return dict(zip(fields, schema.empty_table().to_pandas().columns))
+
+
+def row_numbers(file: "ParquetFile", rows_before: int) -> pd.RangeIndex:
+    """The range that pandas saved as the index, or else a running count."""
+    n_rows, name = file.metadata.num_rows, None
+    for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
+        if isinstance(index, dict):
+            saved = pd.RangeIndex(index["start"], index["stop"], index["step"], name=index["name"])
+            # Each part of a folder may count from 0 again, or carry the range of the whole.
+            if (saved.start, saved.step) != (0, 1) and len(saved) == n_rows:
+                return saved
+            name = saved.name
+    return pd.RangeIndex(rows_before, rows_before + n_rows, name=name)
+
+
+def _counting_order(path: Path) -> list[tuple[str, int]]:
+    return [(text, int(digits or -1)) for text, digits in re.findall(r"(\D*)(\d*)", str(path))]
+
+
 def _batches(files: list[Path], reader: Reader) -> Iterator[tuple[str, int, pd.DataFrame]]:
     # Files are read one by one: a dataset scan would fill a column that one lacks with gaps.
-    wanted = [str(label) for label in reader.columns.labels] if reader.extra_ok else None
-    height = max(1, BLOCK_CELLS // max(1, len(reader.kept)))
+    height, kept = max(1, BLOCK_CELLS // max(1, len(reader.kept))), set(reader.columns.labels)
     n_rows = 0
     for path in files:
         with opened(path) as file:
-            start, step, name = _row_numbering(file, n_rows)
+            rows, wanted = row_numbers(file, n_rows), None
+            if reader.extra_ok:
+                saved = column_labels(file.schema_arrow)
+                labels = Columns.as_found(saved.values()).labels
+                wanted = [name for name, label in zip(saved, labels) if label in kept]
             for batch in file.iter_batches(height, columns=wanted, use_pandas_metadata=True):
                 frame = batch.to_pandas()
-                if isinstance(frame.index, pd.RangeIndex):
-                    stop = start + step * len(frame)
-                    frame.index = pd.RangeIndex(start, stop, step, name=name)
-                    start = stop
+                if not index_fields(file.schema_arrow):
+                    frame.index, rows = rows[: len(frame)], rows[len(frame) :]
                 if len(frame):
                     yield f"file {str(path)!r}", len(frame), frame
                 n_rows += len(frame)
-
-
-def _row_numbering(file: Any, rows_before: int) -> tuple[int, int, str | None]:
-    """The start, step and name of a range that pandas saved as the index, or a running count."""
-    for index in (file.schema_arrow.pandas_metadata or {}).get("index_columns", []):
-        if isinstance(index, dict):
-            is_default = (index["start"], index["step"]) == (0, 1)
-            return rows_before if is_default else index["start"], index["step"], index["name"]
-    return rows_before, 1, None

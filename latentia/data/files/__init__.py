@@ -1,9 +1,6 @@
-"""Users' files in, as numeric frames; scores out, as CSV.
+"""Users' files in, as numeric frames or moments; scores out, as CSV.
 
-A format (`delimited`, `workbook`, `typed`) gives a `Source` of cells; `survey` decides what each
-column is; `reader` turns blocks of cells into frames.
+Text and sheets give a `Grid` of cells, in which `header` and `layout` find the table; formats with
+typed columns give a `Source` directly. `survey` decides what each column is, and `reader` turns
+blocks of cells into frames. `matrix` reads the same cells as a published matrix.
 """
-
-from latentia.data.files.reader import read_table
-
-__all__ = ["read_table"]

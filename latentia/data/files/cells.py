@@ -4,7 +4,7 @@ import re
 import unicodedata
 from collections.abc import Sequence
 from decimal import Decimal
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ MISSING = frozenset(
     | {"#n/a", "#na", "#null!", ".", "..", "?", "-", "--", "\N{EM DASH}"}
     | {f".{letter}" for letter in "abcdefghijklmnopqrstuvwxyz"}  # Stata and SAS
 )
-COMMON_GAPS = dict.fromkeys(["", " ", "NA", "N/A", "NULL"], "nan")
+COMMON_GAPS = dict.fromkeys(["", " ", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "NULL", "."], "nan")
 _WORDS = {"true": 1.0, "false": 0.0} | {
     sign + word: np.inf for sign in ("", "+", "-") for word in ("inf", "infinity", "\N{INFINITY}")
 }
@@ -31,6 +31,14 @@ _NUMBER = {
     )
     for decimal, other in (".,", ",.")
 }
+_CODE = r"(?P<code>[-+]?(?:0|[1-9]\d{0,2}))"
+# A spreadsheet turns 1-2 or 1.2 into 2-Jan or 1. Feb, which must not pass for an answer.
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])t?\b"
+_LABELLED = [
+    re.compile(rf"\(?{_CODE} ?[-=:.)(\N{{EM DASH}}] ?(?!{_MONTH})(?P<label>[^\W\d_]{{2}}.*)"),
+    re.compile(rf"(?=(?P<label>[^\W\d_].*) )[^(]* \({_CODE}\)"),
+]
+_STARS = re.compile(r"(?<=\d) ?[*\u2217\u204e†‡]+$")
 
 
 class Number(NamedTuple):
@@ -39,7 +47,7 @@ class Number(NamedTuple):
     grouped_by: str = ""  # what stands between thousands
 
 
-def tidy(cell: Any) -> str:
+def tidy(cell: object) -> str:
     """A name or label without what cannot be seen: stray spaces, control codes, split accents."""
     if isinstance(cell, float) and cell.is_integer():
         cell = int(cell)
@@ -49,9 +57,10 @@ def tidy(cell: Any) -> str:
     return " ".join(text.split())
 
 
-def spelling(cell: Cell) -> str:
+def spelling(cell: object) -> str:
     """The form in which cells are compared."""
-    return tidy(cell).casefold().translate(_TYPOGRAPHY)
+    text = tidy(cell).casefold()
+    return text if text.isascii() else text.translate(_TYPOGRAPHY)
 
 
 def is_missing(cell: Cell) -> bool:
@@ -62,6 +71,8 @@ def to_number(cell: Cell, decimal: str) -> Number | None:
     """The number that a cell shows, if it is one when `decimal` is the decimal mark."""
     if not isinstance(cell, str):
         return Number(cell)
+    if (digits := cell.removeprefix("-").replace(decimal, "", 1)).isascii() and digits.isdecimal():
+        return Number(float(cell.replace(decimal, ".")))
     text = spelling(cell)
     if text in _WORDS:
         return Number(_WORDS[text])
@@ -85,14 +96,30 @@ def any_number(cell: Cell) -> Number | None:
     return to_number(cell, ".") or to_number(cell, ",")
 
 
-def plain_numbers(cells: Sequence[Any], decimal: str) -> np.ndarray | None:
+def labelled_code(cell: Cell) -> tuple[float, str] | None:
+    """The number and the words of an answer such as `1 - Not at all` or `Very much (5)`."""
+    text = spelling(cell)
+    match = _LABELLED[0].fullmatch(text) or _LABELLED[1].fullmatch(text)
+    return (float(match["code"]), match["label"]) if match else None
+
+
+def without_stars(cell: Cell) -> Cell:
+    """`.45**` without its marks of significance."""
+    return _STARS.sub("", cell.rstrip()) if isinstance(cell, str) else cell
+
+
+def is_starred(cell: Cell) -> bool:
+    return not any_number(cell) and bool(any_number(without_stars(cell)))
+
+
+def plain_numbers(cells: Sequence[Cell], decimal: str) -> np.ndarray | None:
     """The quick way through a column of bare numbers and common gaps; None for any other."""
     try:
-        text = "\0".join(cells)
+        text = "\0".join(cast(Sequence[str], cells))  # a workbook's floats raise TypeError
         # float() would read the identifier 1_2 as twelve, and 1.234 means thousands beside commas.
         if "_" in text or (decimal == "," and "." in text):
             return None
-        parts = text.replace(",", ".").split("\0") if decimal == "," else cells
+        parts = text.replace(",", ".").split("\0") if decimal == "," else cast(list[str], cells)
         if len(parts) != len(cells):
             return None
         return np.fromiter(map(float, map(COMMON_GAPS.get, parts, parts)), float, len(parts))

@@ -2,7 +2,7 @@
 
 import re
 import warnings
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 import pandas as pd
 from pandas.tseries.api import guess_datetime_format
@@ -13,7 +13,7 @@ from latentia.data.files.source import Column
 _WHOLE = re.compile(r"(0|-?[1-9]\d{0,17})(\.0)?")
 
 
-def label_index(columns: Sequence[Column | pd.Index], names: Sequence[str | None]) -> pd.Index:
+def label_index(columns: Sequence[Column | pd.Index], names: Sequence[Hashable]) -> pd.Index:
     levels = [
         pd.Index(column if isinstance(column, pd.Series | pd.Index) else list(map(tidy, column)))
         for column in columns
@@ -23,13 +23,17 @@ def label_index(columns: Sequence[Column | pd.Index], names: Sequence[str | None
     return pd.MultiIndex.from_arrays(levels, names=names)
 
 
-def typed_index(index: pd.Index) -> pd.Index:
-    levels = [_typed(index.get_level_values(level)) for level in range(index.nlevels)]
+def typed_index(index: pd.Index, saved: Sequence[bool]) -> pd.Index:
+    """Text that a file `saved` as its index stays text."""
+    levels = [index.get_level_values(level) for level in range(index.nlevels)]
+    levels = [
+        x if kept and x.inferred_type == "string" else _typed(x) for x, kept in zip(levels, saved)
+    ]
     return label_index(levels, index.names)
 
 
 def _typed(labels: pd.Index) -> pd.Index:
-    if labels.inferred_type == "floating" and (labels.to_numpy() % 1 == 0).all():
+    if labels.inferred_type == "floating" and all(map(float.is_integer, labels)):
         labels = pd.Index(list(map(tidy, labels)))  # SPSS stores every number as a float
     if labels.inferred_type == "date":
         labels = labels.astype(str)

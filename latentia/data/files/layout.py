@@ -1,212 +1,234 @@
-"""Find the table in rows of cells as people lay them out, in a text file or on a sheet."""
+"""Where the table lies in a grid of cells, and its rows as blocks."""
 
-from collections.abc import Container, Iterable, Iterator, Sequence
-from dataclasses import dataclass
-from itertools import islice
+from collections.abc import Iterable, Iterator
+from itertools import islice, pairwise
 
-import numpy as np
-
-from latentia.data.files.cells import Cell, any_number, is_missing, spelling, tidy
-from latentia.data.files.options import Options, as_list
-from latentia.data.files.source import Block, Blocks, Source
+from latentia.data.files.cells import Cell, any_number, labelled_code, spelling, tidy
+from latentia.data.files.header import (
+    Head,
+    find_header,
+    further_headings,
+    joined_names,
+    lacks_corner,
+)
+from latentia.data.files.options import Options
+from latentia.data.files.source import Block, Body, Grid, Record, Request, Source
 from latentia.errors import DataError, counted, listing
 
-Record = tuple[int, list[Cell]]  # a line or row number, from 1, and its cells
-
 _HEAD_ROWS = 200
-_HEAD_COLUMNS = 64
-_MOST_FURTHER_HEADINGS = 3
+_MOST_LABELS = 3
+_MOST_ROWS_BETWEEN_TABLES = 20
 
 
-@dataclass(frozen=True)
-class Layout:
-    names: list[str]
-    top: int  # where the table starts, with its header if it has one
-    start: int  # where its first data row is
-    skipped: set[int]
-    notes: tuple[str, ...]
-    separator: str | None  # a sheet has none
-    options: Options
+def table_in(grid: Grid, options: Options) -> Source:
+    layout = _Layout(grid, options)
+    return Source(
+        layout.names,
+        layout.blocks,
+        grid.n_rows,
+        grid.place,
+        grid.separator,
+        top=layout.top,
+        streams=bool(grid.separator),
+        notes=layout.notes,
+    )
 
-    def source(self, blocks: Blocks, n_rows: int) -> Source:
-        place, separator = _place(self.separator), self.separator
-        return Source(
-            self.names,
-            blocks,
-            n_rows,
-            place,
-            separator,
-            has_lines=True,
-            streams=bool(separator),
-            notes=self.notes,
-        )
 
-    def block(self, records: Iterable[Record], positions: Sequence[int]) -> Iterator[Block]:
-        """The data rows among `records` as one block, or nothing if there are none."""
-        width = len(self.names)
-        if batch := list(_filled(records, self.start, self.skipped)):
+def filled_records(grid: Grid, options: Options) -> Iterator[Record]:
+    """The rows that hold anything, from the header on if the user gave it."""
+    start, skipped = min(options.header_lines, default=0), options.skipped
+    found = ((n, row) for n, row in grid.records() if n >= start and n not in skipped)
+    filled = (record for record in found if _extent(record[1]))
+    head = list(islice(filled, _HEAD_ROWS))
+    for line in set(options.header_lines).difference(dict(head)):
+        raise DataError(f"There is nothing on {grid.place} {line}, so it cannot be the header.")
+    if not head:
+        raise DataError("There is no table: the file is empty.")
+    yield from head
+    yield from filled
+
+
+class _Layout:
+    def __init__(self, grid: Grid, options: Options) -> None:
+        self._grid, self._options, place = grid, options, grid.place
+        self.notes: list[str] = []
+        records = list(islice(filled_records(grid, options), _HEAD_ROWS))
+        if grid.separator and options.header is not None and lacks_corner(records):
+            records[0] = (records[0][0], ["", *records[0][1]])
+        if grid.separator and _is_triangle(records):
+            raise DataError(f"The lines form a triangle. {options.matrix_advice}")
+        head = Head(records, options)
+
+        first, named = 0, options.header is not None
+        if named and not options.header_lines:
+            first, named = find_header(head, options, place)
+            if not named:
+                self.notes.append(
+                    f"Found no column names, so {place} {head.lines[first]} is read as data. Pass "
+                    f"{options.spell('header', None)} to confirm that, or "
+                    f"{options.spell('header', head.lines[first])} if it holds the names."
+                )
+        headings, units = further_headings(head, first) if named else ([], [])
+        if len(options.header_lines) > 1:
+            headings, units = [head.lines.index(line) for line in options.header_lines], []
+        if units:
+            self.notes.append(
+                f"{place.capitalize()} {listing(head.lines[i] for i in units)}, below the header, "
+                "holds units or notes and no number, so it is left out."
+            )
+        self.top = head.lines[min(headings, default=first)]
+        body = [i for i in range(first, len(records)) if i not in headings and i not in units]
+        names = [head.rows[i] for i in headings]
+        if not body:
+            raise DataError(
+                " ".join(
+                    [
+                        f"There are no rows below the header on {place} {self.top}.",
+                        *grid.remarks(head.lines),
+                    ]
+                )
+            )
+
+        if grid.separator == " " and names and names[0][0] == "#":
+            names[0] = names[0][len(names[0]) > len(head.rows[body[0]]) :]  # by numpy.savetxt
+        width = max(map(_extent, [*names, *(head.rows[i] for i in body)]))
+        if grid.separator:
+            width = min(width, max(map(len, names or [head.rows[first]])))
+        self.names = joined_names(names, width) if named else [f"V{j + 1}" for j in range(width)]
+        if named and len(body) > 1 and (len(headings) > 1 or units or head.follows(first)):
+            self._take_index_names(head, body, certain=len(headings) > 1)
+
+        self._header = [list(map(tidy, row[:width])) for row in names[-1:]]
+        skipped = options.skipped.union(head.lines[i] for i in [*headings, *units])
+        self._body = Body(head.lines[body[0]], width, skipped)
+        if not grid.separator:
+            self.notes += grid.remarks(set(range(self._body.start, grid.n_rows + 1)) - skipped)
+
+    def _take_index_names(self, head: Head, body: list[int], certain: bool) -> None:
+        """Below a header of several lines, pandas gives the row labels' names a line of theirs."""
+        row, later = head.rows[body[0]], head.rows[body[1]]
+        count = _extent(row)
+        if head.is_number[body[0]].any() or not head.is_word[body[0]].any():
+            return
+        if count > head.left + _MOST_LABELS or count >= len(self.names):
+            return
+        has_digits = [
+            any(map(str.isdigit, tidy(cells[count - 1 : count]))) for cells in (row, later)
+        ]
+        if certain or not self.names[count - 1] or has_digits == [False, True]:
+            self.names[:count] = map(tidy, row[:count])
+            del body[0]
+
+    def blocks(self, request: Request) -> Iterator[Block]:
+        held: list[Record] = []
+        for batch in self._grid.batches(self._body, request):
+            if isinstance(batch, Block):
+                yield batch
+                continue
+            records = held + [record for record in batch if record[0] not in self._body.skipped]
+            if (end := self._end_of_table(records)) is not None:
+                yield from self._block(records[:end], request)
+                return
+            end = self._start_of_words(records, len(records))
+            yield from self._block(records[:end], request)
+            held = records[end:]
+        yield from self._block(self._without_closing_lines(held), request)
+
+    def _block(self, records: Iterable[Record], request: Request) -> Iterator[Block]:
+        """The rows that are not blank as one block, or nothing if there are none."""
+        width = self._body.width
+        if batch := [record for record in records if _extent(record[1])]:
             rows = [row if len(row) == width else self._fitted(n, row) for n, row in batch]
             columns = list(zip(*rows))
-            yield Block([number for number, _ in batch], {j: columns[j] for j in positions})
+            yield Block([number for number, _ in batch], {j: columns[j] for j in request.positions})
 
     def _fitted(self, number: int, cells: list[Cell]) -> list[Cell]:
-        width, place, spell = len(self.names), _place(self.separator), self.options.spell
+        width, place, separator = self._body.width, self._grid.place, self._grid.separator
         # In text, a short row may have lost any of its cells, and the rest would slide left.
-        short = len(cells) < width and self.separator and not self.options.matrix
-        if short or _extent(cells) > width:
-            other = (
-                f" If {self.separator!r} is not the separator, give it: {spell('separator', ';')}"
-            )
+        if (len(cells) < width and separator) or _extent(cells) > width:
+            spell = self._options.spell
+            other = f" If {separator!r} is not the separator, give it: {spell('separator', ';')}"
             raise DataError(
                 f"{place.capitalize()} {number} has {counted(len(cells), 'cell')}, but the table "
                 f"that starts on {place} {self.top} has {width}. Correct it, or leave it out with "
-                f"{spell('skip', [number])}.{other if self.separator else ''}"
+                f"{spell('skip', [number])}.{other if separator else ''}"
             )
         return cells[:width] + [""] * (width - len(cells))
 
+    def _end_of_table(self, records: list[Record]) -> int | None:
+        """Another table starts with a blank line or a caption, then a header, then numbers."""
+        stop = 0
+        for i, (_, cells) in enumerate(records):
+            if i < stop or not self._is_break(cells) or self._has_number(cells):
+                continue
+            for stop in range(i + 1, len(records)):
+                if self._has_number(records[stop][1]):
+                    break
+            else:
+                return None
+            below = records[stop][1]
+            for number, above in records[i + 1 : stop + 1]:
+                if self._names(above, below) or [list(map(tidy, above))] == self._header:
+                    place, spell = self._grid.place, self._options.spell
+                    self.notes.append(
+                        f"A second table starts on {place} {number}, and only the first is read. "
+                        f"To read that one instead, pass {spell('header', number)}."
+                    )
+                    return self._start_of_words(records, i)
+        return None
 
-def find_layout(records: Iterable[Record], options: Options, separator: str | None) -> Layout:
-    place, skipped = _place(separator), set(as_list(options.skip))
-    given = options.header if isinstance(options.header, int) else 0
-    head = list(islice(_filled(records, given, skipped), _HEAD_ROWS))
-    if given and (not head or head[0][0] != given):
-        raise DataError(f"There is nothing on {place} {given}, so it cannot be the header.")
-    if not head:
-        raise DataError("There is no table: the file is empty.")
-    if separator and options.header is not None and _lacks_corner(head):
-        head[0] = (head[0][0], ["", *head[0][1]])
+    def _names(self, above: list[Cell], below: list[Cell]) -> bool:
+        """Whether `above` gives most of the numbers in `below` a name of their own."""
+        tops = [spelling(top) for top, cell in zip(above, below) if self._has_number([cell])]
+        names = set(tops) - self._options.gaps
+        many = len(names) > max(1, len(tops) / 2) and _extent(above) >= _extent(below)
+        return many and not self._has_number(above)
 
-    notes = []
-    first, named = 0, bool(given)
-    if options.header == "auto":
-        first, named = _find_header(head, options, place)
-        if not named:
-            notes.append(
-                f"Found no column names, so {place} {head[first][0]} is read as data. Pass "
-                f"{options.spell('header', None)} to confirm that, or "
-                f"{options.spell('header', head[first][0])} if it holds the names."
+    def _start_of_words(self, records: list[Record], end: int) -> int:
+        """Where the rows of no numbers before `end` begin, from their first break on."""
+        start = end
+        for i in range(end - 1, max(end - 1 - _MOST_ROWS_BETWEEN_TABLES, -1), -1):
+            if self._has_number(records[i][1]):
+                break
+            start = i if self._is_break(records[i][1]) else start
+        return start
+
+    def _without_closing_lines(self, last: list[Record]) -> list[Record]:
+        """Words that a blank line sets apart from the end of the table are not part of it."""
+        end = next((i for i, (_, cells) in enumerate(last) if not _extent(cells)), len(last))
+        closing = [(number, cells) for number, cells in last[end:] if _extent(cells)]
+        if self._body.width < 2 or not all(self._is_break(cells) for _, cells in closing):
+            return last
+        if closing:
+            self.notes.append(
+                f"{self._grid.place.capitalize()} {listing(number for number, _ in closing)}, "
+                "below the table, holds no number, so it is left out."
             )
-    top, top_cells = head[first]
-    body = head[first + named :]
-    if named and (units := _further_headings(body)):
-        skipped.update(units)
-        body = [record for record in body if record[0] not in units]
-        notes.append(
-            f"{place.capitalize()} {listing(units)}, below the header, holds units or notes and "
-            "no number, so it is left out."
+        return last[:end]
+
+    def _is_break(self, cells: list[Cell]) -> bool:
+        """A blank line, or one that has the shape of a caption."""
+        short = bool(self._grid.separator) and len(cells) < self._body.width
+        return short or len(cells) - cells.count("") < 2
+
+    def _has_number(self, cells: list[Cell]) -> bool:
+        answers = self._options.answers
+        return any(
+            any_number(x) or spelling(x) in answers or labelled_code(x) for x in cells if x != ""
         )
-    if not body:
-        raise DataError(f"There are no rows below the header on {place} {top}.")
-
-    if separator == " " and top_cells[0] == "#" and len(top_cells) > len(body[0][1]):
-        top_cells = top_cells[1:]  # as numpy.savetxt writes a header
-    width = max(_extent(top_cells), *(_extent(cells) for _, cells in body))
-    if separator and (named or not options.matrix):
-        width = min(width, len(top_cells))
-    if named:
-        names = [tidy(cell) for cell in top_cells[:width]] + [""] * (width - len(top_cells))
-    else:
-        names = [f"V{position + 1}" for position in range(width)]
-    return Layout(names, top, body[0][0], skipped, tuple(notes), separator, options)
-
-
-def _place(separator: str | None) -> str:
-    return "line" if separator else "row"
-
-
-def _filled(records: Iterable[Record], start: int, skipped: Container[int]) -> Iterator[Record]:
-    return (
-        (n, cells) for n, cells in records if n >= start and n not in skipped and _extent(cells)
-    )
 
 
 def _extent(cells: list[Cell]) -> int:
     """How many cells there are up to the last one that is not blank."""
     count = len(cells)
-    while count and isinstance(last := cells[count - 1], str) and not last.strip(" \t\xa0\0\x1a"):
+    while (
+        count and isinstance(last := cells[count - 1], str) and not last.strip(" \t\xa0\x1a\ufeff")
+    ):
         count -= 1
     return count
 
 
-def _lacks_corner(head: list[Record]) -> bool:
-    """R's write.table puts no cell above the row names."""
-    names, *rows = (cells for _, cells in head)
-    if len(names) < 2 or len(rows) < 2 or any(len(row) != len(names) + 1 for row in rows):
-        return False
-    if any(map(any_number, names)) or all(_extent(row) < len(row) for row in rows):
-        return False
-    labels = [tidy(row[0]) for row in rows]
-    if all(label.isdecimal() for label in labels):
-        return bool((np.diff([float(label) for label in labels]) > 0).all())
-    return len(set(labels)) == len(labels) and not any(map(any_number, labels))
-
-
-def _further_headings(body: list[Record]) -> list[int]:
-    """Rows of units, questions or rules between the names and the first numbers."""
-
-    def is_heading(cell: Cell) -> bool:
-        return "-" in spelling(cell) or not is_missing(cell)
-
-    for count, (_, cells) in enumerate(body[: _MOST_FURTHER_HEADINGS + 1]):
-        if numeric := [j for j, cell in enumerate(cells[:_HEAD_COLUMNS]) if any_number(cell)]:
-            return [
-                number
-                for number, above in body[:count]
-                if sum(is_heading(above[j]) for j in numeric if j < len(above))
-                >= max(2, len(numeric) / 4)
-            ]
-    return []
-
-
-def _find_header(head: list[Record], options: Options, place: str) -> tuple[int, bool]:
-    """Which row of `head` starts the table, and whether it holds names.
-
-    The header is the row above the numbers that gives their columns the most distinct names. A
-    title, export details and a row of group names all give fewer.
-    """
-    start = min(next(j for j, cell in enumerate(cells) if cell != "") for _, cells in head)
-    width = min(max(len(cells) for _, cells in head) - start, _HEAD_COLUMNS)
-    rows = [(cells[start:] + [""] * width)[:width] for _, cells in head]
-    values = np.array([[(any_number(cell) or [np.nan])[0] for cell in row] for row in rows])
-    is_number = ~np.isnan(values)
-    is_word = ~is_number & ~np.array([[is_missing(cell) for cell in row] for row in rows])
-    late_words = is_word & np.logical_or.accumulate(is_number)
-    numeric = np.flatnonzero(is_number.sum(axis=0) > late_words.sum(axis=0) / 2)
-    if not len(numeric):
-        return 0, True
-    # The first column is where titles go, and it often has no name of its own.
-    voters = numeric[numeric > 0] if numeric[-1] > 0 else numeric
-    is_data = is_number[:, voters].mean(axis=1) > 0.5
-    first_data = int(is_data.argmax()) if is_data.any() else len(rows)
-
-    best, most = None, 0
-    for i in np.flatnonzero(is_word[:first_data].any(axis=1)):
-        names = [tidy(rows[i][j]) for j in voters if not is_number[i, j] and tidy(rows[i][j])]
-        # Between equals, the one below a blank row: what stood above it was a preamble.
-        fresh = i > 0 and head[i][0] > head[i - 1][0] + 1 and not is_number[i - 1, voters].any()
-        if len(names) > len(voters) / 2 and len(set(names)) + fresh > most:
-            best, most = int(i), len(set(names))
-    if best is not None:
-        return best, True
-
-    bare = is_number[:, voters].any(axis=1) & ~is_word[:, numeric].any(axis=1)
-    first = min(first_data, int(bare.argmax()) if bare.any() else len(rows) - 1)
-    shown = numeric[is_number[first, numeric]]
-    row, below = values[first, shown], values[first + 1 :, shown]
-    steps, whole = np.diff(row), len(row) > 1 and not np.modf(row)[0].any()
-    rising = len(row) > 1 and bool((steps > 0).all())
-    counts = whole and abs(steps.sum()) == len(steps) and (np.abs(steps) == 1).all()
-    above_fractions = whole and 2 * (np.abs(np.modf(below)[0]) > 0).sum() > below.size
-    if counts and above_fractions and (len(row) > 2 or row[0] == 0):
-        return first, True  # numbered columns, or years, above measurements
-    like_names = rising or counts or above_fractions
-    attached = first > 0 and head[first][0] == head[first - 1][0] + 1
-    if attached and not (like_names and len(row) > 2) and tidy(rows[first - 1][0])[:1] != "#":
-        return first - 1, True  # too few names: a refusal is safer than taking them for a title
-    if like_names or is_word[first, numeric].any():
-        raise DataError(
-            f"Cannot tell whether the numbers on {place} {head[first][0]} are column names or "
-            f"data. Pass {options.spell('header', head[first][0])} for names, or "
-            f"{options.spell('header', None)} for data."
-        )
-    return first, False
+def _is_triangle(records: list[Record]) -> bool:
+    """Whether nearly all lines are one cell longer than the last, or one shorter."""
+    steps = [len(b) - len(a) for (_, a), (_, b) in pairwise(records)]
+    return max(steps.count(1), steps.count(-1)) >= max(2, 0.6 * len(steps)) and len(records) > 3

@@ -1,116 +1,133 @@
-"""Columns of cells to columns of numbers, and which decimal mark they use."""
+"""Columns of cells to columns of numbers."""
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from latentia.data.files import cells
 from latentia.data.files.cells import Cell
-from latentia.data.files.options import Options
+from latentia.data.files.options import Scale
 from latentia.data.files.source import Column
 from latentia.data.table import is_numeric
-from latentia.errors import DataError
 
-_CELLS_LOOKED_AT = 2000
 _THREE_DECIMALS = re.compile(r"[.,]\d{3}\s*$")
+_NO_SCALE = Scale({})
 
 
 @dataclass(frozen=True)
 class Notation:
     """How one column writes its numbers."""
 
-    codes: Sequence[Any] = ()  # the user's own, for missing
+    codes: Sequence[Cell] = ()  # the user's own, for missing
+    scale: Scale = _NO_SCALE
     decimal: str = "."
     unit: str = ""
     # False where a cell such as 1,234 is more likely a slip for 1.234 than a thousand.
     has_thousands: bool = True
+    # Whether a cell such as "1 - Never" is its number.
+    labelled: bool = False
+    # Each word read so far, with the value that it was given.
+    words: dict[str, float] = field(default_factory=dict)
 
     @cached_property
-    def _gaps(self) -> frozenset[str]:
-        return cells.MISSING.union(map(cells.spelling, self.codes))
+    def _own_gaps(self) -> frozenset[str]:
+        return frozenset(map(cells.spelling, self.codes))
 
     @cached_property
     def _coded_values(self) -> list[float]:
         numbers = (cells.any_number(str(code)) for code in self.codes)
-        return [number.value for number in numbers if number]
+        values = [number.value for number in numbers if number]
+        # A file may hold -99.9 in single precision, which is another number.
+        return values + [float(np.float32(x)) for x in values if x % 1 and abs(x) < 1e38]
+
+    @property
+    def is_plain(self) -> bool:
+        return not (self.unit or self.scale.values)
 
     def is_gap(self, cell: Cell) -> bool:
-        return cells.spelling(cell) in self._gaps
+        text = cells.spelling(cell)
+        return text in self._own_gaps or (text in cells.MISSING and text not in self.scale.values)
 
-    def read(self, column: Column) -> np.ndarray:
+    def read(self, column: Column | np.ndarray) -> np.ndarray:
         """Floats, with NaN in gaps and infinity in cells that are not numbers."""
-        values: np.ndarray | None
-        if isinstance(column, pd.Series):
-            values = np.where(column.isna(), np.nan, np.inf)
-            if is_numeric(column):
-                values = column.to_numpy(dtype=float, na_value=np.nan)
-        elif self.unit or (values := cells.plain_numbers(column, self.decimal)) is None:
+        codes = np.array(self._coded_values)
+        if isinstance(column, pd.Series) and self.scale.named:
+            column = column.astype(object).where(column.notna(), "").map(cells.tidy).tolist()
+        if isinstance(column, np.ndarray):
+            values = column
+        elif isinstance(column, pd.Series):
+            if not is_numeric(column):
+                return np.where(column.isna(), np.nan, np.inf)
+            values = column.to_numpy(dtype=float, na_value=np.nan)
+            if column.dtype == np.float32:
+                with np.errstate(over="ignore"):
+                    codes = codes.astype(np.float32)
+        elif self.is_plain and (plain := cells.plain_numbers(column, self.decimal)) is not None:
+            values = plain
+        else:
             known = {cell: self._read_cell(cell) for cell in set(column)}
-            values = np.array([known[cell] for cell in column], dtype=float)
-        if self._coded_values:
-            return np.where(np.isin(values, self._coded_values), np.nan, values)
-        return values
+            return np.array([known[cell] for cell in column], dtype=float)
+        return np.where(np.isin(values, codes), np.nan, values) if len(codes) else values
 
     def _read_cell(self, cell: Cell) -> float:
-        if isinstance(cell, str) and self.is_gap(cell):
+        text, number = cells.spelling(cell), cells.to_number(cell, self.decimal)
+        if text in self._own_gaps or (number and number.value in self._coded_values):
             return np.nan
-        number = cells.to_number(cell, self.decimal)
-        if number is None or (number.grouped_by and not self.has_thousands):
+        if text in self.scale.values or text in cells.MISSING:
+            return self.words.setdefault(text, self.scale.values.get(text, np.nan))
+        if self.scale.closed:
             return np.inf
-        if number.unit != self.unit and number.value not in (0, *self._coded_values):
-            return np.inf
-        return number.value
+        if number is None:
+            if not (self.labelled and (answer := cells.labelled_code(cell))):
+                return np.inf
+            missing = answer[0] in self._coded_values
+            return np.nan if missing else self.words.setdefault(text, answer[0])
+        wrong_unit = number.unit != self.unit and number.value != 0
+        return (
+            np.inf if wrong_unit or (number.grouped_by and not self.has_thousands) else number.value
+        )
+
+    def fitted_to(self, sample: Column | np.ndarray, decimal: str) -> "Notation":
+        """With what `sample` shows of the column's units, thousands and words."""
+        written = [] if isinstance(sample, pd.Series | np.ndarray) else sample
+        plain = sample if isinstance(sample, np.ndarray) else cells.plain_numbers(written, decimal)
+        counts = Counter(written if plain is None else ())
+        # A list of levels for all columns is for those that hold its words.
+        words = (cell for cell in counts if not cells.any_number(cell))
+        in_words = self.scale.named or any(cells.spelling(x) in self.scale.values for x in words)
+        scale = self.scale if in_words or not self.scale.closed else _NO_SCALE
+        if plain is not None:
+            whole = not (np.abs(np.modf(plain)[0]) > 0).any()
+            return replace(self, scale=scale, decimal=decimal, labelled=whole)
+        units: Counter[str] = Counter()
+        three_places: Counter[bool] = Counter()
+        for cell, count in counts.items():
+            if number := cells.to_number(cell, decimal):
+                units[number.unit] += count
+                three_places[decimal in str(cell)] += count * bool(
+                    _THREE_DECIMALS.search(str(cell))
+                )
+        unit = max(units, key=units.__getitem__, default="")
+        slips = 0 < three_places[False] < three_places[True]
+        return Notation(self.codes, scale, decimal, unit, not slips, are_labelled(counts))
 
 
-def infer_notation(sample: Sequence[Cell], codes: Sequence[Any], decimal: str) -> Notation:
-    if cells.plain_numbers(sample, decimal) is not None:
-        return Notation(codes, decimal)
-    numbers = {cell: cells.to_number(cell, decimal) for cell in set(sample)}
-    found = [(cell, number) for cell in sample if (number := numbers[cell])]
-    units = Counter(number.unit for _, number in found)
-    three_places = [(str(cell), n) for cell, n in found if _THREE_DECIMALS.search(str(cell))]
-    grouped = sum(decimal not in cell for cell, _ in three_places)
-    slips = 0 < grouped < len(three_places) - grouped
-    return Notation(codes, decimal, max(units, key=units.__getitem__, default=""), not slips)
-
-
-def decimal_mark(
-    samples: dict[str, Sequence[Cell]], separator: str | None, options: Options
-) -> tuple[str, list[str]]:
-    """The mark that the numeric columns in `samples` show, and a note if it had to be assumed."""
-    if options.decimal:
-        return options.decimal, []
-    votes: Counter[str] = Counter()
-    doubts: dict[str, tuple[str, str]] = {}
-    for name, cell in _marked_cells(samples):
-        readings = {mark: cells.to_number(cell, mark) for mark in ".,"}
-        marks = [mark for mark, number in readings.items() if number]
-        if len(marks) == 1:
-            votes[marks[0]] += 1
-            if votes.total() == _CELLS_LOOKED_AT:
-                break
-        elif marks:
-            doubts.setdefault("," if "," in cell else ".", (name, cell))
-    if votes:
-        return votes.most_common(1)[0][0], []
-    if not doubts or (separator == "," and "," not in doubts):
-        return ".", []
-    name, cell = doubts.get(",") or doubts["."]
-    doubt = f"In column {name!r}, the mark in {cell!r} may stand before decimals or thousands"
-    point, comma = (options.spell("decimal", mark) for mark in ".,")
-    if "," in doubts or separator == ";":
-        raise DataError(f"{doubt}. Give the file's decimal mark: {point} or {comma}")
-    return ".", [f"{doubt}; read as decimals. Pass {point} to confirm that, or else {comma}"]
-
-
-def _marked_cells(samples: dict[str, Sequence[Cell]]) -> Iterable[tuple[str, str]]:
-    for name, sample in samples.items():
-        for cell in dict.fromkeys(sample):
-            if isinstance(cell, str) and ("." in cell or "," in cell):
-                yield name, cell
+def are_labelled(counts: Mapping[Cell, int]) -> bool:
+    """Whether cells such as "1 - Never" are answers: among whole numbers, one wording for each."""
+    answers: dict[tuple[float, str], int] = {}
+    bare = 0
+    for cell, count in counts.items():
+        if number := cells.any_number(cell):
+            if number.value % 1:
+                return False
+            bare += count
+        elif answer := cells.labelled_code(cell):
+            answers[answer] = answers.get(answer, 0) + count
+    one_to_one = len(dict(answers.keys())) == len({label for _, label in answers}) == len(answers)
+    # Numbered names, each of which occurs once, label the rows.
+    return one_to_one and bool(bare or sum(answers.values()) > len(answers))

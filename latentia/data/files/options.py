@@ -1,33 +1,59 @@
 """What a user can say about a file, and how messages tell them to say it."""
 
 import codecs
+import math
 import shlex
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
-from typing import Any
+from functools import cached_property
+from numbers import Real
+from typing import Literal, NamedTuple, TypeAlias, TypeVar, overload
 
-from latentia.data.files.cells import tidy
+from latentia.data.files.cells import MISSING, Cell, any_number, spelling, tidy
 from latentia.errors import DataError, check_choice, check_count, listing
+
+Item = TypeVar("Item")
+
+Mark: TypeAlias = Literal[".", ","]
+Diagonal: TypeAlias = Literal["variances", "reliabilities"]
+Names: TypeAlias = str | Sequence[str]
+Lines: TypeAlias = int | Sequence[int]
+Header: TypeAlias = Lines | Literal["auto"] | None
+Codes: TypeAlias = Cell | Sequence[Cell]
+# In these two mappings, the key None means every column.
+Missing: TypeAlias = Codes | Mapping[str, Codes] | Mapping[str | None, Codes]
+Answers: TypeAlias = Sequence[str] | Mapping[str, float]
+Levels: TypeAlias = Answers | Mapping[str, Answers] | Mapping[str | None, Answers]
 
 _FORMAT_OPTIONS = ("separator", "encoding", "header", "skip", "sheet")
 
 
+class Scale(NamedTuple):
+    """The number that each answer in words stands for."""
+
+    values: Mapping[str, float]  # by spelling
+    closed: bool = False  # a list of all the answers, so that a bare number is not one
+    named: bool = False  # given for this very column
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """The options of `read_table`, and two that only the command line sets."""
+    """The options of `read_table` and `read_matrix`, and who is asking."""
 
-    columns: Any = None
-    row_labels: Any = None
-    missing: Any = None
+    columns: Names | None = None
+    row_labels: Names | None = None
+    missing: Missing | None = None
+    levels: Levels | None = None
     separator: str | None = None
-    decimal: str | None = None
+    decimal: Mark | None = None
     encoding: str | None = None
-    header: int | str | None = "auto"
-    skip: Any = None
+    header: Header = "auto"
+    skip: Lines | None = None
     sheet: str | int | None = None
+    diagonal: Diagonal | None = None
 
-    # The file is a covariance matrix: its rows may stop at the diagonal, and none is a total.
+    # The file is a covariance matrix, whose rows may stop at the diagonal.
     matrix: bool = False
     # Messages spell options as flags, and rows without labels are known by their line.
     command_line: bool = False
@@ -35,6 +61,8 @@ class Options:
     def __post_init__(self) -> None:
         if self.decimal is not None:
             check_choice("decimal", self.decimal, (".", ","))
+        if self.diagonal is not None:
+            check_choice("diagonal", self.diagonal, ("variances", "reliabilities"))
         separator = self.separator
         if separator is not None and (len(separator) != 1 or separator in '"\r\n'):
             raise ValueError(f"separator must be one character, such as ';', not {separator!r}.")
@@ -46,20 +74,65 @@ class Options:
                 raise ValueError(
                     f"There is no text encoding {self.encoding!r}. Try 'utf-8' or 'cp1252'."
                 ) from None
-        if self.header not in ("auto", None):
-            check_count("header (a line, counted from 1)", self.header)
-        for line in as_list(self.skip):
-            check_count("skip (a line, counted from 1)", line)
+        _ = self.header_lines, self.skipped, self._scales  # each checks its option
         if self.columns is not None and not as_list(self.columns):
             raise ValueError("columns must name at least one column.")
 
-    def spell(self, name: str, value: Any) -> str:
+    @cached_property
+    def header_lines(self) -> list[int]:
+        if self.header is None or (isinstance(self.header, str) and self.header == "auto"):
+            return []
+        lines = as_list(self.header) or [0]
+        return sorted({check_count("header (a line, counted from 1)", line) for line in lines})
+
+    @cached_property
+    def skipped(self) -> frozenset[int]:
+        lines = as_list(self.skip)
+        return frozenset(check_count("skip (a line, counted from 1)", line) for line in lines)
+
+    @cached_property
+    def gaps(self) -> frozenset[str]:
+        """What means missing in some column, for use before the columns are known."""
+        return MISSING.union(spelling(code) for own in self._codes.values() for code in own)
+
+    @cached_property
+    def answers(self) -> dict[str, float]:
+        """The levels of all columns together, for the same use."""
+        return {word: x for scale in self._scales.values() for word, x in scale.values.items()}
+
+    @property
+    def matrix_advice(self) -> str:
+        how = "give its sample size with --n-obs" if self.command_line else "use lt.read_matrix"
+        return f"If the file is a correlation or covariance matrix, {how}."
+
+    def missing_codes(self, names: Sequence[str]) -> list[list[Cell]]:
+        """The user's codes for each column."""
+        codes = [list(self._codes.get(None, [])) for _ in names]
+        for name, own in self._codes.items():
+            for position in find_columns(name, names):
+                codes[position] += own
+        return codes
+
+    def scales(self, names: Sequence[str]) -> list[Scale]:
+        """The user's levels for each column."""
+        scales = [self._scales.get(None, Scale({}))] * len(names)
+        for name, scale in self._scales.items():
+            for position in find_columns(name, names):
+                scales[position] = scale
+        return scales
+
+    def spell(self, name: str, value: object) -> str:
         """An option as this user would type it: `decimal=','` or `--decimal ,`."""
         if not self.command_line:
             return f"{name}={value!r}"
-        words = ["none"] if value is None else [str(item) for item in as_list(value)]
-        flag = f"--{name.replace('_', '-')}"
-        return f"{flag}{'=' if words[0].startswith('-') else ' '}{shlex.quote(','.join(words))}"
+        items = as_list(value)
+        if isinstance(value, Mapping):
+            items = [f"{key}={item}" for key, own in value.items() for item in as_list(own)]
+        words = [
+            f'"{x}"' if "," in x and isinstance(value, list | dict) else x for x in map(str, items)
+        ]
+        text = ",".join(words) or "none"
+        return f"--{name.replace('_', '-')}{'=' if text[0] == '-' else ' '}{shlex.quote(text)}"
 
     def allow_only(self, names: Iterable[str], kind: str) -> None:
         for name in _FORMAT_OPTIONS:
@@ -67,25 +140,57 @@ class Options:
                 given = self.spell(name, getattr(self, name))
                 raise ValueError(f"{given} does not apply to {kind}. Leave it out.")
 
-    def missing_codes(self, names: Sequence[str]) -> list[list[Any]]:
-        """The user's codes for each column. In a mapping, the key None means every column."""
+    @cached_property
+    def _codes(self) -> dict[str | None, list[Cell]]:
         given = self.missing if isinstance(self.missing, Mapping) else {None: self.missing}
-        codes = [as_list(given.get(None)) for _ in names]
-        for name, own in given.items():
-            for position in [] if name is None else find_columns(name, names):
-                codes[position] += as_list(own)
-        return codes
+        return {name: as_list(own) for name, own in given.items()}
+
+    @cached_property
+    def _scales(self) -> dict[str | None, Scale]:
+        levels = self.levels
+        if levels is None:
+            return {}
+        if isinstance(levels, Mapping) and not all(isinstance(x, Real) for x in levels.values()):
+            return {name: _scale(own, name is not None) for name, own in levels.items()}
+        return {None: _scale(levels, named=False)}
 
 
-def as_list(value: Any) -> list[Any]:
+def _scale(answers: object, named: bool) -> Scale:
+    """A set has no order, so it is refused with the other mistakes."""
+    closed = not isinstance(answers, Mapping)
+    words = [] if isinstance(answers, set | frozenset) else as_list(answers)
+    numbers = answers.values() if isinstance(answers, Mapping) else range(1, len(words) + 1)
+    finite = all(isinstance(x, Real) and math.isfinite(x) for x in numbers)
+    values = dict(zip(map(spelling, words), map(float, numbers))) if finite else {}
+    if len(values) < max(len(words), 1 + closed):
+        raise ValueError(
+            "levels must list two or more different answers in order, or give each answer's "
+            f"number; got {answers!r}."
+        )
+    moved = [w for w, x in values.items() if (own := any_number(w)) and own.value != x]
+    if moved and not named:
+        raise ValueError(
+            f"levels would change the number {moved[0]} in every column that holds it. Give the "
+            "levels by column, or give only the words, each with its number."
+        )
+    return Scale(values, closed, named)
+
+
+@overload
+def as_list(value: Iterable[Item] | None) -> list[Item]: ...
+@overload
+def as_list(value: Item | Iterable[Item] | None) -> list[Item]: ...
+def as_list(value: object) -> Sequence[object]:
     """None, one value or several, as a new list."""
     if value is None:
         return []
     return list(value) if isinstance(value, Iterable) and not isinstance(value, str) else [value]
 
 
-def find_columns(wanted: Any, names: Sequence[str]) -> list[int]:
+def find_columns(wanted: Names | None, names: Sequence[str]) -> list[int]:
     """Positions of the wanted names, in any letter case; `first:last` is a run of columns."""
+    if wanted is None:
+        return []
     exact: dict[str, list[int]] = {}
     folded: dict[str, list[int]] = {}
     for position, name in enumerate(names):

@@ -1,43 +1,35 @@
 """A file as numeric frames: whole, or a block at a time with the same values."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterator
 from os import PathLike
-from pathlib import Path
-from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 from latentia.data.files import cells, suspects
-from latentia.data.files.delimited import text_source
+from latentia.data.files.codes import CodeWatch
+from latentia.data.files.formats import naming, open_file
 from latentia.data.files.labels import label_index, typed_index
-from latentia.data.files.options import Options
-from latentia.data.files.source import Block
+from latentia.data.files.layout import table_in
+from latentia.data.files.options import Header, Levels, Lines, Mark, Missing, Names, Options
+from latentia.data.files.source import Block, Grid
 from latentia.data.files.survey import survey
-from latentia.data.files.typed import parquet_source, statistics_source
-from latentia.data.files.workbook import workbook_source
-from latentia.data.parquet import is_parquet
-from latentia.errors import DataError, warn
+from latentia.errors import DataError, listing, warn
 from latentia.runtime import progress_bar, require_memory
-
-_FORMATS = {
-    **dict.fromkeys([".xlsx", ".xlsm", ".xls"], workbook_source),
-    **dict.fromkeys([".sav", ".zsav", ".dta"], statistics_source),
-}
 
 
 def read_table(
     path: str | PathLike[str],
     *,
-    columns: str | Sequence[str] | None = None,
-    row_labels: str | Sequence[str] | None = None,
-    missing: str | float | Sequence[str | float] | Mapping[str, Any] | None = None,
+    columns: Names | None = None,
+    row_labels: Names | None = None,
+    missing: Missing | None = None,
+    levels: Levels | None = None,
     separator: str | None = None,
-    decimal: str | None = None,
+    decimal: Mark | None = None,
     encoding: str | None = None,
-    header: int | Literal["auto"] | None = "auto",
-    skip: int | Sequence[int] | None = None,
+    header: Header = "auto",
+    skip: Lines | None = None,
     sheet: str | int | None = None,
 ) -> pd.DataFrame:
     """Read CSV, TSV, Excel, Parquet, SPSS or Stata as a float64 frame (n, p), ready to fit.
@@ -49,8 +41,10 @@ def read_table(
     - `columns`: the columns to keep, in any letter case; "x1:x9" is a run of them.
     - `row_labels`: the columns that make the index; [] for none.
     - `missing`: further words or numbers that mean missing, or a dict of them by column.
+    - `levels`: answers in words, as a list that becomes 1, 2, 3, or a dict from word to number;
+      or a dict of either by column.
     - `separator`, `decimal`, `encoding`: of text; found from the file when not given.
-    - `header`: the line with the names, counted from 1; None if there is no such line.
+    - `header`: the line or lines with the names, counted from 1; None if there is none.
     - `skip`: lines to leave out, counted from 1.
     - `sheet`: a workbook's sheet, by name or by number from 1.
     """
@@ -58,6 +52,7 @@ def read_table(
         columns=columns,
         row_labels=row_labels,
         missing=missing,
+        levels=levels,
         separator=separator,
         decimal=decimal,
         encoding=encoding,
@@ -65,10 +60,8 @@ def read_table(
         skip=skip,
         sheet=sheet,
     )
-    frame = TableFile(path, options).read()
-    if isinstance(frame.index, pd.RangeIndex):
-        return frame
-    return frame.set_axis(typed_index(frame.index))
+    file = TableFile(path, options)
+    return file.with_own_labels(file.read())
 
 
 class TableFile:
@@ -78,16 +71,9 @@ class TableFile:
         self._path, self._options = path, options
         self._said: set[str] = set()
         self.has_gaps = False  # among the rows read so far
-        file = Path(path).expanduser()
-        if not file.exists():
-            raise FileNotFoundError(f"There is no file {path}.")
-        with self._naming_the_file():
-            if is_parquet(file):
-                self._source = parquet_source(file, options)
-            elif file.is_file():
-                self._source = _FORMATS.get(file.suffix.lower(), text_source)(file, options)
-            else:
-                raise DataError("A pipe or a device cannot be read twice. Save it as a file first.")
+        with naming(path):
+            found = open_file(path, options)
+            self._source = table_in(found, options) if isinstance(found, Grid) else found
             self._plan = survey(self._source, options)
         self.columns = [self._plan.names[j] for j in self._plan.numbers]
         self.streams = self._source.streams
@@ -103,27 +89,53 @@ class TableFile:
         numbered = not (self._plan.labels or self._options.command_line)
         return pd.concat(self, ignore_index=numbered)
 
+    def with_own_labels(self, frame: pd.DataFrame) -> pd.DataFrame:
+        """The whole table, with labels that are numbers or dates no longer as text."""
+        plan, source = self._plan, self._source
+        if source.saved_names:
+            saved = [source.saved_names.get(j, plan.names[j]) for j in plan.numbers]
+            frame.columns = pd.Index(saved)
+        if plan.labels:
+            frame.index = typed_index(frame.index, [j in source.labels for j in plan.labels])
+        return frame
+
     def __iter__(self) -> Iterator[pd.DataFrame]:
         plan, held, last_place = self._plan, None, 0
         sums, n_rows = np.zeros(len(self.columns)), 0
-        with self._naming_the_file(), progress_bar(self._source.n_rows, "Reading rows") as bar:
-            for block in self._source.blocks([*plan.numbers, *plan.labels], plan.plain):
+        watch = CodeWatch(
+            self.columns, [self._source.value_labels.get(j, {}) for j in plan.numbers]
+        )
+        words = [notation.words for notation in plan.numbers.values()]
+        with naming(self._path), progress_bar(self._source.n_rows, "Reading rows") as bar:
+            for block in self._source.blocks(plan.request):
                 if held is not None:
+                    watch.add(held.to_numpy())
                     yield held
                 held, last_place = self._frame(block), block.places[-1]
+                values = held.to_numpy()
                 with np.errstate(over="ignore", invalid="ignore"):
-                    sums += np.nansum(held.to_numpy(), axis=0)
+                    sums += np.nansum(values, axis=0) if self.has_gaps else values.sum(axis=0)
                 n_rows += len(held)
                 bar.update(len(held))
+            answers = self._options.answers
+            if answers and all(answers.keys().isdisjoint(own) for own in words):
+                raise DataError(f"No fitted cell holds any of the levels {listing(answers)}.")
         # Only now, so that a file that is refused does not also draw warnings.
-        for note in plan.notes:
+        for note in [*self._source.notes, *plan.notes]:
             self._warn(note)
         if held is not None and len(held := self._without_total(held, last_place, sums, n_rows)):
+            watch.add(held.to_numpy())
             yield held
+        for note in watch.notes(words, self._options):
+            self._warn(note)
 
     def _frame(self, block: Block) -> pd.DataFrame:
         plan = self._plan
-        values = np.stack([form.read(block.columns[j]) for j, form in plan.numbers.items()]).T
+        values = np.empty((len(plan.numbers), len(block.places))).T
+        for column, (j, notation) in enumerate(plan.numbers.items()):
+            values[:, column] = notation.read(
+                block.numbers[j] if j in block.numbers else block.columns[j]
+            )
         if not np.isfinite(values).all():
             if np.isinf(values).any():
                 raise self._bad_cell(block, values)
@@ -136,18 +148,31 @@ class TableFile:
         return pd.DataFrame(values, index=index, columns=self.columns, copy=False)
 
     def _bad_cell(self, block: Block, values: np.ndarray) -> DataError:
-        spell, bad = self._options.spell, np.isinf(values)
-        row, column = np.argwhere(bad)[0]
+        spell, by_hand = self._options.spell, self._source.top is not None
+        row, column = np.argwhere(np.isinf(values))[0]
         position, notation = list(self._plan.numbers.items())[column]
         name, number = self.columns[column], block.places[row]
         cell = cells.tidy(list(block.columns[position])[row])
-        place = f"{self._source.place.capitalize()} {number}"
-        where = f"{place}, column {name!r} holds {cell[:60]!r}"
+        shown = cell[:60]
+        where = f"{self._source.place.capitalize()} {number}, column {name!r} holds {shown!r}"
         skip = f"leave the row out with {spell('skip', [number])}"
-        if not np.isfinite(values[:, column]).any() and len(values) > 1:
-            cause = f"{where}, and the column has no numbers. Leave it out"
-            if not cells.any_number(cell):
-                return DataError(f"{cause}, or pass {spell('row_labels', [name])}.")
+        unfit = spell("row_labels", [name])
+        if notation.scale.closed:
+            return DataError(
+                f"{where}, which is not among its levels. Add it to them in its place, or pass "
+                f"{spell('missing', [shown])} if it means missing. Levels can be given by column."
+            )
+        if cells.is_starred(cell):
+            return DataError(f"{where}, a number with stars. {self._options.matrix_advice}")
+        if (
+            not np.isfinite(values[:, column]).any()
+            and len(values) > 1
+            and not cells.any_number(cell)
+        ):
+            return DataError(
+                f"{where}, and the column has no numbers. Leave it out, or pass {unfit}; or list "
+                f"its answers from lowest to highest, as in {spell('levels', ['Never', 'Often'])}."
+            )
         reading = cells.to_number(cell, notation.decimal)
         if reading and np.isinf(reading.value):
             return DataError(f"{where}, which is infinite. Correct it, or empty it if missing.")
@@ -156,22 +181,22 @@ class TableFile:
         if cells.any_number(cell):
             return DataError(
                 f"{where}, but the decimal mark elsewhere is {notation.decimal!r}. Use one mark "
-                f"throughout, or give the right one, as with {spell('decimal', notation.decimal)}"
+                "throughout, or leave the column out if it lists ticked boxes."
             )
-        if self._source.has_lines and values.shape[1] > 1 and not np.isfinite(values[row]).any():
+        if by_hand and values.shape[1] > 1 and not np.isfinite(values[row]).any():
             return DataError(f"{where}, in a row of no numbers. If it is units or a note, {skip}.")
-        if self._source.has_lines and suspects.names_a_summary(cell):
+        if by_hand and suspects.names_a_summary(cell):
             return DataError(f"{where}. If it sums up the table, {skip}.")
         return DataError(
-            f"{where}, which is not a number. Correct it; or "
-            f"pass {spell('missing', [cell[:60]])} if it means missing, or "
-            f"{spell('row_labels', [name])} if the column is not to be fitted."
+            f"{where}, which is not a number. Correct it; or pass {spell('missing', [shown])} if "
+            f"it means missing, {spell('levels', {shown: 'NUMBER'})} if it stands for a number, "
+            f"or {unfit} if the column is not to be fitted."
         )
 
     def _without_total(
         self, frame: pd.DataFrame, number: int, sums: np.ndarray, n_rows: int
     ) -> pd.DataFrame:
-        if self._options.matrix or not self._source.has_lines:
+        if self._source.top is None:
             return frame
         row, label = frame.to_numpy()[-1], frame.index[-1]
         named = any(map(suspects.names_a_summary, label if isinstance(label, tuple) else [label]))
@@ -192,10 +217,3 @@ class TableFile:
         if message not in self._said:
             self._said.add(message)
             warn(message)
-
-    @contextmanager
-    def _naming_the_file(self) -> Iterator[None]:
-        try:
-            yield
-        except DataError as error:
-            raise DataError(f"{self._path}: {error}") from error.__cause__

@@ -1,4 +1,4 @@
-"""Numbers that are not measurements: row numbers, codes for missing, and totals."""
+"""Numbers that are not measurements: row numbers, identifiers and totals."""
 
 import re
 
@@ -19,7 +19,8 @@ _COUNTER = re.compile(
 _SUMMARY = re.compile(
     r"((grand|sub)[ -]?)?totals?:?|sum|summe|gesamt|totaal|totale|mean|average", re.IGNORECASE
 )
-_USUAL_CODES = (-9, -99, -999, -9999, 99, 999, 9999)
+# Whole numbers that all have so many digits are identifiers: perhaps, most likely, and surely.
+_LONG, _VERY_LONG, _PAST_A_DOUBLE = 9, 11, 16
 _FEWEST_IN_A_COUNT = 8
 _FEWEST_IN_A_TOTAL = 3
 
@@ -27,10 +28,14 @@ _FEWEST_IN_A_TOTAL = 3
 def is_identifier(name: str, values: np.ndarray, first: bool) -> bool:
     """Whether both its name and its values say that a column only tells rows apart."""
     values = values[np.isfinite(values)]
-    if len(values) < 2 or (values % 1).any():
+    if len(values) < 2 or (values != np.rint(values)).any():
         return False
-    if _IDENTIFIER.fullmatch(name) or (first and not name):
-        return len(np.unique(values)) == len(values)
+    named, digits = _IDENTIFIER.fullmatch(name) or (first and not name), _shared_digits(values)
+    if digits >= _VERY_LONG or (digits >= _LONG and name.casefold().endswith("id")):
+        return True
+    if named:
+        # Past 2**53, different identifiers can become one double.
+        return bool(len(np.unique(values)) == len(values) or np.abs(values).max() > 2**53)
     return bool(name and _COUNTER.fullmatch(name)) and _counts_rows(values)
 
 
@@ -39,9 +44,10 @@ def row_number_notes(columns: dict[str, np.ndarray], options: Options) -> list[s
 
     def suspect(name: str, values: np.ndarray) -> bool:
         values = values[np.isfinite(values)]
-        if len(values) < _FEWEST_IN_A_COUNT or (values % 1).any():
+        if len(values) < _FEWEST_IN_A_COUNT or (values != np.rint(values)).any():
             return False
-        return bool(_IDENTIFIER.fullmatch(name)) or _counts_rows(values)
+        named = bool(_IDENTIFIER.fullmatch(name))
+        return named or _shared_digits(values) >= _LONG or _counts_rows(values)
 
     if found := [name for name, values in columns.items() if suspect(name, values)]:
         return [
@@ -51,6 +57,20 @@ def row_number_notes(columns: dict[str, np.ndarray], options: Options) -> list[s
     return []
 
 
+def _shared_digits(values: np.ndarray) -> int:
+    """The length of whole numbers that are equally long and tell the rows apart; else 0."""
+    low, high = values.min(), values.max()
+    if len(values) < _FEWEST_IN_A_COUNT or low < 10 ** (_LONG - 1) or high >= 1e20:
+        return 0
+    digits = len(f"{low:.0f}")
+    # Large amounts are rounded, or vary in length.
+    if digits < _PAST_A_DOUBLE and (
+        len(np.unique(values)) < len(values) or not (values % 10).any()
+    ):
+        return 0
+    return digits if digits >= _PAST_A_DOUBLE or digits == len(f"{high:.0f}") else 0
+
+
 def _counts_rows(values: np.ndarray) -> bool:
     """All different, and either one unbroken run or in order with some numbers skipped."""
     steps = np.diff(np.sort(values))
@@ -58,22 +78,6 @@ def _counts_rows(values: np.ndarray) -> bool:
         return False
     in_order = abs(np.sign(np.diff(values)).sum()) == len(steps)
     return bool((steps == 1).all() or (in_order and np.median(steps) <= 2))
-
-
-def missing_code_notes(columns: dict[str, np.ndarray], options: Options) -> list[str]:
-    """For a value such as -999 that lies far outside the rest of its column."""
-    found: dict[int, list[str]] = {}
-    for name, values in columns.items():
-        values = values[np.isfinite(values)]
-        for code in {values.min(initial=0), values.max(initial=0)}.intersection(_USUAL_CODES):
-            rest = values[~np.isin(values, _USUAL_CODES)]
-            if len(rest) >= _FEWEST_IN_A_COUNT and np.abs(rest - code).min() > np.ptp(rest):
-                found.setdefault(int(code), []).append(name)
-    return [
-        f"{code} lies far from the other values in column {listing(names)}, and is read as a "
-        f"number. If it means missing, pass {options.spell('missing', [code])}."
-        for code, names in found.items()
-    ]
 
 
 def names_a_summary(label: object) -> bool:
