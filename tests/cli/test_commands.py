@@ -75,6 +75,42 @@ def test_a_matrix_with_its_sample_size(run, table):
         run("factor r.csv --factors 1", columns).assert_refused("--n-obs", 1)
 
 
+def test_a_matrix_as_a_journal_prints_it(run):
+    lines = ["Scale,M,SD,1,2,3", "1. a,3,2,.8", "2. b,4,1,.5**,.7", "3. c,5,3,.4*,.3,.9"]
+    Path("t.csv").write_text("\n".join(lines))
+    covariance = np.array([[4, 1, 2.4], [1, 1, 0.9], [2.4, 0.9, 9]])
+    command = "pca t.csv --n-obs 100 --components all --json"
+    assert "--diagonal reliabilities to confirm" in run(command).err
+    result = run(command, "--diagonal reliabilities")
+    assert result.err == "" and result.json["columns"] == list("abc")
+    shares = np.linalg.eigvalsh(covariance)[::-1] / 14
+    assert_allclose(result.json["explained_variance_ratio"], shares)
+    run("pca t.csv").assert_refused("--n-obs", 1)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["--levels", 'low,"so, so",high'],
+        ["--levels", "a:c=low", '"so, so"', "high", "--levels", 'd:f=low,"so, so",high'],
+        ["--levels", 'low=1,"so, so=2"', "--levels", "high=3"],
+    ],
+)
+def test_answers_in_words(run, table, levels):
+    codes = (table + 2).round().clip(1, 3)
+    codes.replace({1: "low", 2: "so, so", 3: "high"}).to_csv("w.csv", index=False)
+    run("pca w.csv").assert_refused("--levels", 1)
+    assert_allclose(run("pca w.csv --json", levels).json["mean"], codes.mean())
+
+
+def test_a_header_of_two_lines_and_advice_by_column(run, table):
+    table.iloc[:4, 0], table["f"] = 98, table.f * 100
+    Path("h.csv").write_text("u,,,v,,\n1,2,3,1,2,3\n" + table.to_csv(index=False, header=False))
+    result = run("factor h.csv --factors 1 --header 1,2 --json")
+    assert result.json["columns"] == ["u 1", "u 2", "u 3", "v 1", "v 2", "v 3"]
+    assert "pass --missing 'u 1=98'." in result.err
+
+
 def test_a_published_matrix(run):
     path = str(reference.path("data/ability_cov.csv"))
     found = run("factor", [path], "--n-obs 112 --factors 2 --json").json

@@ -41,6 +41,9 @@ pytestmark = pytest.mark.usefixtures("table")
         ("factor x.csv --model f=~1*a+b+c", "loadings only"),
         ("factor x.csv --model f=~a+b+c;a~~b", "loadings only"),
         ("factor x.csv --n-obs 9 --scores s.csv", "--scores needs rows"),
+        ("factor x.csv --n-obs 9 --levels a,b", "--levels is for answers in rows"),
+        ("factor x.csv --diagonal variances", "--diagonal applies only to a matrix"),
+        ("pca x.csv --levels a,b --levels c,d", "name the columns of each further list"),
         ("factor x.csv --score-method bartlett", "only with --scores"),
         ("cluster x.csv --method spectral", "needs a number as --clusters"),
         ("cluster x.csv --method mcmc --stream", "--stream does not apply"),
@@ -98,6 +101,12 @@ def test_a_failed_write_leaves_the_old_file(run, monkeypatch):
     monkeypatch.setattr(commands, "write_csv", fail)
     run("pca x.csv --scores old.csv").assert_refused("No space left", 1)
     assert Path("old.csv").read_text() == "old" and sorted(os.listdir()) == ["old.csv", "x.csv"]
+
+
+def test_private_scores_stay_private(run):
+    Path("s.csv").touch(0o600)
+    assert run("pca x.csv --scores s.csv").status == 0
+    assert Path("s.csv").stat().st_mode & 0o777 == 0o600
 
 
 @pytest.mark.parametrize(

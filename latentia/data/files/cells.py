@@ -38,7 +38,7 @@ _LABELLED = [
     re.compile(rf"\(?{_CODE} ?[-=:.)(\N{{EM DASH}}] ?(?!{_MONTH})(?P<label>[^\W\d_]{{2}}.*)"),
     re.compile(rf"(?=(?P<label>[^\W\d_].*) )[^(]* \({_CODE}\)"),
 ]
-_STARS = re.compile(r"(?<=\d) ?[*\u2217\u204e†‡]+$")
+_STARS = re.compile(r"(?<=\d) ?[*\u2217\u204e†‡ᵃᵇᶜ]+$")
 
 
 class Number(NamedTuple):

@@ -91,12 +91,16 @@ def _far_codes(values: np.ndarray) -> list[float]:
     lowest, highest = (x[:_MOST_CODES_AT_AN_END] for x in (range(last), range(last, 0, -1)))
     like = {i: _is_like_a_code(points[i]) for i in (*lowest, *highest)}
 
+    def n_others(low: int, high: int) -> int:
+        return int(counts[low : high + 1].sum())
+
     def is_apart(i: int, low: int, high: int) -> bool:
         code, span = points[i], points[high] - points[low]
         gap = max(points[low] - code, code - points[high])
         repeats = times[i] >= _FEWEST_REPEATS
         if not like[i]:
-            return high - low > 1 and gap > (10 if repeats else 1000) * span
+            rare = high - low > 1 and 2 * n_others(low, high) > counts.sum()
+            return bool(rare and gap > (10 if repeats else 1000) * span)
         if abs(code) < 9 and (low == high or code == -points[-1]):
             return False  # one of two values, or the end of a scale from -3 to 3
         on_a_scale = span == high - low <= _LONGEST_SCALE and gap > 1
@@ -113,7 +117,7 @@ def _far_codes(values: np.ndarray) -> list[float]:
         low, high = n_low, last - n_high
         outer = [*range(low), *range(high + 1, last + 1)]
         apart = low <= high and all(is_apart(i, low, high) for i in outer)
-        if apart and counts[low : high + 1].sum() >= _FEWEST_OTHERS:
+        if apart and n_others(low, high) >= _FEWEST_OTHERS:
             return [points[i] for i in outer]
     return []
 

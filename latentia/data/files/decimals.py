@@ -31,8 +31,9 @@ def find_decimals(
     lists = [j for j, sample in marked.items() if _may_be_lists(sample, separator)]
     likely = [j for j in lists if _are_likely_lists(samples[j])]
     others = {names[j]: sample for j, sample in marked.items() if j not in lists}
-    # With nothing else to go by, 1,3 is a decimal unless it had to be quoted and looks like ticks.
-    default = "," if lists and not (separator == "," and likely) else "."
+    # With nothing else to go by, 1,3 is a decimal, unless it looks like ticks and is quoted.
+    ticked = likely and (others or separator == ",")
+    default = "," if lists and not ticked else "."
     mark, notes = decimal_mark(others, separator, options, default)
     if mark == ",":
         if likely and not options.decimal:
@@ -78,7 +79,7 @@ def decimal_mark(
     name, cell = doubts.get(",") or doubts["."]
     doubt = f"In column {name!r}, the mark in {cell!r} may stand before decimals or thousands"
     point, comma = (options.spell("decimal", mark) for mark in ".,")
-    if "," in doubts or separator in (";", ","):
+    if "," in doubts or separator in (";", ",") or default == ",":
         raise DataError(f"{doubt}. Give the file's decimal mark: {point} or {comma}")
     return ".", [f"{doubt}; read as decimals. Pass {point} to confirm that, or else {comma}"]
 
@@ -103,7 +104,7 @@ def _may_be_lists(sample: Sequence[Cell], separator: str | None) -> bool:
     if not all(_TICKS.fullmatch(",".join(x)) and len(set(x)) == len(x) for x in _ticks(sample)):
         return False
     later = {item for items in _ticks(sample) for item in items[1:]}
-    return bool(later) and (later != {"5"} or separator == ",")
+    return bool(later) and (later != {"5"} or separator != ";")
 
 
 def _are_likely_lists(sample: Sequence[Cell]) -> bool:

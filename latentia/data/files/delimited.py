@@ -226,17 +226,29 @@ def _separator(lines: list[str], options: Options) -> str:
     """The separator that splits most lines and leaves the most digits in whole numbers."""
     text = "".join(f"{line}\n" for line in lines if line.strip())
 
+    split = {
+        separator: [cells for _, cells in _records(*_prepared(text, separator), 1)[0]]
+        for separator in _SEPARATORS
+        if separator in text
+    }
+    even = {
+        x
+        for x, rows in split.items()
+        if len(rows) > 1 and {*map(len, rows)} == {max(2, len(rows[0]))}
+    }
+
     def merit(separator: str) -> tuple[bool, int]:
-        records = _records(*_prepared(text, separator), 1)[0] if separator in text else []
-        if 3 * sum(len(cells) > 1 for _, cells in records) <= len(records):
+        rows = split.get(separator, [])
+        if 3 * sum(len(row) > 1 for row in rows) <= len(rows):
             return False, 0
-        rows = [cells for _, cells in records[-20:]]
+        rows = rows[-20:]
         # Spaces also part words, and then they split each line differently.
-        alike = 2 * max(Counter(map(len, rows)).values()) > len(rows)
-        if separator == " " and not (alike or options.matrix):
+        alike = options.matrix or 2 * max(Counter(map(len, rows)).values()) > len(rows)
+        if separator == " " and " " not in even and (even or not alike):
             return True, 0
         cells = (str(without_stars(cell)) for row in rows for cell in row[-_SAMPLE_CELLS_A_LINE:])
         numbers = (cell for cell in cells if any_number(cell) or labelled_code(cell))
-        return True, sum(character.isdigit() for character in "".join(numbers))
+        # They also cut a few numbers out of names such as "Item 2", so they must win clearly.
+        return True, sum(map(str.isdigit, "".join(numbers))) * (3 if separator == " " else 4)
 
     return max(_SEPARATORS, key=merit)

@@ -73,6 +73,14 @@ def find_header(head: Head, options: Options, place: str) -> tuple[int, bool]:
 
     bare = is_number[:, voters].any(axis=1) & ~is_word[:, numeric].any(axis=1)
     first = min(first_data, int(bare.argmax()) if bare.any() else len(bare) - 1)
+    # Rows of gaps above it are data too.
+    wordless = ~is_word[:, numeric].any(axis=1) & (head.text[:, voters] != "").any(axis=1)
+    while (
+        head.follows(first)
+        and wordless[first - 1]
+        and len(head.rows[first - 1]) == len(head.rows[first])
+    ):
+        first -= 1
     shown = numeric[is_number[first, numeric]]
     row, below = head.values[first, shown], head.values[first + 1 :, shown]
     with np.errstate(all="ignore"):
@@ -125,7 +133,14 @@ def further_headings(head: Head, top: int) -> tuple[list[int], list[int]]:
     repeats = any(own[j] and own.count(own[j]) > 1 for j in numeric)
     if repeats or any(not own[j] and head.text[data, j] for j in np.flatnonzero(named)):
         return [*above, top, *below], []
-    return [top], [i for i in below if headings(i) >= max(2, len(numeric) / 4)]
+    # With one column of numbers, the columns of recurring answers in words are asked too.
+    worded = [j for j, x in enumerate(head.text[data:].T) if 2 * len(set(x)) < len(x)]
+
+    def is_units(i: int) -> bool:
+        strange = sum(head.text[i, j] not in ("", *head.text[data:, j]) for j in worded)
+        return headings(i) >= max(2, len(numeric) / 4) or (len(numeric) == 1 and strange > 2)
+
+    return [top], list(filter(is_units, below))
 
 
 def joined_names(rows: list[list[Cell]], width: int) -> list[str]:

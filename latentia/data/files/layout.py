@@ -84,7 +84,7 @@ class _Layout:
                 " ".join(
                     [
                         f"There are no rows below the header on {place} {self.top}.",
-                        *grid.remarks(head.lines),
+                        *grid.remarks(range(self.top + 1, grid.n_rows + 1)),
                     ]
                 )
             )
@@ -167,7 +167,7 @@ class _Layout:
             else:
                 return None
             below = records[stop][1]
-            for number, above in records[i + 1 : stop + 1]:
+            for number, above in reversed(records[i + 1 : stop + 1]):
                 if self._names(above, below) or [list(map(tidy, above))] == self._header:
                     place, spell = self._grid.place, self._options.spell
                     self.notes.append(
@@ -221,9 +221,7 @@ class _Layout:
 def _extent(cells: list[Cell]) -> int:
     """How many cells there are up to the last one that is not blank."""
     count = len(cells)
-    while (
-        count and isinstance(last := cells[count - 1], str) and not last.strip(" \t\xa0\x1a\ufeff")
-    ):
+    while count and isinstance(last := cells[count - 1], str) and not last.strip(" \t\xa0\x1a"):
         count -= 1
     return count
 

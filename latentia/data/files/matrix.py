@@ -110,8 +110,8 @@ class _Reading:
             line, cell = self._square[i][j]
             raise DataError(
                 f"{self._place.capitalize()} {line}, column {self._names[j]!r} holds "
-                f"{tidy(cell)[:60]!r}, which is not a number. Correct it; or, if the other "
-                f"triangle has the entry, pass {self._options.spell('missing', [tidy(cell)[:60]])}."
+                f"{tidy(cell)[:60]!r}, which is not a number. Correct it; or, if it only fills "
+                f"the place, pass {self._options.spell('missing', [tidy(cell)[:60]])}."
             )
         mean, sd, counts = (self._statistic(kind) for kind in ("mean", "sd", "n"))
         correlations, doubt = self._holds_correlations(matrix, sd)
@@ -181,7 +181,13 @@ class _Reading:
         plausible = at_most_one and (diagonal >= _LOWEST_RELIABILITY).all()
         ones = bool(sd is not None or (from_a_journal and plausible))
         if not (from_a_journal or plausible):
-            return False, ""
+            # Without names, a triangle does not show whether it includes the diagonal.
+            if self._printed.named or not (at_most_one and np.isnan(matrix).any()):
+                return False, ""
+            return False, (
+                "The triangle is read as covariances. If it is correlations without their "
+                f"diagonal, add the ones; otherwise pass {spell('diagonal', 'variances')}."
+            )
         read, other = ("reliabilities", "variances")[:: 1 if ones else -1]
         return ones, (
             f"The diagonal may hold variances, or reliabilities among correlations; it is read as "

@@ -18,7 +18,7 @@ _STATISTIC = re.compile(
 )
 # SPSS and SAS say of each row what it holds.
 _KIND = re.compile(r"corr|cov|pearson correlation|correlation coefficient")
-_NOTE = re.compile(r"notes?[.:]|[*†]")
+_NOTE = re.compile(r"notes?[.:]|[*†]|[np] ?[=<]")
 _NUMBERED = re.compile(r"[(\[]?(\d{1,9})(?:[.):\]]|$| ) ?(\D.*)?")
 _MOST_OTHER_ROWS = 200
 
@@ -34,6 +34,7 @@ class Printed:
     square: list[list[Entry]] = field(default_factory=list)
     # "mean", "sd" and "n", for each name
     statistics: dict[str, list[Entry]] = field(default_factory=dict)
+    named: bool = False
     numbered: bool = False  # whether its columns are headed 1, 2, 3 and its rows by names
     notes: list[str] = field(default_factory=list)
 
@@ -82,11 +83,21 @@ def find_matrix(records: Iterable[Record], separator: str | None, options: Optio
         variables, {j: heads[j] for j in columns if heads} or dict.fromkeys(columns, ""), printed
     )
 
+    for row in (
+        variables if len(variables) > len(columns) and not keys & {*map(_key, heads)} else ()
+    ):
+        if not (any(map(tidy, row.cells)) or _number(row.label)):
+            printed.notes.append(
+                f"{row.label!r} has no entries, and is read as a variable of a triangle without a "
+                f"diagonal. If it is a heading, pass {options.spell('skip', [row.line])}."
+            )
+
     def entry(row: _Row | None, j: int | None) -> Entry:
         if row is None or j is None or j >= len(row.cells):
             return Entry(0, "")
         return Entry(row.line, row.cells[j])
 
+    printed.named = bool(heads or keys)
     printed.square = [[entry(row, j) for _, j in places] for row, _ in places]
     for j, kind in beside.items():
         printed.statistics.setdefault(kind, [entry(row, j) for row, _ in places])
@@ -101,7 +112,7 @@ def _bounded(records: Iterable[Record]) -> list[_Row]:
     rows: list[_Row] = []
     width, has_numbers = 0, False
     for line, cells in records:
-        if has_numbers and _NOTE.match(next(filter(None, map(spelling, cells)), "")):
+        if has_numbers and _NOTE.match(" ".join(map(spelling, cells[:3])).strip()):
             break
         rows.append(_Row(line, _trimmed(cells)))
         width, has_numbers = max(width, len(cells)), has_numbers or any(map(_is_number, cells))
@@ -172,6 +183,9 @@ def _take_labels(
     counts = _counts([_number(tidy(cell)) for cell in columns[left]])
     if (heads and not padded[left]) or (counts and (left + 1 in wordy or width - left > len(rows))):
         wordy.add(left)
+    after = [_number(tidy(cell)) for cell in columns[1]] if width > 1 else []
+    if separator == " " and 0 in wordy and _counts(after) and not heads:
+        wordy.add(1)  # as in "Item 1"
     labels = sorted(
         j for j in wordy if not (j > left and _STATISTIC.fullmatch(spelling(padded[j])))
     )

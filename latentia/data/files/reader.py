@@ -163,7 +163,10 @@ class TableFile:
                 f"{spell('missing', [shown])} if it means missing. Levels can be given by column."
             )
         if cells.is_starred(cell):
-            return DataError(f"{where}, a number with stars. {self._options.matrix_advice}")
+            return DataError(
+                f"{where}, a number with stars. {self._options.matrix_advice} Otherwise remove "
+                f"them, or pass {unfit}."
+            )
         if (
             not np.isfinite(values[:, column]).any()
             and len(values) > 1

@@ -72,7 +72,7 @@ def survey(source: Source, options: Options) -> Plan:
         labels = sorted([*fixed, *identifiers, *text][: max(_MOST_LABELS, len(fixed))])
     labels = [j for j in labels if j not in chosen]
 
-    in_words = _words_advice((samples[j] for j in text), options)
+    in_words = _words_advice((samples[j] for j in text), 2 if numeric else 1, options)
     if empty := [names[j] for j in numeric if kinds[j] == "empty"]:
         raise _refusal(f"No value is observed in column {listing(empty)}. Leave it out.", source)
     if not numeric:
@@ -189,13 +189,15 @@ def _kind(column: Column, given: Notation) -> Literal["numbers", "text", "empty"
     return "numbers" if by_cells or 2 * len(numbers) >= len(counts) else "text"
 
 
-def _words_advice(texts: Iterable[Column], options: Options) -> str:
+def _words_advice(texts: Iterable[Column], fewest_columns: int, options: Options) -> str:
     """For columns that share a few words, as the items of a questionnaire do."""
     columns: Counter[str] = Counter()
     for column in texts:
-        if not isinstance(column, pd.Series) and len(words := set(column)) <= _MOST_ANSWERS:
+        if not isinstance(column, pd.Series) and len(words := set(column)) <= min(
+            _MOST_ANSWERS, len(column) - 1
+        ):
             columns.update({cells.tidy(word) for word in words if not cells.is_missing(word)})
-    shared = sorted(word for word, count in columns.items() if count > 1)
+    shared = sorted(word for word, count in columns.items() if count >= fewest_columns)
     if len(shared) < 2:
         return ""
     example = options.spell("levels", ["Never", "Sometimes", "Often"])

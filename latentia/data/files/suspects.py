@@ -21,6 +21,7 @@ _SUMMARY = re.compile(
 )
 # Whole numbers that all have so many digits are identifiers: perhaps, most likely, and surely.
 _LONG, _VERY_LONG, _PAST_A_DOUBLE = 9, 11, 16
+_LARGE = 2**24  # past which single precision skips whole numbers
 _FEWEST_IN_A_COUNT = 8
 _FEWEST_IN_A_TOTAL = 3
 
@@ -30,12 +31,13 @@ def is_identifier(name: str, values: np.ndarray, first: bool) -> bool:
     values = values[np.isfinite(values)]
     if len(values) < 2 or (values != np.rint(values)).any():
         return False
-    named, digits = _IDENTIFIER.fullmatch(name) or (first and not name), _shared_digits(values)
-    if digits >= _VERY_LONG or (digits >= _LONG and name.casefold().endswith("id")):
+    named = bool(_IDENTIFIER.fullmatch(name))
+    hinted = named or name.casefold().endswith("id") or _COUNTER.fullmatch(name)
+    # Long ones may repeat, if only because floating point has rounded them together.
+    if _shared_digits(values) >= _VERY_LONG or (name and hinted and values.min() >= _LARGE):
         return True
-    if named:
-        # Past 2**53, different identifiers can become one double.
-        return bool(len(np.unique(values)) == len(values) or np.abs(values).max() > 2**53)
+    if named or (first and not name):
+        return len(np.unique(values)) in (len(values), 1 if named else 0)
     return bool(name and _COUNTER.fullmatch(name)) and _counts_rows(values)
 
 

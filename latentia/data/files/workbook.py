@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass, field
 from functools import partial
-from itertools import islice
+from itertools import chain, islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
 from xml.etree.ElementTree import iterparse
@@ -200,4 +200,5 @@ def _choose(
             )
         if tables:
             return tables[0]
-    return next(iter(sheets))
+    used = (name for name in sheets if any(map(any, islice(sheets[name](), _ROWS_LOOKED_AT))))
+    return next(chain(used if len(sheets) > 1 else (), sheets))

@@ -8,14 +8,9 @@ import pytest
 
 import latentia as lt
 from tests import reference
+from tests.data.files.conftest import read_noting
 
 SCORES = files("latentia.data") / "examples" / "holzinger_swineford.csv"
-
-
-def read_noting(path, **options):
-    with pytest.warns(lt.LatentiaWarning) as caught:
-        frame = lt.read_table(path, **options)
-    return frame, "\n".join(str(warning.message) for warning in caught)
 
 
 @pytest.fixture
@@ -144,3 +139,21 @@ def test_real_files_read_as_pandas_reads_them(name):
     read = lt.read_table(path)
     assert list(read) == list(expected)
     np.testing.assert_allclose(read, expected, rtol=1e-14)
+
+
+@pytest.mark.parametrize(
+    "name, first", [("id", 10**17), ("barcode", 10**17), ("phone", 49170000000), ("caseid", 10**8)]
+)
+@pytest.mark.parametrize("suffix", ["csv", "parquet"])
+def test_long_identifiers_keep_every_digit(tmp_path, frame, name, first, suffix):
+    numbers = first + 3 * np.random.default_rng(0).permutation(20)
+    path = tmp_path / f"a.{suffix}"
+    getattr(frame.assign(**{name: numbers}), f"to_{suffix}")(path, index=False)
+    read, said = read_noting(path)
+    assert list(read) == list("abc") and "identifier" in said
+    assert read.index.tolist() == numbers.tolist()
+
+
+def test_large_amounts_are_fitted(saved, frame):
+    frame = frame.assign(sales=np.exp(np.linspace(21, 27, 20)).astype(int))
+    assert lt.read_table(saved(frame.to_csv(index=False))).shape == (20, 4)

@@ -1,6 +1,7 @@
 """Excel, Parquet, SPSS and Stata; reading in blocks; writing CSV."""
 
 import csv
+import os
 import sys
 from pathlib import Path
 
@@ -14,7 +15,9 @@ import latentia as lt
 from latentia import runtime
 from latentia.data.files.options import Options
 from latentia.data.files.reader import TableFile
-from latentia.data.files.writing import write_csv
+from latentia.data.files.writing import replacing, write_csv
+from latentia.data.sources import as_source
+from tests.data.files.conftest import advice, read_noting
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* holds text:latentia.LatentiaWarning")
 
@@ -183,3 +186,141 @@ def test_written_labels_stay_text_and_numbers_exact(tmp_path):
     assert header == ["'@who", "'=F1"]
     assert [row[0] for row in rows] == ["'=1+1", "'+49", "'-x", "'@sum", "Zoë, B", "' =2"]
     assert [row[1] for row in rows] == table["=F1"].tolist()
+
+
+def edited_workbook(path, edit):
+    book = openpyxl.Workbook()
+    for row in [["Title"], ["a", "b", "c"], *([i + 0.5, i % 3, -i / 4] for i in range(10))]:
+        book.active.append(row)
+    book.active.merge_cells("A1:C1")
+    edit(book.active)
+    book.save(path)
+    return path
+
+
+@pytest.mark.parametrize(
+    "edit, message",
+    [
+        (lambda sheet: sheet.cell(5, 2, "=A5*2"), "formulas in 'B5' have no saved value"),
+        (lambda sheet: sheet.merge_cells("B4:B6"), "Cells 'B4:B6' are merged"),
+        (lambda sheet: sheet.row_dimensions.group(6, 7, hidden=True), "Row 6, 7 is hidden"),
+    ],
+)
+def test_what_a_sheet_does_not_show(tmp_path, edit, message):
+    path = edited_workbook(tmp_path / "a.xlsx", edit)
+    read, said = read_noting(path)
+    assert message in said and "\n" not in said and len(read) == 10
+    if "hidden" in message:
+        assert 3.5 not in lt.read_table(path, **advice(said, "skip")).a.tolist()
+
+
+def test_a_sheet_of_nothing_but_unsaved_formulas(tmp_path):
+    path = workbook(tmp_path / "a.xlsx", data=[["a", "b"], ["=1", "=2"], ["=3", "=4"]])
+    with pytest.raises(lt.DataError, match="no saved value"):
+        lt.read_table(path)
+
+
+def test_far_cells_on_a_sheet(tmp_path):
+    def style(sheet):
+        for row in range(1, 1000):
+            sheet.cell(row, 16384).number_format = "0.0"
+
+    assert lt.read_table(edited_workbook(tmp_path / "a.xlsx", style)).shape == (10, 3)
+    path = edited_workbook(tmp_path / "a.xlsx", lambda sheet: sheet.cell(999, 16384, "x"))
+    with pytest.raises(lt.DataError, match=r"column XFD and row 999.*limit"):
+        lt.read_table(path)
+
+
+@pytest.mark.parametrize(
+    "suffix, display, number, label",
+    [
+        ("dta", "%tdCCYY.NN.DD", 21915, pd.Timestamp("2020-01-01")),
+        ("dta", "%tcDD_Mon", 86_400_000, pd.Timestamp("1960-01-02")),
+        ("dta", "%tm", 722, pd.Timestamp("2020-03-01")),
+        ("dta", "%tq", 241, pd.Timestamp("2020-04-01")),
+        ("dta", "%ty", 2020, 2020),
+        ("sav", "MOYR8", 13_797_216_000, pd.Timestamp("2020-01-01")),
+        ("sav", "WKYR10", 13_797_216_000, pd.Timestamp("2020-01-01")),
+    ],
+)
+def test_dates_in_any_display_format_label_the_rows(tmp_path, suffix, display, number, label):
+    table = pd.DataFrame({"a": [1.5, 2, 4], "seen": [number, np.nan, number]})
+    path = tmp_path / f"a.{suffix}"
+    getattr(pyreadstat, f"write_{suffix}")(table, path, variable_format={"seen": display})
+    read = lt.read_table(path)
+    assert list(read) == ["a"] and read.index[0] == label
+
+
+@pytest.mark.parametrize(
+    "encoding, word", [("latin-1", "Zoë"), ("cp1251", "Ира"), ("mac_roman", "Zoë")]
+)
+def test_spss_text_in_another_encoding(tmp_path, encoding, word):
+    path = tmp_path / "a.sav"
+    pyreadstat.write_sav(pd.DataFrame({"who": ["@@@!", "Bo"], "a": [1.5, 2]}), path)
+    path.write_bytes(path.read_bytes().replace(b"@@@", word.encode(encoding)))
+    with pytest.raises(lt.DataError, match="encoding='cp1252'"):
+        lt.read_table(path)
+    assert lt.read_table(path, encoding=encoding).index[0] == f"{word}!"
+
+
+def test_parquet_parts_keep_their_written_order(tmp_path, X):
+    table = pd.DataFrame(X, columns=list("abcdef"))
+    for number in range(20):
+        table[10 * number : 10 * number + 10].to_parquet(tmp_path / f"part.{number}.parquet")
+    pd.testing.assert_frame_equal(lt.read_table(tmp_path), table)
+    pd.testing.assert_frame_equal(as_source(tmp_path).sample(200, 0).frame(), table)
+
+
+@pytest.mark.parametrize(
+    "index",
+    [pd.RangeIndex(400, 0, -2), pd.RangeIndex(200, name="pupil"), pd.Index(map(str, range(200)))],
+)
+def test_a_saved_index_is_kept(tmp_path, frame, index, small_blocks):
+    frame.set_axis(index).to_parquet(tmp_path / "a.parquet")
+    pd.testing.assert_frame_equal(lt.read_table(tmp_path / "a.parquet"), frame.set_axis(index))
+
+
+@pytest.mark.parametrize(
+    "labels",
+    [
+        range(6),
+        np.arange(6) / 2,
+        [f" x  {j}" for j in range(6)],
+        pd.MultiIndex.from_product([list("ab"), list("xyz")]),
+    ],
+)
+def test_a_fit_accepts_the_parquet_file_that_it_read(tmp_path, X, labels):
+    table = pd.DataFrame(X, columns=labels)
+    table.to_parquet(path := tmp_path / "a.parquet")
+    assert lt.read_table(path).equals(table)
+    fit = lt.FactorAnalysis(2).fit_ml(lt.read_table(path))
+    np.testing.assert_allclose(fit.transform(path), fit.transform(X))
+
+
+def test_nested_and_categorical_parquet_columns(tmp_path):
+    table = pd.DataFrame(
+        {
+            "tags": [["x"], [], None],
+            "place": [{"x": 1}, {"x": 2}, {"x": 3}],
+            "a": [1.5, 2, 4],
+            "q": pd.Categorical(["5", None, "1"]),
+        }
+    )
+    table.to_parquet(path := tmp_path / "a.parquet")
+    read, said = read_noting(path)
+    np.testing.assert_array_equal(read, [[1.5, 5], [2, np.nan], [4, 1]])
+    assert "'tags', 'place' holds lists" in said
+    with pytest.raises(lt.DataError, match="'tags' holds lists"):
+        lt.read_table(path, columns=["a", "tags"])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs file modes and HOME")
+@pytest.mark.parametrize("mode", [0o600, 0o664])
+def test_a_replaced_file_in_the_home_folder_keeps_its_mode(saved, frame, monkeypatch, mode):
+    path = saved("old")
+    path.chmod(mode)
+    monkeypatch.setenv("HOME", str(path.parent))
+    with replacing("~/data.csv") as scratch:
+        write_csv([frame], scratch)
+        assert scratch.stat().st_mode & 0o077 == 0
+    assert path.stat().st_mode & 0o777 == mode and lt.read_table("~/data.csv").equals(frame)
