@@ -34,6 +34,7 @@ _HEAD_CHARACTERS = 2**16
 # A table of numbers has too few letters to tell one legacy code page from another.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 _SEPARATORS = "\t;|, "
+_QUOTED_COMMA = r'"[^",\n]*\d,\d'
 _DAMAGED = "damaged or cut short"
 # Before 3.1, pandas drops digits unless it is asked not to; since then, asking is deprecated.
 _ROUNDS = tuple(map(int, pd.__version__.split(".")[:2])) < (3, 1)
@@ -54,12 +55,15 @@ def text_grid(path: Path, options: Options) -> Grid:
     lines = text.split("\n", _SAMPLE_LINES)[:-1]
     declared = re.fullmatch(r'\ufeff?"?sep=(.)"?[,;\s]*', lines[0], re.I)
     separator = options.separator or (declared[1] if declared else _separator(lines, options))
+    has_commas = separator == ";" or bool(
+        re.search(_QUOTED_COMMA if separator == "," else ",", text)
+    )
     n_rows = text.count("\n")
     line_length = len(text) / n_rows
     if len(sample) == _SAMPLE_BYTES:
         packed = path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst")
         stored = len(zlib.compress(sample, 1) if packed else sample)
-        n_rows = max(sample.count(b"\n"), n_rows // 4) * path.stat().st_size // stored
+        n_rows = max(sample.count(b"\n"), sample.count(b"\r"), 1) * path.stat().st_size // stored
 
     def records() -> Iterator[Record]:
         start = 2 if declared else 1
@@ -67,8 +71,8 @@ def text_grid(path: Path, options: Options) -> Grid:
         return chain.from_iterable(batch for batch in found if isinstance(batch, list))
 
     def batches(body: Body, request: Request) -> Iterator[Block | list[Record]]:
-        # A cell costs far more as a string than as a number.
-        n_cells = BLOCK_CELLS if request.plain else BLOCK_CELLS // 8
+        # Cells cost far more as strings, and few tell enough unless the decimal mark is in doubt.
+        n_cells = BLOCK_CELLS if request.plain or has_commas else BLOCK_CELLS // 8
         n_lines = max(_FEWEST_BLOCK_LINES, n_cells // body.width)
         return _batches(texts(body.start, int(n_lines * line_length)), separator, body, request)
 

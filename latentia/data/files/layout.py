@@ -95,7 +95,8 @@ class _Layout:
         if grid.separator:
             width = min(width, max(map(len, names or [head.rows[first]])))
         self.names = joined_names(names, width) if named else [f"V{j + 1}" for j in range(width)]
-        if named and len(body) > 1 and (len(headings) > 1 or units or head.follows(first)):
+        grouped = head.follows(first) and head.is_word[first - 1, 1:].any()
+        if named and len(body) > 1 and (len(headings) > 1 or units or grouped):
             self._take_index_names(head, body, certain=len(headings) > 1)
 
         self._header = [list(map(tidy, row[:width])) for row in names[-1:]]
@@ -115,7 +116,7 @@ class _Layout:
         has_digits = [
             any(map(str.isdigit, tidy(cells[count - 1 : count]))) for cells in (row, later)
         ]
-        if certain or not self.names[count - 1] or has_digits == [False, True]:
+        if not all(has_digits) and (certain or not self.names[count - 1] or has_digits[1]):
             self.names[:count] = map(tidy, row[:count])
             del body[0]
 
@@ -123,7 +124,9 @@ class _Layout:
         held: list[Record] = []
         for batch in self._grid.batches(self._body, request):
             if isinstance(batch, Block):
+                yield from self._block(held, request)
                 yield batch
+                held = []
                 continue
             records = held + [record for record in batch if record[0] not in self._body.skipped]
             if (end := self._end_of_table(records)) is not None:

@@ -182,9 +182,11 @@ class TableFile:
         if reading and reading.unit != notation.unit:
             return DataError(f"{where}, unlike the rest of the column. Give them all one unit.")
         if cells.any_number(cell):
+            other = "," if notation.decimal == "." else "."
             return DataError(
                 f"{where}, but the decimal mark elsewhere is {notation.decimal!r}. Use one mark "
-                "throughout, or leave the column out if it lists ticked boxes."
+                f"throughout, or give the right one, as with {spell('decimal', other)}; or leave "
+                "the column out if it lists ticked boxes."
             )
         if by_hand and values.shape[1] > 1 and not np.isfinite(values[row]).any():
             return DataError(f"{where}, in a row of no numbers. If it is units or a note, {skip}.")

@@ -16,7 +16,7 @@ from latentia import runtime
 from latentia.data.files.options import Options
 from latentia.data.files.reader import TableFile
 from latentia.data.files.writing import replacing, write_csv
-from latentia.data.sources import as_source
+from latentia.data.sources import as_source, map_rows
 from tests.data.files.conftest import advice, read_noting
 
 pytestmark = pytest.mark.filterwarnings("ignore:Column .* holds text:latentia.LatentiaWarning")
@@ -293,8 +293,10 @@ def test_a_fit_accepts_the_parquet_file_that_it_read(tmp_path, X, labels):
     table = pd.DataFrame(X, columns=labels)
     table.to_parquet(path := tmp_path / "a.parquet")
     assert lt.read_table(path).equals(table)
-    fit = lt.FactorAnalysis(2).fit_ml(lt.read_table(path))
-    np.testing.assert_allclose(fit.transform(path), fit.transform(X))
+    fitted = as_source(lt.read_table(path)).columns
+    for extra_ok in (False, True):
+        rows = map_rows(path, fitted, lambda rows: rows.values, range(6), extra_ok=extra_ok)
+        np.testing.assert_array_equal(rows, X)
 
 
 def test_nested_and_categorical_parquet_columns(tmp_path):

@@ -58,6 +58,19 @@ def test_names_that_take_several_lines(saved, table, header, names):
     assert read.equals(table.set_axis(names, axis=1))
 
 
+def test_a_dated_first_row_of_gaps_is_data(saved, table):
+    table.columns = pd.MultiIndex.from_product([["High", "Low"], ["X", "Y"]])
+    changes = table.set_axis(pd.date_range("2023-03-01", periods=60)).diff()
+    assert_array_equal(read_noting(saved(changes.to_csv()))[0], changes)
+
+
+@pytest.mark.parametrize("last", ["2,5;1", '"2,5",1'])
+def test_a_decimal_comma_after_many_whole_numbers(saved, last):
+    separator = last[-2]
+    text = f"a{separator}b\n" + f"1{separator}2\n3{separator}1\n" * 10_000 + last
+    assert lt.read_table(saved(text)).a.iloc[-1] == 2.5
+
+
 def test_a_second_line_of_numbers_must_be_named(saved, table):
     path = saved("A,A,B,B\n2020,2021,2020,2021\n" + body(table))
     with pytest.raises(lt.DataError, match="repeated") as error:

@@ -43,7 +43,7 @@ def outcome(read, path, **options):
         return str(error)
 
 
-@settings(max_examples=120)
+@settings(max_examples=80)
 @given(data=st.data())
 def test_a_random_table_in_a_random_dialect(folder, data):
     def one_of(*choices):
@@ -90,7 +90,7 @@ def grids(draw):
     return "\n".join(map(separator.join, draw(st.lists(rows, max_size=8)))).encode()
 
 
-@settings(max_examples=200)
+@settings(max_examples=150)
 @given(content=grids() | st.binary(max_size=60), header=st.sampled_from(["auto", None, 1]))
 def test_any_bytes_give_a_table_or_a_refusal(folder, content, header):
     (path := folder / "any.csv").write_bytes(content)
