@@ -89,6 +89,9 @@ def _far_codes(values: np.ndarray) -> list[float]:
     points, times = distinct.tolist(), counts.tolist()
     last = len(points) - 1
     lowest, highest = (x[:_MOST_CODES_AT_AN_END] for x in (range(last), range(last, 0, -1)))
+    inner = points[highest[-1] - 1] - points[lowest[-1] + 1]
+    if 2 * inner > points[-1] - points[0] and all(times[i] < _FEWEST_REPEATS for i in (0, last)):
+        return []  # as for most measurements, and wide tables have many
     like = {i: _is_like_a_code(points[i]) for i in (*lowest, *highest)}
 
     def n_others(low: int, high: int) -> int:

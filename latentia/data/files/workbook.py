@@ -10,7 +10,7 @@ from functools import partial
 from itertools import chain, islice
 from pathlib import Path
 from typing import IO, TYPE_CHECKING
-from xml.etree.ElementTree import iterparse
+from xml.etree.ElementTree import Element, iterparse
 
 from latentia.data.files.cells import Cell, any_number, spelling, without_stars
 from latentia.data.files.options import Options
@@ -99,6 +99,9 @@ def _scan(part: IO[bytes]) -> tuple[_Sheet, int, int]:
     """What openpyxl passes over when it streams a sheet, and the last row and column in use."""
     from openpyxl.utils import coordinate_to_tuple, get_column_letter, range_boundaries
 
+    def column(position: int, cell: Element) -> int:
+        return coordinate_to_tuple(name)[1] if (name := cell.get("r")) else position + 1
+
     sheet = _Sheet()
     zeros: list[tuple[int, str]] = []
     row = height = width = n_filled = n_formulas = 0
@@ -107,20 +110,19 @@ def _scan(part: IO[bytes]) -> tuple[_Sheet, int, int]:
             sheet.merged.append((range_boundaries(name := element.attrib["ref"])[3], name))
         if not element.tag.endswith("}row"):
             continue
-        row, column = int(float(element.get("r", row + 1))), 0
+        row = int(float(element.get("r", row + 1)))
         if element.get("hidden") in ("1", "true"):
             sheet.hidden.append(row)
-        for cell in element:
-            column = coordinate_to_tuple(name)[1] if (name := cell.get("r", "")) else column + 1
-            if not len(cell):  # only a style
-                continue
-            height, width, n_filled = max(height, row), max(width, column), n_filled + 1
+        filled = [(j, cell) for j, cell in enumerate(element) if len(cell)]  # not only a style
+        if filled:
+            height, width = max(height, row), max(width, column(*filled[-1]))
+            n_filled += len(filled)
+        for j, cell in filled:
             if cell[0].tag.endswith("}f"):
                 value, n_formulas = cell.findtext("{*}v"), n_formulas + 1
                 if value == "0" or not (value or cell.get("t") == "str"):
-                    (zeros if value else sheet.unsaved).append(
-                        (row, f"{get_column_letter(column)}{row}")
-                    )
+                    name = f"{get_column_letter(column(j, cell))}{row}"
+                    (zeros if value else sheet.unsaved).append((row, name))
         element.clear()
         if height * width > max(MOST_SPARSE_CELLS, n_filled / _SPARSE_SHARE):
             raise DataError(
