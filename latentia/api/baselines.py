@@ -131,7 +131,8 @@ class KernelPCA:
     def fit(self, data: Data, *, seed: int = 0) -> KernelPCAFit:
         """Fit complete rows (n, p) held in memory or, if "precomputed", their kernel (n, n)."""
         rng = np.random.default_rng(check_count("seed", seed, 0))
-        table, count = in_memory(data, "Kernel PCA"), int(self.n_components)
+        table = in_memory(data, "Kernel PCA", square_ok=self.kernel == "precomputed")
+        count = int(self.n_components)
         if count > len(table):
             raise DataError(
                 f"{counted(len(table), 'row')} cannot give {count} components. Lower n_components."
@@ -210,7 +211,8 @@ class SpectralClustering:
     def fit(self, data: Data, *, seed: int = 0) -> SpectralFit:
         """Fit complete rows (n, p) held in memory or, if "precomputed", their affinities (n, n)."""
         rng = np.random.default_rng(check_count("seed", seed, 0))
-        table, n_clusters = in_memory(data, METHOD), int(self.n_clusters)
+        table = in_memory(data, METHOD, square_ok=self.affinity == "precomputed")
+        n_clusters = int(self.n_clusters)
         n, gamma, n_neighbors = len(table), None, None
         for name in ("n_clusters", "n_neighbors"):
             if (getattr(self, name) or 0) >= n:

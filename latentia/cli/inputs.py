@@ -90,7 +90,7 @@ class Input:
         matrix = self._matrix.covariance
         self.scaling = self._matrix.mean.to_numpy(), np.sqrt(np.diag(matrix))
         correlations = matrix / np.outer(self.scaling[1], self.scaling[1])
-        return Moments.from_covariance(correlations, self._matrix.n_obs)
+        return Moments.from_covariance(correlations, self._args.n_obs)
 
     @contextmanager
     def _stream(self, many_passes: bool) -> Iterator[Iterable[pd.DataFrame]]:

@@ -11,6 +11,7 @@ import pandas as pd
 from latentia.data.blockwise import Blockwise, RowFunction
 from latentia.data.parquet import is_parquet, open_parquet
 from latentia.data.scatter import Gathered, Scatter, gather_complete, scatter_of
+from latentia.data.square import looks_like_matrix
 from latentia.data.streams import is_stream, open_blocks, open_memory_map
 from latentia.data.table import Chooser, Columns, Data, Label, Summary, Table, is_dask
 from latentia.data.weights import (
@@ -60,13 +61,13 @@ def as_source(
     `weights` are one count a row, or name the column that holds them, which then is no variable.
     An iterator is started here, so pass on the result and not `data` again.
     """
-    source = _open(data, partial(Columns.positions_of, use=use), use is not None, weights)
+    source = _to_fit(data, use, weights)
     return source.checked() if isinstance(source, Table) else source
 
 
 def as_unscanned(data: Data, *, weights: Weights | None = None) -> Rows | Scatter:
     """`as_source` without its scan of a table's cells, for a caller whose own pass finds faults."""
-    return _open(data, Columns.positions_of, weights=weights)
+    return _to_fit(data, None, weights)
 
 
 def as_rows(data: Data, method: str, *, weights: Weights | None = None) -> Rows:
@@ -77,9 +78,14 @@ def as_rows(data: Data, method: str, *, weights: Weights | None = None) -> Rows:
     return source
 
 
-def in_memory(data: Data, method: str, *, weights: Weights | None = None) -> Table:
+def in_memory(
+    data: Data, method: str, *, weights: Weights | None = None, square_ok: bool = False
+) -> Table:
     """For a `method` that needs all rows at once. Never gathers a distributed table."""
-    return _whole(data, Columns.positions_of, method, weights)
+    table = _whole(data, Columns.positions_of, method, weights)
+    if not square_ok:
+        _refuse_matrix(data, table)
+    return table
 
 
 def as_moments(
@@ -90,7 +96,7 @@ def as_moments(
     weights: Weights | None = None,
 ) -> Scatter:
     """Moments in one pass. `way_out` tells what to do if cells are missing."""
-    source = _open(data, Columns.positions_of, weights=weights)
+    source = _to_fit(data, None, weights)
     if isinstance(source, Scatter):
         return source
     if isinstance(source, Table):
@@ -133,6 +139,24 @@ def map_rows(
     if isinstance(source, Table):
         return row_function.label(function(source.checked()), source.index)
     return source.map(row_function)
+
+
+def _to_fit(
+    data: Data, use: Sequence[Label] | None, weights: Weights | None
+) -> Table | Blockwise | Scatter:
+    source = _open(data, partial(Columns.positions_of, use=use), use is not None, weights)
+    if isinstance(source, Table):
+        _refuse_matrix(data, source)
+    return source
+
+
+def _refuse_matrix(data: Data, table: Table) -> None:
+    is_new = not isinstance(data, Table)
+    if is_new and looks_like_matrix(table.values, table.index, table.columns.labels):
+        raise DataError(
+            "The data look like a covariance or correlation matrix, not like rows. Pass "
+            "lt.Moments.from_covariance(matrix, n_obs), or read it with lt.read_matrix."
+        )
 
 
 def _open(

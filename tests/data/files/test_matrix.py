@@ -217,7 +217,8 @@ AS_ROWS = {
 
 @pytest.mark.parametrize("name", AS_ROWS)
 def test_a_matrix_is_not_fitted_as_rows(name):
-    for fit in (lt.PCA(1).fit, lt.FactorAnalysis(1).fit_ml, lt.Moments.from_data):
+    fits = lt.PCA(1).fit, lt.FactorAnalysis(1).fit_ml, lt.KernelPCA(1).fit, lt.Moments.from_data
+    for fit in (*fits, lt.SphericalMixture(1).fit_ml):
         with pytest.raises(lt.DataError, match=r"correlation matrix.*from_covariance"):
             fit(AS_ROWS[name])
 
