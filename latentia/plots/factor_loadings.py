@@ -147,6 +147,8 @@ def _choose(
         sizes = np.abs(values[down])
         down = down[np.lexsort((-sizes.max(axis=1), sizes.argmax(axis=1)))]
     notes = subsets.column_note(len(down), len(table))
+    if notes:
+        notes.append(f"The others reach {np.abs(np.delete(values, down, axis=0)).max():.2f}.")
     if factors is None and len(across) < table.shape[1]:
         noun = "components" if part.raw is None else "factors"
         notes.append(f"Showing the first {len(across)} of {table.shape[1]:,} {noun}.")

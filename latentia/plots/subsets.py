@@ -17,6 +17,7 @@ Factors = Sequence[str | int] | str | int
 
 NO_FACTORS = "This model has no factors."
 MOST_ROWS = 2_000
+SALIENT_LOADING = 0.3
 
 
 def part_of(
@@ -36,13 +37,8 @@ def check_probability(prob: float) -> None:
 
 
 def strongest(loadings: np.ndarray, count: int) -> np.ndarray:
-    """Sorted positions of the `count` rows with the largest loadings.
-
-    Each factor keeps its own largest, so that a weak one is not blank.
-    """
-    sizes = np.abs(loadings)
-    leads = np.isin(np.arange(len(sizes)), sizes.argmax(axis=0))
-    return np.sort(np.lexsort((-sizes.max(axis=1), ~leads))[:count])
+    """Sorted positions of the `count` rows with the largest loadings, on whichever factor."""
+    return np.sort(np.argsort(-np.abs(loadings).max(axis=1), kind="stable")[:count])
 
 
 def column_note(shown: int, total: int) -> list[str]:

@@ -3,11 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from latentia.plots.subsets import column_note, strongest
+from latentia.plots.subsets import SALIENT_LOADING, column_note, strongest
 from latentia.report.blocks import MOST_ROWS, Block, Paragraph, grid
 from latentia.views import Loadings, View
-
-_SALIENT_LOADING = 0.3
 
 
 def estimates(view: View) -> list[Block]:
@@ -39,8 +37,8 @@ def _estimates_grid(
     kept = strongest(sizes.to_numpy(), MOST_ROWS)
     notes, strong = column_note(len(kept), len(table)), np.zeros(table.shape, bool)
     if first:
-        strong[:, :q] = sizes >= _SALIENT_LOADING
-        notes.insert(0, f"Loadings of {_SALIENT_LOADING} or more in size are bold.")
+        strong[:, :q] = sizes >= SALIENT_LOADING
+        notes.insert(0, f"Loadings of {SALIENT_LOADING} or more in size are bold.")
         if loadings.zeros is not None:
             table = table.mask(np.pad(loadings.zeros, [(0, 0), (0, table.shape[1] - q)]))
             notes.insert(1, "Blank ones are fixed at zero.")

@@ -18,10 +18,11 @@ from latentia.plots.cluster_map import clusters
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
 from latentia.plots.row_scores import biplot, scores
+from latentia.plots.subsets import SALIENT_LOADING
 from latentia.report.blocks import Block, Paragraph, Picture
 from latentia.views import Viewable, view_of
 
-_MOST_COLUMNS = 40
+_MOST_COLUMNS, _MOST_SALIENT_COLUMNS = 40, 120
 _MOST_SCREE_COST = 3e9
 _PIXELS_AN_INCH = 88
 # Text stays text, so the browser's fonts draw any script. The salt makes a page reproducible.
@@ -33,7 +34,9 @@ _DRAWING = threading.Lock()
 def of_estimates(result: Viewable) -> list[Block]:
     view, blocks = view_of(result), []
     if view.loadings and view.loadings.unit_free.size:
-        options = {"max_columns": _MOST_COLUMNS, "sort": len(view.data.columns) > _MOST_COLUMNS / 2}
+        salient = int((view.loadings.unit_free.abs() >= SALIENT_LOADING).any(axis=1).sum())
+        most = min(max(salient, _MOST_COLUMNS), _MOST_SALIENT_COLUMNS)
+        options = {"max_columns": most, "sort": len(view.data.columns) > _MOST_COLUMNS / 2}
         if view.loadings.intervals:
             blocks.append(_drawn(loading_intervals, result, **options))
         blocks.append(_drawn(loadings, result, **options))

@@ -17,6 +17,7 @@ from latentia.data.table import Columns, Table
 from latentia.errors import counted, listing
 from latentia.linalg.eigen import signs
 from latentia.results.projection import SAMPLE_ROWS, Projection, complete_scores, span
+from latentia.results.result import with_scales
 from latentia.results.storage import stored
 from latentia.views import Loadings, Tables, Training, View
 
@@ -74,6 +75,11 @@ class PCAFit(Projection):
     def inverse_transform(self, scores: Any) -> pd.DataFrame:
         """The rows (m, p), in the data's units, that lie on the subspace at `scores` (m, k)."""
         return map_rows(scores, self._components, self._rows_of, self._columns.labels)
+
+    def summary(self) -> pd.DataFrame:
+        """For each component its variance, its share of the total, and the running share."""
+        units = "of the standardised columns" if self.scale else "in the data's units"
+        return with_scales(super().summary(), f"Variances are {units}.")
 
     @property
     def _score_units(self) -> np.ndarray:

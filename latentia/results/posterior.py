@@ -21,6 +21,7 @@ from latentia.checks.predictive import CHECKED_ROWS, compare_statistics
 from latentia.errors import check_count
 from latentia.results.elpd import Elpd, Pointwise, psis_loo
 from latentia.results.model_fit import Arrays, ModelFit
+from latentia.results.result import with_scales
 from latentia.runtime import map_in_threads, require_memory, slices
 from latentia.version import __version__
 from latentia.views import Sampling, Tables, View
@@ -57,7 +58,10 @@ class Posterior(ModelFit):
         return Diagnosis(self.findings, self._convergence, self._divergences)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """The mean, sd and central interval of probability `prob` of every parameter."""
+        """The mean, sd and central interval of probability `prob` of every parameter.
+
+        All are in the data's units.
+        """
         frames = {}
         for name, values in self._draws.items():
             if values.size:
@@ -67,7 +71,7 @@ class Posterior(ModelFit):
                     {"mean": flat.mean(0), "sd": flat.std(0), "lower": lower, "upper": upper},
                     index=[self._label(name, entry) for entry in range(flat.shape[1])],
                 )
-        return pd.concat(frames.values())
+        return with_scales(pd.concat(frames.values()), "In the data's units, not standardised.")
 
     def interval(self, name: str, prob: float = 0.9) -> tuple[Any, Any]:
         """The lower and upper ends of a central interval, each labelled like the estimate."""
@@ -194,17 +198,8 @@ class Posterior(ModelFit):
         return {"All parameters in the data's units, with 90% intervals": self.summary()}
 
     def _json(self) -> dict[str, object]:
-        names = (
-            "ok",
-            "sampled",
-            "identified",
-            "fits",
-            "reasons",
-            "notes",
-            "max_rhat",
-            "min_ess",
-            "divergences",
-        )
+        verdicts = ("ok", "sampled", "identified", "fits")
+        names = (*verdicts, "reasons", "notes", "max_rhat", "min_ess", "divergences")
         return {
             "n_obs": self.n_obs,
             "sampler": self.sampler,

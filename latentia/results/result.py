@@ -1,6 +1,7 @@
 """What every result has: findings, a readable repr, a file and a report."""
 
 from dataclasses import dataclass, field
+from html import escape
 from os import PathLike
 from typing import Any, ClassVar
 
@@ -9,6 +10,24 @@ import pandas as pd
 from latentia.checks.findings import Checked, Finding
 from latentia.results import storage
 from latentia.views import State, Tables, Training, View
+
+
+class _Footnoted(pd.DataFrame):
+    """Prints `attrs["scales"]` beneath. Whatever is derived from it is a plain frame."""
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__()}\n{self.attrs.get('scales', '')}"
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        return table and f"{table}<p>{escape(self.attrs.get('scales', ''))}</p>"
+
+
+def with_scales(table: pd.DataFrame, scales: str) -> pd.DataFrame:
+    """A summary that says which of its numbers are in the data's units."""
+    table = _Footnoted(table)
+    table.attrs["scales"] = scales
+    return table
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
+from scipy.linalg import block_diag
 from scipy.spatial.distance import pdist
 
 import latentia as lt
@@ -56,6 +57,15 @@ def test_sorting_and_choosing_keep_names_with_their_cells(ml):
     assert (rows, columns) == (["x8", "x7", "x9", "x5", "x4", "x6"], ["F3", "F1"])
     assert_allclose(cells(ax), ml.loadings.loc[rows, columns])
     assert "6 strongest of 9" in note(ax)
+
+
+def test_weak_factors_never_crowd_out_a_strong_column():
+    # One factor has 30 strong columns, and 15 others have two faint ones each.
+    loadings = block_diag(np.linspace(0.6, 0.8, 30)[:, None], *[[[0.2], [0.1]]] * 15)
+    noise = 1 - (loadings**2).sum(axis=1)
+    ax = plots.loadings(lt.FactorAnalysis(16).with_parameters(loadings, noise), max_columns=30)
+    assert texts(ax.get_yticklabels()) == list(map(str, range(30)))
+    assert "The others reach 0.20." in note(ax)
 
 
 def test_fixed_zeros_are_blank(confirmatory):

@@ -182,6 +182,14 @@ def test_results_without_rows(hs, tmp_path):
     assert_allclose(page.table("Each column")["smc"].astype(float), smc, atol=6e-4)
 
 
+def test_many_factors_keep_all_their_strong_columns(tmp_path):
+    loadings = np.vstack([np.kron(np.eye(12), np.full((5, 1), 0.8)), np.full((9, 12), 0.01)])
+    names = [f"item{j}" for j in range(69)]
+    fit = lt.FactorAnalysis(12).with_parameters(pd.DataFrame(loadings, names), 0.36)
+    ((_, picture),) = Page(fit, tmp_path).pictures
+    assert set(picture.itertext()) & set(names) == set(names[:60])
+
+
 def test_a_long_table_keeps_its_strongest_rows_and_says_so(tmp_path):
     fit = lt.FactorAnalysis(1).with_parameters(
         loadings=np.linspace(0.1, 1, 250)[:, None], noise_variances=np.ones(250), mean=np.zeros(250)

@@ -46,7 +46,10 @@ class MixtureML(MaximumLikelihood, MixtureFit):
 
     @property
     def icl(self) -> float:
-        """BIC + 2 `entropy`, which also counts overlap against a fit. Lower is better."""
+        """BIC + 2 `entropy`, which also counts overlap against a fit. Lower is better.
+
+        mclust's ICL has the other sign, and in place of the entropy -sum_i log max_c p(c | x_i).
+        """
         return self.bic + 2 * self.entropy
 
     def _penalised(self, cost: float) -> float:
