@@ -1,14 +1,26 @@
 """scikit-learn estimators over latentia's models. Each keeps the whole fit in `result_`."""
 
-from dataclasses import fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import KW_ONLY, dataclass, fields
 from numbers import Integral
-from typing import Any, ClassVar, Self
+from typing import (
+    TYPE_CHECKING,
+    Any,
+    ClassVar,
+    Generic,
+    Literal,
+    Self,
+    TypeAlias,
+    TypeVar,
+    get_args,
+)
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 import latentia as lt
-from latentia.data.table import is_dask
+from latentia.data.table import Label, is_dask
 from latentia.errors import DataError, check_choice, counted, warn
 
 try:
@@ -19,28 +31,45 @@ try:
         DensityMixin,
         TransformerMixin,
     )
-    from sklearn.utils import check_random_state
+    from sklearn.utils import Tags, check_random_state
     from sklearn.utils.validation import check_is_fitted, validate_data
 except ImportError as error:
     raise ImportError(
         "latentia.sklearn needs scikit-learn: pip install 'latentia[sklearn]'"
     ) from error
 
+if TYPE_CHECKING:
+    from latentia.api.baselines import Affinity
+    from latentia.baselines.solvers import kernel_pca, pca
+    from latentia.baselines.solvers.gram import KernelFunction, KernelName
+    from latentia.results.factor.fit import FactorFit  # noqa: F401
+    from latentia.results.kernel_pca import KernelPCAFit
+    from latentia.results.mixture.fit import MixtureFit  # noqa: F401
+    from latentia.results.pca import PCAFit
+    from latentia.results.spectral import SpectralFit  # noqa: F401
+
 __all__ = ["PCA", "PPCA", "FactorAnalysis", "KernelPCA", "SpectralClustering", "SphericalMixture"]
 
-_ENGINES = ("ml", "mcmc", "svi")
+Engine = Literal["ml", "mcmc", "svi"]
+RandomState = int | np.random.RandomState | None
+Rows: TypeAlias = np.ndarray | pd.DataFrame
+Fit = TypeVar("Fit")
+Projected = TypeVar("Projected", bound="PCAFit | KernelPCAFit")
+
+_ENGINES = get_args(Engine)
 
 
-class _Estimator(BaseEstimator):
+class _Estimator(BaseEstimator, Generic[Fit]):
     """Parameters are those of the latentia model that `_model_name` names."""
 
-    random_state: Any
+    result_: Fit
+    random_state: RandomState
     _model_name: ClassVar[str]
     # Attributes of the result that appear here as arrays, with a trailing underscore.
     _estimates: ClassVar[tuple[str, ...]]
     _fewest_columns: ClassVar[int] = 1
 
-    def fit(self, X: Any, y: Any = None) -> Self:
+    def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Fit rows X (n, p). `y` is ignored."""
         model = getattr(lt, self._model_name)(**self._options())
         rows = self._validated(
@@ -54,10 +83,10 @@ class _Estimator(BaseEstimator):
     def __sklearn_is_fitted__(self) -> bool:
         return hasattr(self, "result_")
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, object]:
         return {f.name: getattr(self, f.name) for f in fields(getattr(lt, self._model_name))}
 
-    def _fit(self, model: Any, rows: Any) -> Any:
+    def _fit(self, model: Any, rows: Rows) -> Fit:
         return model.fit(rows, seed=self._seed())
 
     def _seed(self) -> int:
@@ -65,7 +94,7 @@ class _Estimator(BaseEstimator):
             return int(self.random_state)
         return int(check_random_state(self.random_state).randint(2**31 - 1))
 
-    def _validated(self, X: Any, **options: Any) -> Any:
+    def _validated(self, X: ArrayLike, **options: object) -> Rows:
         # scikit-learn would gather a Dask table, and would read the values behind a mask.
         if is_dask(X):
             raise DataError(
@@ -80,38 +109,38 @@ class _Estimator(BaseEstimator):
         index = X.index if isinstance(X, pd.DataFrame) else None
         return pd.DataFrame(rows, index, self.feature_names_in_, copy=False)
 
-    def _per_row(self, method: str, X: Any) -> np.ndarray:
+    def _per_row(self, method: str, X: ArrayLike) -> np.ndarray:
         check_is_fitted(self)
         return np.array(getattr(self.result_, method)(self._validated(X, reset=False)))
 
 
 class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
-    _per_row: Any
+    _per_row: Callable[[str, ArrayLike], np.ndarray]
 
-    def transform(self, X: Any) -> np.ndarray:
+    def transform(self, X: ArrayLike) -> np.ndarray:
         """Scores (n, k) of rows X (n, p)."""
         return self._per_row("transform", X)
 
 
-class _Density(_Estimator):
-    priors: Any
+class _Density(_Estimator[Fit]):
+    priors: object
     method: str
-    fit_options: dict[str, Any] | None
+    fit_options: dict[str, object] | None
 
-    def score_samples(self, X: Any) -> np.ndarray:
+    def score_samples(self, X: ArrayLike) -> np.ndarray:
         """log p(x_i) (n,) of rows X (n, p), over their observed cells."""
         return self._per_row("score_samples", X)
 
-    def score(self, X: Any, y: Any = None) -> float:
+    def score(self, X: ArrayLike, y: object = None) -> float:
         """The mean log density of rows X (n, p). Higher is better."""
         return float(self.score_samples(X).mean())
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, model: Any, rows: Any) -> Any:
+    def _fit(self, model: Any, rows: Rows) -> Fit:
         self.method_ = self._engine(model, rows.shape[1])
         if self.method_ == "ml" and self.priors is not None:
             raise ValueError("Maximum likelihood uses no priors. Set method='mcmc' or 'svi'.")
@@ -122,7 +151,7 @@ class _Density(_Estimator):
         return check_choice("method", self.method, _ENGINES)
 
 
-class _Factors(_Transformer, _Density):
+class _Factors(_Transformer, _Density["FactorFit"]):
     _estimates = ("loadings", "noise_variances", "mean", "factor_correlations")
     _fewest_columns = 2
     loadings_: np.ndarray
@@ -132,6 +161,7 @@ class _Factors(_Transformer, _Density):
         return self.loadings_.shape[1]
 
 
+@dataclass(eq=False, repr=False)
 class FactorAnalysis(_Factors):
     """`lt.FactorAnalysis` as a transformer and density model. It accepts NaN.
 
@@ -142,26 +172,16 @@ class FactorAnalysis(_Factors):
 
     _model_name = "FactorAnalysis"
 
-    def __init__(
-        self,
-        n_factors: int | None = None,
-        *,
-        rotation: str | None = None,
-        factors: Any = None,
-        priors: Any = None,
-        method: str = "auto",
-        fit_options: dict[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_factors = n_factors
-        self.rotation = rotation
-        self.factors = factors
-        self.priors = priors
-        self.method = method
-        self.fit_options = fit_options
-        self.random_state = random_state
+    n_factors: int | None = None
+    _: KW_ONLY
+    rotation: str | None = None
+    factors: Mapping[str, Sequence[Label]] | None = None
+    priors: "lt.FactorPriors | None" = None
+    method: Literal["auto"] | Engine = "auto"
+    fit_options: dict[str, object] | None = None
+    random_state: RandomState = 0
 
-    def _options(self) -> dict[str, Any]:
+    def _options(self) -> dict[str, object]:
         unspecified = self.n_factors is None and self.factors is None
         return {**super()._options(), "n_factors": 1 if unspecified else self.n_factors}
 
@@ -180,6 +200,7 @@ class FactorAnalysis(_Factors):
         return "mcmc"
 
 
+@dataclass(eq=False, repr=False)
 class PPCA(_Factors):
     """`lt.PPCA` as a transformer and density model. It accepts NaN.
 
@@ -188,25 +209,17 @@ class PPCA(_Factors):
 
     _model_name = "PPCA"
 
-    def __init__(
-        self,
-        n_factors: int = 1,
-        *,
-        rotation: str | None = None,
-        priors: Any = None,
-        method: str = "ml",
-        fit_options: dict[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_factors = n_factors
-        self.rotation = rotation
-        self.priors = priors
-        self.method = method
-        self.fit_options = fit_options
-        self.random_state = random_state
+    n_factors: int = 1
+    _: KW_ONLY
+    rotation: str | None = None
+    priors: "lt.FactorPriors | None" = None
+    method: Engine = "ml"
+    fit_options: dict[str, object] | None = None
+    random_state: RandomState = 0
 
 
-class SphericalMixture(DensityMixin, _Density):
+@dataclass(eq=False, repr=False)
+class SphericalMixture(DensityMixin, _Density["MixtureFit"]):
     """`lt.SphericalMixture` as a density model that also assigns clusters. It accepts NaN.
 
     `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit.
@@ -215,41 +228,32 @@ class SphericalMixture(DensityMixin, _Density):
     _model_name = "SphericalMixture"
     _estimates = ("weights", "means", "variances")
 
-    def __init__(
-        self,
-        n_clusters: int = 2,
-        *,
-        shared_variance: bool = False,
-        priors: Any = None,
-        method: str = "ml",
-        fit_options: dict[str, Any] | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.shared_variance = shared_variance
-        self.priors = priors
-        self.method = method
-        self.fit_options = fit_options
-        self.random_state = random_state
+    n_clusters: int = 2
+    _: KW_ONLY
+    shared_variance: bool = False
+    priors: "lt.MixturePriors | None" = None
+    method: Engine = "ml"
+    fit_options: dict[str, object] | None = None
+    random_state: RandomState = 0
 
     # DensityMixin's own is an empty placeholder.
     score = _Density.score
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """The most probable cluster (n,) of rows X (n, p)."""
         return self._per_row("predict", X)
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: ArrayLike) -> np.ndarray:
         """P(c | x_i) (n, k) of rows X (n, p)."""
         return self._per_row("predict_proba", X)
 
-    def fit_predict(self, X: Any, y: Any = None) -> np.ndarray:
+    def fit_predict(self, X: ArrayLike, y: object = None) -> np.ndarray:
         """Fit rows X (n, p) and give their clusters (n,)."""
         return self.fit(X).predict(X)
 
 
-class _Projection(_Transformer, _Estimator):
-    def inverse_transform(self, X: Any) -> np.ndarray:
+class _Projection(_Transformer, _Estimator[Projected]):
+    def inverse_transform(self, X: ArrayLike) -> np.ndarray:
         """Rows (n, p) from their scores X (n, k)."""
         check_is_fitted(self)
         return np.array(self.result_.inverse_transform(np.asarray(X)))
@@ -259,7 +263,8 @@ class _Projection(_Transformer, _Estimator):
         return self.result_.n_components
 
 
-class PCA(_Projection):
+@dataclass(eq=False, repr=False)
+class PCA(_Projection["PCAFit"]):
     """`lt.PCA` as a transformer."""
 
     _model_name = "PCA"
@@ -271,85 +276,58 @@ class PCA(_Projection):
         "mean",
     )
 
-    def __init__(
-        self,
-        n_components: int | float | None = 2,
-        *,
-        scale: bool = False,
-        whiten: bool = False,
-        solver: str = "auto",
-        random_state: Any = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.scale = scale
-        self.whiten = whiten
-        self.solver = solver
-        self.random_state = random_state
+    n_components: int | float | None = 2
+    _: KW_ONLY
+    scale: bool = False
+    whiten: bool = False
+    solver: "pca.Solver" = "auto"
+    random_state: RandomState = 0
 
 
-class KernelPCA(_Projection):
+@dataclass(eq=False, repr=False)
+class KernelPCA(_Projection["KernelPCAFit"]):
     """`lt.KernelPCA` as a transformer."""
 
     _model_name = "KernelPCA"
     _estimates = ("eigenvalues",)
 
-    def __init__(
-        self,
-        n_components: int = 2,
-        *,
-        kernel: Any = "rbf",
-        gamma: float | None = None,
-        degree: int | None = None,
-        coef0: float | None = None,
-        solver: str = "auto",
-        rank: int | None = None,
-        tolerance: float | None = None,
-        max_iter: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_components = n_components
-        self.kernel = kernel
-        self.gamma = gamma
-        self.degree = degree
-        self.coef0 = coef0
-        self.solver = solver
-        self.rank = rank
-        self.tolerance = tolerance
-        self.max_iter = max_iter
-        self.random_state = random_state
+    n_components: int = 2
+    _: KW_ONLY
+    kernel: "KernelName | KernelFunction" = "rbf"
+    gamma: float | None = None
+    degree: int | None = None
+    coef0: float | None = None
+    solver: "kernel_pca.Solver" = "auto"
+    rank: int | None = None
+    tolerance: float | None = None
+    max_iter: int | None = None
+    random_state: RandomState = 0
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.kernel == "precomputed"
         return tags
 
 
-class SpectralClustering(ClusterMixin, _Estimator):
+@dataclass(eq=False, repr=False)
+class SpectralClustering(ClusterMixin, _Estimator["SpectralFit"]):
     """`lt.SpectralClustering` as a clusterer that can also place new rows."""
 
     _model_name = "SpectralClustering"
     _estimates = ("labels", "embedding", "eigenvalues")
 
-    def __init__(
-        self,
-        n_clusters: int = 2,
-        *,
-        affinity: str = "auto",
-        gamma: float | None = None,
-        n_neighbors: int | None = None,
-        random_state: Any = 0,
-    ) -> None:
-        self.n_clusters = n_clusters
-        self.affinity = affinity
-        self.gamma = gamma
-        self.n_neighbors = n_neighbors
-        self.random_state = random_state
+    n_clusters: int = 2
+    _: KW_ONLY
+    affinity: "Affinity" = "auto"
+    gamma: float | None = None
+    n_neighbors: int | None = None
+    random_state: RandomState = 0
 
-    def predict(self, X: Any) -> np.ndarray:
+    def predict(self, X: ArrayLike) -> np.ndarray:
         """Clusters (n,) for new rows X (n, p)."""
         return self._per_row("predict", X)
 
-    def __sklearn_tags__(self) -> Any:
+    def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.pairwise = self.affinity == "precomputed"
         return tags

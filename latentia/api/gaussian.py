@@ -10,7 +10,7 @@ from latentia.api.model import Model, draws_to_keep
 from latentia.checks.findings import announced, failure
 from latentia.checks.gaussian import fixed_prior_findings, row_findings
 from latentia.data.sources import as_source
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
 from latentia.errors import DataError, check_count
 from latentia.inference import saturated
 from latentia.inference.chains import Arrays, collect, describe_run
@@ -39,7 +39,7 @@ class FullGaussian(Model):
     mean ~ N(0, 100 Sigma).
     """
 
-    def fit_ml(self, data: Any, seed: int = 0) -> GaussianMLFit:
+    def fit_ml(self, data: Data, seed: int = 0) -> GaussianMLFit:
         """The sample moments of `data` (n, p) or, with gaps, EM. Nothing in it is random."""
         standardized = _standardized(data)
         p, n = standardized.p, standardized.n
@@ -67,7 +67,7 @@ class FullGaussian(Model):
 
     def fit_mcmc(
         self,
-        data: Any,
+        data: Data,
         *,
         num_chains: int = 4,
         num_samples: int | None = None,
@@ -105,7 +105,7 @@ class FullGaussian(Model):
         return GaussianFit(**_fields(standardized, {k: v[None] for k, v in draws.items()}))
 
 
-def _standardized(data: Any) -> Standardized:
+def _standardized(data: Data) -> Standardized:
     standardized = standardize(as_source(data), "FullGaussian")
     what = f"A full covariance of {standardized.p:,} columns"
     require_memory(10 * 8 * standardized.p**2, what, "Use FactorAnalysis.")

@@ -11,10 +11,10 @@ from latentia.checks.predictive import CHECKED_ROWS, compare_statistics, table_s
 from latentia.data.folds import Folds, split
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, in_memory
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
 from latentia.errors import check_choice, check_count, collected_warnings
 from latentia.results.elpd import Elpd
-from latentia.results.model_fit import ModelFit
+from latentia.results.model_fit import ModelFit, replicated
 from latentia.runtime import progress_bar, require_memory
 
 DEFAULT_DRAWS = 1_000
@@ -35,12 +35,12 @@ class Model:
         """What `select` needs in order to try other counts of this model."""
         raise NotImplementedError
 
-    def _used_columns(self, data: Any, method: str) -> Table:
+    def _used_columns(self, data: Data, method: str) -> Table:
         return in_memory(data, method)
 
     def cross_validate(
         self,
-        data: Any,
+        data: Data,
         method: Literal["ml", "mcmc", "svi"] = "ml",
         *,
         folds: Folds = 10,
@@ -84,7 +84,7 @@ class Model:
         fingerprint = table.without_empty_rows().fingerprint
         return announced(Elpd(label, pointwise, fingerprint, findings=findings))
 
-    def prior_predictive_check(self, data: Any, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
+    def prior_predictive_check(self, data: Data, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
         """Set plain features of the data beside those of tables simulated from the prior.
 
         `p_value` is P(simulated >= observed); near 0 or 1, the prior all but rules the data out.
@@ -92,9 +92,8 @@ class Model:
         table = self._used_columns(data, "prior_predictive_check").without_empty_rows()
         prior = self._prior_fit(table, check_count("n_draws", n_draws), seed)
         values, rng = table.sample(CHECKED_ROWS, seed).values, np.random.default_rng(seed)
-        unseen = np.full(values.shape, np.nan)
         simulated = [
-            table_statistics(prior._complete(prior._draw(number), unseen, rng), values)
+            table_statistics(replicated(prior, number, len(values), rng), values)
             for number in range(n_draws)
         ]
         return compare_statistics([table_statistics(values, values)] * n_draws, simulated)

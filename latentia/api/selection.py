@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 from html import escape
 from inspect import signature
-from typing import Any, Generic, Literal, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -18,19 +18,25 @@ from latentia.data.sources import as_source, in_memory
 from latentia.data.table import Data
 from latentia.errors import DataError, check_choice, check_count, collected_warnings, counted
 from latentia.results.elpd import Elpd
+from latentia.results.model_fit import MaximumLikelihood
 from latentia.results.posterior import Posterior
 from latentia.runtime import progress_bar
 
 Goal = Literal["structure", "prediction"]
 Outcome = TypeVar("Outcome")
+Fit = TypeVar("Fit", bound=MaximumLikelihood, covariant=True)
 
 _FIRST_RANGE = 8
 _MARGIN = 2  # counts beyond the choice that the default range holds
 _DEFAULT_FOLDS = 5
 
 
+class Countable(Protocol[Fit]):
+    def fit_ml(self, data: Data, *, seed: int) -> Fit: ...
+
+
 @dataclass(frozen=True, eq=False, repr=False)
-class Selection(Checked):
+class Selection(Checked, Generic[Fit]):
     """`best` is the recommended count, and `choices` what each criterion picks.
 
     `table` has a row for each count, and `fits` its maximum-likelihood fit.
@@ -38,27 +44,27 @@ class Selection(Checked):
 
     best: int
     table: pd.DataFrame
-    fits: dict[int, Any]
+    fits: dict[int, Fit]
     choices: dict[str, int]
     rule: str
     findings: list[Finding]
 
     def __repr__(self) -> str:
-        return "\n".join([self._text(), *(f"Warning: {message}" for message in self.warnings)])
-
-    def _text(self) -> str:
-        table = self.table.drop(columns="warning").to_string(
-            float_format="{:.2f}".format, na_rep=""
-        )
-        noun = str(self.table.index.name).removeprefix("n_").removesuffix("s")
-        return f"{table}\n\nRecommended: {counted(self.best, noun)}, by {self.rule}."
+        return "\n".join([recommendation(self), *(f"Warning: {text}" for text in self.warnings)])
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
 
 
+def recommendation(found: Selection[Fit]) -> str:
+    """The table and the choice, without the warnings."""
+    table = found.table.drop(columns="warning").to_string(float_format="{:.2f}".format, na_rep="")
+    noun = str(found.table.index.name).removeprefix("n_").removesuffix("s")
+    return f"{table}\n\nRecommended: {counted(found.best, noun)}, by {found.rule}."
+
+
 def select(
-    model: type[Model],
+    model: Callable[..., Countable[Fit]],
     data: Data,
     counts: Iterable[int] | None = None,
     *,
@@ -67,7 +73,7 @@ def select(
     loo: bool = False,
     seed: int = 0,
     **options: Any,
-) -> Selection:
+) -> Selection[Fit]:
     """Fit `model(count, **options)` to `data` (n, p) for each of `counts`, and recommend one.
 
     `model` is `FactorAnalysis`, `PPCA` or `SphericalMixture`. By default the counts run to 8, and
@@ -147,12 +153,12 @@ def _first_counts(counts: Iterable[int] | None, family: Counting) -> list[int]:
 def _judged(
     family: Counting,
     asked: list[int],
-    fits: _ByCount[Any],
+    fits: _ByCount[Fit],
     scores: _ByCount[Elpd | Posterior] | None,
     rule: str,
     goal: Goal,
     seed: int,
-) -> Selection:
+) -> Selection[Fit]:
     shown = fits.of([*fits.of(asked), *[0] * (family.least == 0)])
     own = family.criteria(fits.of(family.needs(asked)), list(shown))
     names = ("log_likelihood", "n_parameters", "converged", "bic")

@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import latentia as lt
+from latentia.api.model import Model
+from latentia.api.selection import Selection, recommendation
 from latentia.checks.findings import Finding, texts, warning
 from latentia.cli.arguments import METHOD_OPTIONS, given
 from latentia.cli.confirmatory import read_model
@@ -17,6 +19,7 @@ from latentia.cli.outputs import check_paths, to_json
 from latentia.cli.wording import for_terminal
 from latentia.data.files.options import find_columns
 from latentia.data.files.writing import replacing, write_csv
+from latentia.data.table import Data
 from latentia.results.result import Result
 from latentia.views import format_number, view_of
 
@@ -30,7 +33,7 @@ class Job(NamedTuple):
     data: Input
     fit: Result
     scores: Callable[[pd.DataFrame], pd.DataFrame]
-    selection: Any = None
+    selection: Selection | None = None
 
 
 def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str]]:
@@ -68,7 +71,7 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
         return to_json(values), notes
     parts = [view_of(fit).text()]
     if selection is not None:
-        parts.insert(0, selection._text())
+        parts.insert(0, recommendation(selection))
     if data.scaling is not None:
         scaling = pd.DataFrame(dict(zip(["mean", "sd"], data.scaling)), data.columns)
         parts.append(
@@ -77,7 +80,7 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
     return "\n\n".join(parts), notes
 
 
-def _values(data: Input, fit: Result, selection: Any) -> dict[str, Any]:
+def _values(data: Input, fit: Result, selection: Selection | None) -> dict[str, object]:
     values: dict[str, object] = {"columns": data.columns, **view_of(fit).values()}
     if selection is not None:
         chosen = {name: getattr(selection, name) for name in ("best", "rule", "choices")}
@@ -148,11 +151,11 @@ def _kernel_pca(args: Namespace) -> Job:
 
 def _estimator(
     args: Namespace, family: Any, count: int | range | str | None, options: dict[str, Any]
-) -> Callable[[Any], tuple[Any, Any]]:
+) -> Callable[[Data], tuple[Any, Selection | None]]:
     """From data to a fit, and to the selection that chose its count if one was not given."""
     model = family(count if isinstance(count, int) else 1, **options)  # checks the options now
 
-    def estimate(data: Any) -> tuple[Any, Any]:
+    def estimate(data: Data) -> tuple[Result, Selection | None]:
         if isinstance(count, int):
             return _fit_model(args, model, data), None
         counts = count if isinstance(count, range) else None
@@ -164,6 +167,6 @@ def _estimator(
     return estimate
 
 
-def _fit_model(args: Namespace, model: Any, data: Any) -> Any:
+def _fit_model(args: Namespace, model: Model, data: Data) -> Any:
     options = given(args, *METHOD_OPTIONS[args.method])
     return getattr(model, f"fit_{args.method}")(data, seed=args.seed, **options)

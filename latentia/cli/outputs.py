@@ -8,7 +8,6 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -47,12 +46,12 @@ def check_paths(args: Namespace) -> None:
         taken[path] = f"the file of --{name}"
 
 
-def to_json(values: Mapping[str, Any]) -> str:
+def to_json(values: Mapping[str, object]) -> str:
     """Vectors as lists, matrices as lists of rows, and null for what is not a finite number."""
     return json.dumps(_plain(values), allow_nan=False)
 
 
-def _plain(value: Any) -> Any:
+def _plain(value: object) -> object:
     if isinstance(value, pd.DataFrame | pd.Series | pd.Index | np.ndarray | np.generic):
         value = np.asarray(value).tolist()
     elif dataclasses.is_dataclass(value):

@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral
-from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentia.errors import DataError, listing
 
@@ -26,12 +26,12 @@ class Columns:
         return cls(tuple(range(count)), named=False)
 
     @classmethod
-    def as_found(cls, labels: Iterable[Any]) -> "Columns":
+    def as_found(cls, labels: Iterable[object]) -> "Columns":
         """Labels that may still repeat, which matters only for the columns that are kept."""
         return cls(tuple(int(x) if isinstance(x, Integral) else str(x) for x in labels))
 
     @classmethod
-    def from_labels(cls, labels: Any) -> "Columns":
+    def from_labels(cls, labels: Iterable[object]) -> "Columns":
         columns = cls.as_found(labels)
         columns._require_unique(columns.labels)
         return columns
@@ -43,9 +43,11 @@ class Columns:
     def index(self) -> pd.Index:
         return pd.Index(self.labels)
 
-    def where(self, selection: Any) -> list[Label]:
+    def where(self, selection: ArrayLike) -> list[Label]:
         """Labels at a boolean mask or at positions."""
-        return [self.labels[j] for j in np.arange(len(self))[selection]]
+        chosen = np.asarray(selection)
+        positions = np.flatnonzero(chosen) if chosen.dtype == bool else chosen
+        return [self.labels[j] for j in positions]
 
     def take(self, positions: Sequence[int]) -> "Columns":
         return replace(self, labels=tuple(self.labels[j] for j in positions))

@@ -1,11 +1,12 @@
 """Plots for choosing a model: eigenvalues against chance, and criteria side by side."""
 
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
+from numpy.typing import ArrayLike
 
 from latentia.checks.criteria import leading, parallel_analysis
 from latentia.data.sources import as_source
@@ -19,6 +20,20 @@ from latentia.views import Spectrum, Viewable
 _CRITERIA = {"bic": "BIC", "sbic": "singular BIC", "icl": "ICL"}
 _DASHES = ("-", "--", "-.", ":")
 _MOST_MODELS = 60
+
+
+@runtime_checkable
+class Choice(Protocol):
+    """What `select` returns."""
+
+    @property
+    def best(self) -> int: ...
+    @property
+    def table(self) -> pd.DataFrame: ...
+    @property
+    def choices(self) -> dict[str, int]: ...
+    @property
+    def rule(self) -> str: ...
 
 
 def scree(
@@ -71,14 +86,14 @@ def scree(
     return canvas.titled(ax, "Scree plot", notes, 4.4)
 
 
-def comparison(result: Any, *, ax: Axes | None = None) -> Axes:
+def comparison(result: pd.DataFrame | Choice, *, ax: Axes | None = None) -> Axes:
     """How far each model falls short of the best, for a table from `compare` or from `select`.
 
     Bars reach two standard errors of the difference. A hollow mark is a fit with a warning.
     """
     if isinstance(result, pd.DataFrame) and "criterion" in result.attrs:
         return _ranking(result, ax)
-    if hasattr(result, "choices") and isinstance(getattr(result, "table", None), pd.DataFrame):
+    if isinstance(result, Choice):
         return _selection(result, ax)
     raise TypeError(
         f"plots.comparison takes what lt.compare or lt.select returns, not this "
@@ -118,7 +133,7 @@ def _ranking(table: pd.DataFrame, ax: Axes | None) -> Axes:
     return canvas.titled(ax, f"Models by {title}", notes, 4.2)
 
 
-def _selection(selection: Any, ax: Axes | None) -> Axes:
+def _selection(selection: Choice, ax: Axes | None) -> Axes:
     table = selection.table.replace([np.inf, -np.inf], np.nan)
     gaps = {name: table[key] - table[key].min() for key, name in _CRITERIA.items() if key in table}
     if "elpd_diff" in table:
@@ -145,7 +160,7 @@ def _selection(selection: Any, ax: Axes | None) -> Axes:
     return canvas.titled(ax, f"How many {noun}", [choice, *notes], 4.4)
 
 
-def _marks(ax: Axes, x: Any, y: Any, warnings: pd.Series, number: int) -> list[str]:
+def _marks(ax: Axes, x: ArrayLike, y: ArrayLike, warnings: pd.Series, number: int) -> list[str]:
     look, warned = canvas.style(number), warnings.to_numpy() != ""
     faces = np.where(warned, "white", look["color"]).tolist()
     ax.scatter(

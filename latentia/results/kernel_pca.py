@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import Any
+from typing import Literal
 
 import numpy as np
 import pandas as pd
@@ -15,7 +15,7 @@ from latentia.baselines.solvers.preimage import Regression, closest_in_feature_s
 from latentia.baselines.solvers.tiles import SMALL
 from latentia.checks.findings import Finding, failure, warning
 from latentia.data.sources import map_rows
-from latentia.data.table import BLOCK_CELLS, Table
+from latentia.data.table import BLOCK_CELLS, Data, Table
 from latentia.errors import DataError, check_choice, counted, warn
 from latentia.results.projection import SAMPLE_ROWS, Projection, complete_scores, span
 from latentia.results.storage import stored
@@ -95,7 +95,9 @@ class KernelPCAFit(Projection):
         """For each component its eigenvalue, variance, share of the total, and running share."""
         return pd.concat([self.eigenvalues.rename("eigenvalue"), super().summary()], axis=1)
 
-    def inverse_transform(self, scores: Any, *, method: str = "auto") -> pd.DataFrame:
+    def inverse_transform(
+        self, scores: Data, *, method: Literal["auto", "fixed_point", "regression"] = "auto"
+    ) -> pd.DataFrame:
         """Pre-images (m, p), in the data's units, of `scores` (m, k).
 
         "fixed_point", the default for the RBF kernel, finds the row closest to the projection in

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -11,14 +11,15 @@ from scipy.special import logsumexp
 
 from latentia.checks.findings import Finding
 from latentia.data.sources import conform, map_rows
-from latentia.data.table import BLOCK_CELLS, Columns, Label, Table
+from latentia.data.table import BLOCK_CELLS, Columns, Data, Label, Table
 from latentia.errors import DataError, check_count, counted
 from latentia.inference.standardized import Standardized
+from latentia.linalg.arrays import Arrays as Arrays
 from latentia.results.result import Result
 from latentia.runtime import map_in_threads, require_memory, slices
 from latentia.views import Training, View
 
-Arrays = dict[str, np.ndarray]
+Labelled: TypeAlias = pd.Series | pd.DataFrame
 
 _ROWS_TIMES_DRAWS, _FEWEST_DRAWS = 1_500_000, 200
 
@@ -73,7 +74,7 @@ class ModelFit(Result):
     def _takes_extra_columns(self) -> bool:
         return False
 
-    def score_samples(self, X: Any) -> Any:
+    def score_samples(self, X: Data) -> pd.Series:
         """log p(x_i) of each row of X (n, p), over its observed cells, as a series (n,).
 
         On a posterior it is the log of the density averaged over draws.
@@ -91,15 +92,15 @@ class ModelFit(Result):
             rows[where] = self._complete(self._draw(draw), np.full((len(where), p), np.nan), rng)
         return pd.DataFrame(rows, columns=self._columns.index)
 
-    def impute(self, X: Any) -> Any:
+    def impute(self, X: Data) -> pd.DataFrame:
         """X (n, p) with each missing cell replaced by E[x_missing | x_observed]."""
         return self._map_rows(X, self._imputed_means, self._columns.labels)
 
-    def impute_sd(self, X: Any) -> Any:
+    def impute_sd(self, X: Data) -> pd.DataFrame:
         """sd(x_missing | x_observed) for each cell of X (n, p); 0 where it is observed."""
         return self._map_rows(X, self._imputed_sds, self._columns.labels)
 
-    def impute_draws(self, X: Any, n_draws: int = 5, seed: int = 0) -> list[pd.DataFrame]:
+    def impute_draws(self, X: Data, n_draws: int = 5, seed: int = 0) -> list[pd.DataFrame]:
         """Completed copies of X (n, p), for multiple imputation.
 
         Only on a posterior do they also carry the uncertainty of the parameters.
@@ -162,12 +163,12 @@ class ModelFit(Result):
         chains, draws = next(iter(self._parameters.values())).shape[:2]
         return chains * draws
 
-    def _draw(self, number: Any) -> Arrays:
+    def _draw(self, number: int | np.integer | slice | np.ndarray) -> Arrays:
         """One draw, or those at a slice or an array of positions, with the leading axis kept."""
         chosen = slice(number, number + 1) if isinstance(number, int | np.integer) else number
         return {name: values[chosen] for name, values in self._draws.items()}
 
-    def _labelled(self, name: str, values: np.ndarray | None = None) -> Any:
+    def _labelled(self, name: str, values: np.ndarray | None = None) -> Labelled:
         """The mean of a parameter, or `values` of the same shape, as a series or a frame."""
         values = self._means[name] if values is None else values
         axes = [self._axes[dim].copy() for dim in self._dims[name]]
@@ -184,20 +185,22 @@ class ModelFit(Result):
             )
         return self._data
 
-    def _conform(self, X: Any, method: str) -> Table:
+    def _conform(self, X: Data, method: str) -> Table:
         return conform(X, self._columns, method, extra_ok=self._takes_extra_columns)
 
     def _map_rows(
         self,
-        X: Any,
+        X: Data,
         function: Callable[[Table], np.ndarray],
         output: str | Sequence[Label],
         dtype: type = float,
-    ) -> Any:
+    ) -> Labelled:
         extra_ok = self._takes_extra_columns
         return map_rows(X, self._columns, function, output, dtype, extra_ok=extra_ok)
 
-    def _in_blocks(self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray) -> Any:
+    def _in_blocks(
+        self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray
+    ) -> np.ndarray:
         """`function` of a few rows at a time, so that no (draw, n) array is ever whole."""
         size = BLOCK_CELLS // max(self._n_draws, values.shape[1])
         blocks = slices(len(values), size) or [slice(0)]

@@ -1,7 +1,6 @@
 """The result of PCA."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +12,7 @@ from latentia.baselines.solvers.tiles import map_tiles
 from latentia.checks.findings import Finding, failure, warning
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, map_rows
-from latentia.data.table import Columns, Table
+from latentia.data.table import Columns, Data, Table
 from latentia.errors import counted, listing
 from latentia.linalg.eigen import signs
 from latentia.results.projection import SAMPLE_ROWS, Projection, complete_scores, span
@@ -72,7 +71,7 @@ class PCAFit(Projection):
         """(p,), standard deviations with divisor n - 1 if `scale`, else ones."""
         return pd.Series(self._scales, self._columns.index, name="scales", copy=True)
 
-    def inverse_transform(self, scores: Any) -> pd.DataFrame:
+    def inverse_transform(self, scores: Data) -> pd.DataFrame:
         """The rows (m, p), in the data's units, that lie on the subspace at `scores` (m, k)."""
         return map_rows(scores, self._components, self._rows_of, self._columns.labels)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import partial
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -20,11 +20,14 @@ from latentia.checks.findings import Finding, announced, note
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics
 from latentia.errors import check_count
 from latentia.results.elpd import Elpd, Pointwise, psis_loo
-from latentia.results.model_fit import Arrays, ModelFit
+from latentia.results.model_fit import Arrays, Labelled, ModelFit
 from latentia.results.result import with_scales
 from latentia.runtime import map_in_threads, require_memory, slices
 from latentia.version import __version__
 from latentia.views import Sampling, Tables, View
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 _MOST_LISTED = 5_000
 _ENGINES = {"gibbs": "Gibbs sampler", "nuts": "NUTS", "svi": "variational posterior"}
@@ -34,7 +37,7 @@ _ENGINES = {"gibbs": "Gibbs sampler", "nuts": "NUTS", "svi": "variational poster
 class Posterior(ModelFit):
     """Estimates are posterior means of aligned draws, and predictions average over the draws."""
 
-    sampler: str  # "gibbs", "nuts" or "svi"
+    sampler: Literal["gibbs", "nuts", "svi"]
     priors: dict[str, str]  # as they were used
     _how: str
     _stats: Arrays
@@ -43,7 +46,7 @@ class Posterior(ModelFit):
     _convergence: pd.DataFrame | None = None  # filled in by `diagnosed`
 
     @property
-    def draws(self) -> Any:
+    def draws(self) -> "xr.Dataset":
         """An xarray Dataset of read-only draws, with `chain` and `draw` first."""
         return self._dataset(self._parameters, self._dims)
 
@@ -73,7 +76,7 @@ class Posterior(ModelFit):
                 )
         return with_scales(pd.concat(frames.values()), "In the data's units, not standardised.")
 
-    def interval(self, name: str, prob: float = 0.9) -> tuple[Any, Any]:
+    def interval(self, name: str, prob: float = 0.9) -> tuple[Labelled, Labelled]:
         """The lower and upper ends of a central interval, each labelled like the estimate."""
         lower, upper = central_interval(self._draws_of(name), prob)
         return self._labelled(name, lower), self._labelled(name, upper)
@@ -121,7 +124,7 @@ class Posterior(ModelFit):
         import arviz
         import xarray as xr
 
-        groups = self._netcdf_groups()
+        groups: dict[str, Any] = self._netcdf_groups()
         if log_likelihood:
             groups["log_likelihood"] = self._by_row(self._pointwise_log_likelihood(), ("row",))
         if posterior_predictive:
@@ -208,7 +211,7 @@ class Posterior(ModelFit):
             "diagnosis": {name: getattr(self.diagnose(), name) for name in names},
         }
 
-    def _netcdf_groups(self) -> dict[str, Any]:
+    def _netcdf_groups(self) -> dict[str, "xr.Dataset"]:
         import xarray as xr
 
         groups = {"posterior": self.draws}
@@ -220,7 +223,7 @@ class Posterior(ModelFit):
             groups["observed_data"] = xr.Dataset({"x": cells}, coords)
         return groups
 
-    def _dataset(self, arrays: Arrays, dims: dict[str, tuple[str, ...]]) -> Any:
+    def _dataset(self, arrays: Arrays, dims: dict[str, tuple[str, ...]]) -> "xr.Dataset":
         import xarray as xr
 
         dataset = xr.Dataset(
@@ -235,7 +238,7 @@ class Posterior(ModelFit):
         coords.update({k: _coordinate(v) for k, v in self._axes.items() if k in coords})
         return dataset.assign_coords(coords)
 
-    def _by_row(self, values: np.ndarray, dims: tuple[str, ...]) -> Any:
+    def _by_row(self, values: np.ndarray, dims: tuple[str, ...]) -> "xr.Dataset":
         chains = len(next(iter(self._parameters.values())))
         return self._dataset({"x": values.reshape(chains, -1, *values.shape[1:])}, {"x": dims})
 

@@ -1,13 +1,12 @@
 """What PCA and kernel PCA results share: scores for rows, rows for scores, and the loss between."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
 
 from latentia.data.sources import map_rows
-from latentia.data.table import Columns, Table
+from latentia.data.table import Columns, Data, Table
 from latentia.results.result import Result
 from latentia.views import Scores, Spectrum, View
 
@@ -45,11 +44,11 @@ class Projection(Result):
             {"variance": self.explained_variance, "share": shares, "cumulative": shares.cumsum()}
         )
 
-    def transform(self, X: Any) -> pd.DataFrame:
+    def transform(self, X: Data) -> pd.DataFrame:
         """The scores (m, k) of rows (m, p), centred as the training rows were."""
         return map_rows(X, self._columns, self._scores_of, self._components.labels)
 
-    def reconstruction_error(self, X: Any) -> pd.Series:
+    def reconstruction_error(self, X: Data) -> pd.Series:
         """(m,), each row's squared distance from `inverse_transform(transform(X))`."""
         return map_rows(X, self._columns, self._errors_of, "reconstruction_error")
 

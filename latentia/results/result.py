@@ -3,13 +3,16 @@
 from dataclasses import dataclass, field
 from html import escape
 from os import PathLike
-from typing import Any, ClassVar
+from typing import TYPE_CHECKING, ClassVar
 
 import pandas as pd
 
 from latentia.checks.findings import Checked, Finding
 from latentia.results import storage
 from latentia.views import State, Tables, Training, View
+
+if TYPE_CHECKING:
+    import xarray as xr
 
 
 class _Footnoted(pd.DataFrame):
@@ -65,7 +68,7 @@ class Result(Checked):
         """The tables that the repr, the command line and the report show, by caption."""
         return {"Estimates": self.summary()}
 
-    def _netcdf_groups(self) -> dict[str, Any]:
+    def _netcdf_groups(self) -> dict[str, "xr.Dataset"]:
         """xarray Datasets, by group name, for other programs to read in a saved file."""
         return {}
 

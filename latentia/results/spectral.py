@@ -1,7 +1,6 @@
 """The result of spectral clustering."""
 
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -12,7 +11,7 @@ from latentia.baselines.solvers.neighbors import nearest
 from latentia.baselines.solvers.spectral import Spectrum, unit_rows
 from latentia.checks.findings import Finding, failure, warning
 from latentia.data.sources import map_rows
-from latentia.data.table import Columns, Table
+from latentia.data.table import Columns, Data, Table
 from latentia.errors import DataError, counted, listing
 from latentia.linalg.kmeans import kmeans, nearest_centre
 from latentia.results.result import Result
@@ -83,7 +82,7 @@ class SpectralFit(Result):
         sizes = np.bincount(self._labels, minlength=self.n_clusters)
         return pd.DataFrame({"size": sizes, "share": sizes / self.n_obs}).rename_axis("cluster")
 
-    def predict(self, X: Any) -> pd.Series:
+    def predict(self, X: Data) -> pd.Series:
         """(m,), clusters for new rows (m, p), placed in the embedding by their affinities.
 
         A precomputed fit takes the affinities (m, n) of new rows to the training rows.

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -11,7 +11,7 @@ from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from latentia.checks.clusters import check_statistics
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
 from latentia.models.mixture.clusters import Block, Clusters
 from latentia.models.mixture.covariance import Covariance, choose_covariance
 from latentia.results.model_fit import Arrays, ModelFit
@@ -19,6 +19,7 @@ from latentia.results.storage import stored
 from latentia.runtime import slices
 from latentia.views import Clustering, Gaussians, Tables, View
 
+EXPORTED = ("weights", "means", "variances", "separation", "overlap")
 _MEMBERSHIPS_AT_ONCE = 2**18
 
 
@@ -37,13 +38,7 @@ class MixtureFit(ModelFit):
         "means": ("cluster", "column"),
         "variances": ("cluster",),
     }
-    _exported: ClassVar[tuple[str, ...]] = (
-        "weights",
-        "means",
-        "variances",
-        "separation",
-        "overlap",
-    )
+    _exported: ClassVar[tuple[str, ...]] = EXPORTED
 
     @property
     def n_clusters(self) -> int:
@@ -81,14 +76,14 @@ class MixtureFit(ModelFit):
         """
         return 2 * ndtr(-self.separation / 2)
 
-    def predict_proba(self, X: Any) -> Any:
+    def predict_proba(self, X: Data) -> pd.DataFrame:
         """p(c | x) = w_c N(x; mu_c, s_c^2 I) / p(x) for the rows X (n, d), as a frame (n, k).
 
         Only observed cells count. On a posterior the probabilities are averaged over draws.
         """
         return self._map_rows(X, self._probabilities, range(self.n_clusters))
 
-    def predict(self, X: Any) -> Any:
+    def predict(self, X: Data) -> pd.Series:
         """The most probable cluster of each row of X (n, d), as a series (n,)."""
         return self._map_rows(X, self._most_probable, "cluster", int)
 
@@ -126,7 +121,7 @@ class MixtureFit(ModelFit):
     def _clustering(self) -> Clustering:
         def place(rows: Table) -> tuple[np.ndarray, np.ndarray]:
             quick = self._thinned(len(rows))
-            return quick._imputed_means(rows), quick._most_probable(rows)
+            return quick.impute(rows).to_numpy(), quick.predict(rows).to_numpy()
 
         def along(directions: np.ndarray) -> np.ndarray:
             return self._means["variances"][:, None, None] * (directions.T @ directions)

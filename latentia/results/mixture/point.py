@@ -1,7 +1,7 @@
 """Mixtures with one value of each parameter: by maximum likelihood, or from a partition."""
 
 from dataclasses import dataclass
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -13,10 +13,12 @@ from latentia.errors import counted, listing
 from latentia.inference.mixture.em import Optimum
 from latentia.inference.mixture.problem import Problem
 from latentia.models.mixture.clusters import Clusters, standard_order
-from latentia.results.mixture.fit import MixtureFit
+from latentia.results.mixture.fit import EXPORTED, MixtureFit
 from latentia.results.model_fit import MaximumLikelihood
 from latentia.results.storage import stored
 from latentia.views import Clustering
+
+Partitioning = Literal["projection", "distances"]
 
 # Of a row: a cluster, or a cluster's column, with less than this has nothing to go on.
 _LEAST_COUNT = 0.5
@@ -32,7 +34,7 @@ class MixtureML(MaximumLikelihood, MixtureFit):
     total_weight: float  # the n of BIC: `n_obs`, or the sum of the row weights
     n_passes: int  # over all rows, from the start that the search chose
 
-    _exported: ClassVar[tuple[str, ...]] = (*MixtureFit._exported, "icl", "degenerate", "notes")
+    _exported: ClassVar[tuple[str, ...]] = (*EXPORTED, "icl", "degenerate", "notes")
 
     @property
     def aic(self) -> float:
@@ -68,12 +70,12 @@ class MixtureML(MaximumLikelihood, MixtureFit):
 class MixturePartition(MixtureFit):
     """The rows' `labels` (n,) from a clustering, and each cluster's own best Gaussian."""
 
-    method: str  # "projection" or "distances"
+    method: Partitioning
     labels: pd.Series
     log_likelihood: float
     degenerate: bool
 
-    _exported: ClassVar[tuple[str, ...]] = (*MixtureFit._exported, "log_likelihood", "degenerate")
+    _exported: ClassVar[tuple[str, ...]] = (*EXPORTED, "log_likelihood", "degenerate")
 
     def _engine_name(self) -> str:
         return f"clustering by {self.method}"
@@ -137,7 +139,7 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
 
 
 def from_partition(
-    problem: Problem, table: Table, labels: np.ndarray, method: str
+    problem: Problem, table: Table, labels: np.ndarray, method: Partitioning
 ) -> MixturePartition:
     """The problem's sample is all of `table`, which has no gaps."""
     clusters = problem.clusters_of(labels, near=problem.clusters_of(labels))
