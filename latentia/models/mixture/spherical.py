@@ -142,9 +142,9 @@ class SphericalBlock(Block):
         by_row = shares.reshape(clusters.weights.size, -1).T
         means = clusters.means.reshape(clusters.weights.size, -1)
         variances = np.broadcast_to(clusters.variances.reshape(-1, 1), means.shape)
-        return np.asarray(by_row @ np.stack([means, means**2, variances]))
+        return by_row @ np.stack([means, means**2, variances])
 
-    def _differences(self, mean: np.ndarray) -> np.ndarray:
+    def _differences(self, mean: np.ndarray) -> Array:
         return self.rows - mean if self.observed is None else (self.rows - mean) * self.observed
 
 
