@@ -1,7 +1,7 @@
 """What a check finds, as a value. Verdicts read its fields, and people its sentence."""
 
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, TypeVar
 
 from latentia.errors import warn
@@ -37,6 +37,15 @@ def warning(code: str, area: Area, text: str, subjects: Iterable[Hashable] = ())
 
 def failure(code: str, area: Area, text: str, subjects: Iterable[Hashable] = ()) -> Finding:
     return Finding(code, area, "failure", tuple(subjects), text)
+
+
+def without_rows(found: Finding) -> Finding:
+    """A finding that names rows has a code that ends in `_rows`. It keeps only their count."""
+    if not (found.code.endswith("_rows") and found.subjects):
+        return found
+    kind, count = found.code.replace("_", " "), len(found.subjects)
+    text = f"The data had {kind} ({count:,}). They are not named: the fit was saved without rows."
+    return replace(found, subjects=(), text=text)
 
 
 def texts(findings: Iterable[Finding], *severities: Severity) -> list[str]:

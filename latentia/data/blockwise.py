@@ -97,7 +97,7 @@ class RowFunction:
     def label(self, values: np.ndarray, index: pd.Index) -> pd.Series | pd.DataFrame:
         if isinstance(self.output, str):
             return pd.Series(values, index=index, name=self.output)
-        return pd.DataFrame(values, index=index, columns=pd.Index(self.output))
+        return pd.DataFrame(values, index=index, columns=Columns.as_found(self.output).index)
 
     def of_block(self, table: Table, number: int) -> pd.Series | pd.DataFrame:
         return self.label(np.asarray(self.function(table.checked()), self.dtype), table.index)

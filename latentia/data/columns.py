@@ -1,8 +1,9 @@
 """Column labels, and the rules by which one table's columns are found in another."""
 
 from collections import Counter
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Integral
 
 import numpy as np
@@ -11,29 +12,32 @@ from numpy.typing import ArrayLike
 
 from latentia.errors import DataError, listing
 
-Label = str | int
+Label = Hashable
 
 
 @dataclass(frozen=True)
 class Columns:
-    """Column labels. An array's columns are numbered from 0 and are not `named`."""
+    """Column labels, as the user had them. An array's are numbered from 0 and are not `named`."""
 
     labels: tuple[Label, ...]
     named: bool = True
+    # What a frame calls its labels, or each level of them.
+    names: tuple[Hashable, ...] = field(default=(None,), compare=False)
 
     @classmethod
     def numbered(cls, count: int) -> "Columns":
         return cls(tuple(range(count)), named=False)
 
     @classmethod
-    def as_found(cls, labels: Iterable[object]) -> "Columns":
+    def as_found(cls, labels: Iterable[Label]) -> "Columns":
         """Labels that may still repeat, which matters only for the columns that are kept."""
-        return cls(tuple(int(x) if isinstance(x, Integral) else str(x) for x in labels))
+        plain = tuple(x.item() if isinstance(x, np.number | np.str_) else x for x in labels)
+        return cls(plain, names=tuple(labels.names) if isinstance(labels, pd.Index) else (None,))
 
     @classmethod
-    def from_labels(cls, labels: Iterable[object]) -> "Columns":
+    def from_labels(cls, labels: Iterable[Label]) -> "Columns":
         columns = cls.as_found(labels)
-        columns._require_unique(columns.labels)
+        columns._require_unique(range(len(columns)))
         return columns
 
     def __len__(self) -> int:
@@ -41,7 +45,9 @@ class Columns:
 
     @property
     def index(self) -> pd.Index:
-        return pd.Index(self.labels)
+        if len(self.names) > 1:
+            return pd.MultiIndex.from_tuples(self.labels, names=self.names)
+        return pd.Index(self.labels, name=self.names[0], tupleize_cols=False)
 
     def where(self, selection: ArrayLike) -> list[Label]:
         """Labels at a boolean mask or at positions."""
@@ -56,11 +62,14 @@ class Columns:
         """Whether taking these positions would change nothing."""
         return list(positions) == list(range(len(self)))
 
+    def find(self, label: Label) -> int | None:
+        """Where a label stands. Its text will do, which is all that a CSV or format 1 keeps."""
+        return self._places.get(_as_text(label), self._places.get(label))
+
     def positions_of(self, use: Sequence[Label] | None = None) -> list[int]:
         """Where the labels in `use` stand, in these columns' own order. By default, all."""
-        wanted = dict.fromkeys(self.labels if use is None else Columns.as_found(use).labels)
-        present = set(self.labels)
-        if absent := [label for label in wanted if label not in present]:
+        places = {label: self.find(label) for label in (self.labels if use is None else use)}
+        if absent := [label for label, j in places.items() if j is None]:
             have = (
                 f"The columns are {listing(self.labels, 20)}."
                 if self.named
@@ -68,8 +77,7 @@ class Columns:
                 "data frame to use names."
             )
             raise DataError(f"The data have no column {listing(absent)}. {have}")
-        self._require_unique(wanted)
-        return [j for j, label in enumerate(self.labels) if label in wanted]
+        return self._require_unique(sorted({j for j in places.values() if j is not None}))
 
     def positions_in(
         self, given: "Columns", *, extra_ok: bool = False, owner: str = "the fit"
@@ -83,21 +91,29 @@ class Columns:
                 raise DataError(
                     f"{owner.capitalize()} has {len(self)} columns; the data have {len(given)}."
                 )
-        place = {label: j for j, label in enumerate(given.labels)}
-        own = set(self.labels)
+        places = [given.find(label) for label in self.labels]
         differences = {
-            "missing": [label for label in self.labels if label not in place],
-            f"not in {owner}": [] if extra_ok else [x for x in given.labels if x not in own],
+            "missing": [label for label, j in zip(self.labels, places) if j is None],
+            f"not in {owner}": [x for x in given.labels if not extra_ok and self.find(x) is None],
         }
         if any(differences.values()):
             found = "; ".join(f"{k}: {listing(v)}" for k, v in differences.items() if v)
             raise DataError(f"The columns differ from {owner}'s ({found}). Pass the same columns.")
-        given._require_unique(own)
-        return [place[label] for label in self.labels]
+        return given._require_unique(j for j in places if j is not None)
 
-    def _require_unique(self, labels: Iterable[Label]) -> None:
-        counts = Counter(self.labels)
-        if repeated := [label for label in dict.fromkeys(labels) if counts[label] > 1]:
+    @cached_property
+    def _places(self) -> dict[Label, int]:
+        return {key: j for j, label in enumerate(self.labels) for key in (_as_text(label), label)}
+
+    def _require_unique(self, positions: Iterable[int]) -> list[int]:
+        positions, counts = list(positions), Counter(map(self.find, self.labels))
+        labels = dict.fromkeys(self.labels[j] for j in positions)
+        if repeated := [label for label in labels if counts[self.find(label)] > 1]:
             raise DataError(
                 f"Column names must be unique; rename the repeated {listing(repeated)}."
             )
+        return positions
+
+
+def _as_text(label: Label) -> Label:
+    return label if isinstance(label, str | int | Integral) else str(label)

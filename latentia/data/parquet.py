@@ -1,7 +1,7 @@
 """A Parquet file, or a folder of them, read a batch at a time."""
 
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
 from os import PathLike
@@ -34,7 +34,7 @@ def open_parquet(path: str | PathLike[str]) -> Stream:
     for name in files:
         with opened(name) as file:
             if file.metadata.num_rows:
-                found = Columns.as_found(column_labels(file.schema_arrow).values())
+                found = Columns.as_found(column_labels(file.schema_arrow).index)
                 return Stream(Reader.of(found), partial(_batches, files))
     raise no_rows()
 
@@ -77,11 +77,11 @@ def index_fields(schema: "Schema") -> list[str]:
     return [name for name in saved if isinstance(name, str)]
 
 
-def column_labels(schema: "Schema") -> dict[str, Hashable]:
-    """Each other column's label in pandas, which may be a number, a date or a tuple."""
+def column_labels(schema: "Schema") -> pd.Series:
+    """The names of the other columns, under their labels in pandas: numbers, dates or tuples."""
     index = index_fields(schema)
     fields = [name for name in schema.names if name not in index]
-    return dict(zip(fields, schema.empty_table().to_pandas().columns))
+    return pd.Series(fields, schema.empty_table().to_pandas().columns)
 
 
 def row_numbers(file: "ParquetFile", rows_before: int) -> pd.RangeIndex:
@@ -103,15 +103,13 @@ def _counting_order(path: Path) -> list[tuple[str, int]]:
 
 def _batches(files: list[Path], reader: Reader) -> Iterator[tuple[str, int, pd.DataFrame]]:
     # Files are read one by one: a dataset scan would fill a column that one lacks with gaps.
-    height, kept = max(1, BLOCK_CELLS // max(1, len(reader.kept))), set(reader.columns.labels)
-    n_rows = 0
+    height, n_rows = max(1, BLOCK_CELLS // max(1, len(reader.kept))), 0
     for path in files:
         with opened(path) as file:
             rows, wanted = row_numbers(file, n_rows), None
             if reader.extra_ok:
-                saved = column_labels(file.schema_arrow)
-                labels = Columns.as_found(saved.values()).labels
-                wanted = [name for name, label in zip(saved, labels) if label in kept]
+                saved = column_labels(file.schema_arrow).items()
+                wanted = [name for x, name in saved if reader.columns.find(x) is not None]
             for batch in file.iter_batches(height, columns=wanted, use_pandas_metadata=True):
                 frame = batch.to_pandas()
                 if not index_fields(file.schema_arrow):

@@ -78,6 +78,12 @@ class Scatter:
         squares = np.einsum("ij,ij->j", spread, spread) if self.is_wide else spread.diagonal()
         return np.maximum(squares, 0.0) / (self.n_obs or 1)
 
+    def anonymous(self) -> "Scatter | None":
+        """With no cell of the table as its origin. None if there are so few rows that they show."""
+        if self.n_rows <= len(self.columns):
+            return None
+        return replace(self, origin=self.mean, offset=np.zeros_like(self.offset))
+
     def matrix(self) -> np.ndarray:
         if not self.is_wide:
             return self.spread

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from datetime import date
 from numbers import Integral
 from typing import TypeGuard
 
@@ -18,7 +19,7 @@ Weights = ArrayLike | Label
 
 
 def names_a_column(weights: Weights | None) -> TypeGuard[Label]:
-    return isinstance(weights, str | Integral) and not isinstance(weights, bool)
+    return isinstance(weights, str | Integral | date) and not isinstance(weights, bool)
 
 
 def weighted_table(data: Data, choose: Chooser, weights: Weights | None) -> Table:

@@ -85,7 +85,8 @@ def rows_to_show(
     if table is None:
         raise DataError(
             f"plots.{plot} needs rows, and this fit holds none: it came from moments, given "
-            "parameters or a table that was never in memory. Pass some rows as data."
+            "parameters or a table that was never in memory, or was saved with rows=False. Pass "
+            "some rows as data."
         )
     table = table.sample(check_count("max_rows", max_rows), seed)
     return table, row_note(len(table), total)

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from os import PathLike
-from typing import Literal
+from typing import Literal, NoReturn
 
 import numpy as np
 import pandas as pd
@@ -109,16 +109,16 @@ class KernelPCAFit(Projection):
         if method == "fixed_point" and self.kernel != "rbf":
             raise ValueError('method="fixed_point" needs the RBF kernel. Use "regression".')
         function = partial(self._rows_of, method)
-        return map_rows(scores, self._components, function, self._columns.labels)
+        return map_rows(scores, self._components, function, self._columns.index)
 
-    def save(self, path: str | PathLike[str]) -> None:
+    def save(self, path: str | PathLike[str], *, rows: bool = True) -> None:
         """Write this result as netCDF, for `lt.load`. A callable kernel cannot be saved."""
         if self._kernel.function:
             raise ValueError(
                 "A fit with a callable kernel cannot be saved, because a file holds no code. Fit "
                 'its matrix with kernel="precomputed", or save the scores.'
             )
-        super().save(path)
+        super().save(path, rows=rows)
 
     def _scores_of(self, table: Table) -> np.ndarray:
         self._kernel.check(table, "Kernel PCA")
@@ -173,6 +173,12 @@ class KernelPCAFit(Projection):
             "The components are the leading eigenvectors of the centred kernel matrix: PCA in the "
             "kernel's feature space. There is no probability model, so there are no intervals."
         ]
+
+    def _without_rows(self) -> NoReturn:
+        raise ValueError(
+            "Kernel PCA places new rows by the training rows, so it cannot be saved with "
+            "rows=False. Share its summary() instead."
+        )
 
     def _training(self) -> Training:
         held = self._examples

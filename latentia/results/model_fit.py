@@ -1,7 +1,7 @@
 """What every fitted model can do, written once over a few hooks that each family fills in."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, ClassVar, Self, TypeAlias
 
@@ -10,6 +10,7 @@ import pandas as pd
 from scipy.special import logsumexp
 
 from latentia.checks.findings import Finding
+from latentia.data.scatter import Scatter
 from latentia.data.sources import conform, map_rows
 from latentia.data.table import BLOCK_CELLS, Columns, Data, Label, Table
 from latentia.errors import DataError, check_count, counted
@@ -94,11 +95,11 @@ class ModelFit(Result):
 
     def impute(self, X: Data) -> pd.DataFrame:
         """X (n, p) with each missing cell replaced by E[x_missing | x_observed]."""
-        return self._map_rows(X, self._imputed_means, self._columns.labels)
+        return self._map_rows(X, self._imputed_means, self._columns.index)
 
     def impute_sd(self, X: Data) -> pd.DataFrame:
         """sd(x_missing | x_observed) for each cell of X (n, p); 0 where it is observed."""
-        return self._map_rows(X, self._imputed_sds, self._columns.labels)
+        return self._map_rows(X, self._imputed_sds, self._columns.index)
 
     def impute_draws(self, X: Data, n_draws: int = 5, seed: int = 0) -> list[pd.DataFrame]:
         """Completed copies of X (n, p), for multiple imputation.
@@ -180,10 +181,17 @@ class ModelFit(Result):
         if self._data is None:
             raise DataError(
                 f"{method} needs the rows, and this fit holds none: it came from moments, given "
-                "parameters or a table that was never in memory. Fit rows in memory, or judge "
-                "this fit on held-out rows with score_samples."
+                "parameters or a table that was never in memory, or was saved with rows=False. Fit "
+                "rows in memory, or judge this fit on held-out rows with score_samples."
             )
         return self._data
+
+    def _without_rows(self) -> Self:
+        parts = {field.name: getattr(self, field.name) for field in fields(self)}
+        moments: dict[str, Any] = {
+            name: part.anonymous() for name, part in parts.items() if isinstance(part, Scatter)
+        }
+        return replace(super()._without_rows(), _data=None, **moments)
 
     def _conform(self, X: Data, method: str) -> Table:
         return conform(X, self._columns, method, extra_ok=self._takes_extra_columns)

@@ -1,6 +1,7 @@
 """The result of PCA."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 import pandas as pd
@@ -73,7 +74,7 @@ class PCAFit(Projection):
 
     def inverse_transform(self, scores: Data) -> pd.DataFrame:
         """The rows (m, p), in the data's units, that lie on the subspace at `scores` (m, k)."""
-        return map_rows(scores, self._components, self._rows_of, self._columns.labels)
+        return map_rows(scores, self._components, self._rows_of, self._columns.index)
 
     def summary(self) -> pd.DataFrame:
         """For each component its variance, its share of the total, and the running share."""
@@ -109,6 +110,9 @@ class PCAFit(Projection):
             "Variances have divisor n - 1. There is no probability model, so there are no "
             "intervals."
         ]
+
+    def _without_rows(self) -> Self:
+        return replace(super()._without_rows(), _sample=None)
 
     def _training(self) -> Training:
         return Training(self.n_obs, self._columns, self._sample)

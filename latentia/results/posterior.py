@@ -290,5 +290,7 @@ def _read_only(values: np.ndarray) -> np.ndarray:
 
 
 def _coordinate(labels: pd.Index) -> np.ndarray:
-    # netCDF cannot hold a mixture of numbers and text.
-    return np.array(labels.tolist())
+    """netCDF holds numbers, dates with no time zone, or text."""
+    if isinstance(labels.dtype, np.dtype) and labels.dtype.kind in "iufM":
+        return labels.to_numpy()
+    return np.array(list(map(str, labels)))

@@ -1,13 +1,14 @@
 """What every result has: findings, a readable repr, a file and a report."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from html import escape
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar
+from typing import TYPE_CHECKING, ClassVar, Self
 
+import numpy as np
 import pandas as pd
 
-from latentia.checks.findings import Checked, Finding
+from latentia.checks.findings import Checked, Finding, without_rows
 from latentia.results import storage
 from latentia.views import State, Tables, Training, View
 
@@ -46,15 +47,25 @@ class Result(Checked):
         """The estimates as one table."""
         raise NotImplementedError
 
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write this result as netCDF, for `lt.load`. A failed write leaves an old file whole."""
-        storage.save(self, path, self._netcdf_groups())
+    def save(self, path: str | PathLike[str], *, rows: bool = True) -> None:
+        """Write this result as netCDF, for `lt.load`. A failed write leaves an old file whole.
+
+        With `rows=False` the file holds no training row and no row's label, so it can be shared.
+        """
+        if not isinstance(rows, bool | np.bool_):
+            raise ValueError(f"rows must be True or False, not {rows!r}.")
+        kept = self if rows else self._without_rows()
+        storage.save(kept, path, kept._netcdf_groups())
 
     def report(self, path: str | PathLike[str]) -> None:
         """Write one self-contained HTML page: data, model, estimates, diagnostics and plots."""
         from latentia.report import write_report
 
         write_report(self, path)
+
+    def _without_rows(self) -> Self:
+        """A subclass also drops the fields that hold rows, or a value for each."""
+        return replace(self, findings=list(map(without_rows, self.findings)))
 
     def _title(self) -> str:
         """One line: the model, the engine and the size of the data."""

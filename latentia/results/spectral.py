@@ -1,6 +1,7 @@
 """The result of spectral clustering."""
 
 from dataclasses import dataclass, replace
+from typing import NoReturn
 
 import numpy as np
 import pandas as pd
@@ -122,6 +123,12 @@ class SpectralFit(Result):
             "Rows are placed by the bottom eigenvectors of their graph's normalised Laplacian and "
             "grouped there by k-means. There is no probability model, so there are no intervals."
         ]
+
+    def _without_rows(self) -> NoReturn:
+        raise ValueError(
+            "Spectral clustering places new rows by the training rows, so it cannot be saved with "
+            "rows=False. Share its summary() instead."
+        )
 
     def _training(self) -> Training:
         rows = None if self._rows is None else Table(self._rows, self._columns, self._index)

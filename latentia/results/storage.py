@@ -8,7 +8,7 @@ renaming either needs a new FORMAT_VERSION and a migration.
 import dataclasses
 import hashlib
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -22,6 +22,8 @@ from latentia.data.files.writing import replacing
 from latentia.data.scatter import Scatter
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError
+from latentia.results import labels
+from latentia.runtime import require_memory
 from latentia.version import __version__
 
 FORMAT_VERSION = 2
@@ -68,17 +70,19 @@ def save(result: Any, path: str | PathLike[str], groups: dict[str, Any]) -> None
         "manifest_sha256": hashlib.sha256(manifest).hexdigest(),
     }
     tree = xr.DataTree.from_dict({"/": xr.Dataset(attrs=attributes), **groups, _GROUP: own})
+    # HDF5 crashes the process after a write that fails, so it writes to memory only.
+    require_memory(1.2 * tree.nbytes, "Saving this fit", "Free some, or pass rows=False.")
     with replacing(path) as scratch:
-        tree.to_netcdf(scratch, engine="h5netcdf")
+        scratch.write_bytes(tree.to_netcdf(engine="h5netcdf"))
 
 
 def read(path: str | PathLike[str], build: Builder) -> object:
     import xarray as xr
 
-    if not Path(path).is_file():
+    if not (file := Path(path).expanduser()).is_file():
         raise FileNotFoundError(f"There is no file {path}.")
     try:
-        with xr.open_datatree(path, engine="h5netcdf", phony_dims="sort") as tree:
+        with xr.open_datatree(file, engine="h5netcdf", phony_dims="sort") as tree:
             version = tree.attrs.get("latentia_format")
             if version is None:
                 raise DataError(f"{path} is a netCDF file, but not one that latentia saved.")
@@ -117,8 +121,6 @@ class _Encoder:
 
         if isinstance(value, np.generic):
             value = value.item()
-        if value is None or isinstance(value, bool | int | float | str):
-            return value
         if isinstance(value, np.ndarray):
             return self._array(value, name)
         if isinstance(value, pd.Index):
@@ -136,7 +138,10 @@ class _Encoder:
             # Keys may be users' text, which is not always a valid netCDF name.
             return {
                 "dict": [
-                    [key, self.encode(item, below(key if str(key).isidentifier() else i))]
+                    [
+                        labels.encode(key),
+                        self.encode(item, below(key if str(key).isidentifier() else i)),
+                    ]
                     for i, (key, item) in enumerate(value.items())
                 ]
             }
@@ -146,11 +151,13 @@ class _Encoder:
                 for key, attribute in _field_names(type(value)).items()
             }
             return {"object": TAGS[type(value)], "fields": fields}
+        if isinstance(value, Hashable) and not (callable(value) or dataclasses.is_dataclass(value)):
+            return labels.encode(value)
         raise TypeError(f"Cannot save {name}: a {type(value).__name__} is not plain data.")
 
     def _array(self, array: np.ndarray, name: str) -> dict[str, Any]:
         if array.dtype.kind not in "fiub":
-            return {"labels": [_plain_label(label) for label in array.tolist()]}
+            return {"labels": list(map(labels.encode, array.tolist()))}
         checksum = _checksum(array)
         key = (array.shape, array.dtype, checksum)
         if key not in self._written:
@@ -161,21 +168,18 @@ class _Encoder:
         return {"array": self._written[key], "sha256": checksum, "order": order}
 
     def _index(self, index: pd.Index, name: str) -> dict[str, Any]:
-        label = _plain_label(index.name)
+        label = labels.encode(index.name)
         if isinstance(index, pd.RangeIndex):
             return {"range": [index.start, index.stop, index.step], "name": label}
         if isinstance(index, pd.MultiIndex):
             levels = [index.get_level_values(level) for level in range(index.nlevels)]
             return {"levels": self.encode(levels, name)}
         if isinstance(index, pd.DatetimeIndex):
-            zone = None if index.tz is None else str(index.tz)
+            zone = labels.zone_text(index.tz)
             ticks = self._array(index.asi8, name)
             return {"dates": ticks, "unit": index.unit, "zone": zone, "name": label}
-        return {"index": self._array(index.to_numpy(), name), "name": label}
-
-
-def _plain_label(label: Any) -> Any:
-    return label if label is None or isinstance(label, int | float | str) else str(label)
+        values = index.to_numpy(object if index.dtype.kind in "mM" else None)
+        return {"index": self._array(values, name), "name": label}
 
 
 def _field_names(cls: type) -> dict[str, str]:
@@ -197,12 +201,12 @@ def _decode(node: Any, tree: Any, build: Callable[[str, Fields], object]) -> Any
             if _checksum(array) != checksum:
                 raise ValueError(f"{name} fails its checksum")
             return np.asarray(array, order=order)
-        case {"labels": labels}:
-            return np.array(labels, dtype=object)
+        case {"labels": items}:
+            return np.fromiter(map(labels.decode, items), object, len(items))
         case {"tuple": items}:
             return tuple(decode(items))
         case {"dict": pairs}:
-            return {key: decode(item) for key, item in pairs}
+            return dict(decode(pairs))
         case {"object": tag, "fields": fields}:
             return build(tag, {key: decode(item) for key, item in fields.items()})
         case {"series": parts}:
@@ -212,12 +216,12 @@ def _decode(node: Any, tree: Any, build: Callable[[str, Fields], object]) -> Any
             cells, index, columns = decode(parts)
             return pd.DataFrame(dict(enumerate(cells)), index=index).set_axis(columns, axis=1)
         case {"range": bounds, "name": label}:
-            return pd.RangeIndex(*bounds, name=label)
+            return pd.RangeIndex(*bounds, name=decode(label))
         case {"levels": levels}:
             return pd.MultiIndex.from_arrays(decode(levels))
         case {"dates": ticks, "unit": unit, "zone": zone, "name": label}:
-            dates = pd.DatetimeIndex(decode(ticks).view(f"M8[{unit}]"), name=label)
-            return dates if zone is None else dates.tz_localize("UTC").tz_convert(zone)
+            dates = pd.DatetimeIndex(decode(ticks).view(f"M8[{unit}]"), name=decode(label))
+            return dates.tz_localize("UTC").tz_convert(labels.zone_from(zone)) if zone else dates
         case {"index": values, "name": label}:
-            return pd.Index(decode(values).tolist(), name=label)
-    return node
+            return pd.Index(decode(values).tolist(), name=decode(label), tupleize_cols=False)
+    return labels.decode(node)

@@ -1,6 +1,10 @@
 import json
+import os
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
+from datetime import UTC, date, timedelta, timezone
 
 import arviz as az
 import h5netcdf
@@ -8,14 +12,15 @@ import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
+from dateutil import tz
 from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 
 import latentia as lt
-from latentia.results import loading, storage
+from latentia.results import labels, loading, storage
 from latentia.results.result import Result
-from tests.results.kinds import FOLDER, KINDS, ROWS, answers, build, verdicts
+from tests.results.kinds import FOLDER, GAPPY, KINDS, ROWS, answers, build, verdicts
 
 FIXTURES = sorted(FOLDER.glob("format*/*.nc"))
 CURRENT = max(path.parent for path in FIXTURES)
@@ -85,19 +90,152 @@ def test_awkward_labels_and_dates_come_back(tmp_path):
     assert list(loaded.loadings.index) == names and loaded.loo().elpd_i.index.equals(days)
 
 
-def test_a_failed_write_leaves_the_old_file_whole(tmp_path, monkeypatch):
-    path = tmp_path / "fit.nc"
-    shutil.copy(CURRENT / "pca.nc", path)
+ZONES = {
+    "dateutil_utc": tz.tzutc(),
+    "dateutil_berlin": "dateutil/Europe/Berlin",
+    "dateutil_offset": tz.tzoffset("IST", 19800),
+    "named_offset": timezone(timedelta(hours=-7), "PDT"),
+    "offset_named_like_a_zone": timezone(timedelta(hours=1), "CET"),
+    "offset": timezone(timedelta(hours=3)),
+    "utc": "UTC",
+}
 
-    def run_out_of_space(tree, target, **options):
-        target.write_bytes(b"half")
-        raise OSError("No space left on device")
 
-    monkeypatch.setattr(xr.DataTree, "to_netcdf", run_out_of_space)
-    with pytest.raises(OSError, match="No space"):
-        build("adequacy").save(path)
-    assert list(tmp_path.iterdir()) == [path]
+def dated(zone):
+    return pd.date_range("2020-03-01", periods=len(ROWS), freq="3D", tz=ZONES[zone], unit="s")
+
+
+@pytest.mark.parametrize("zone", ZONES)
+def test_rows_dated_in_any_zone_come_back(zone, tmp_path):
+    lt.SphericalMixture(1).fit_projection(ROWS.set_axis(dated(zone))).save(tmp_path / "fit.nc")
+    index = lt.load(tmp_path / "fit.nc").labels.index
+    assert list(index.strftime("%c %z %Z")) == list(dated(zone).strftime("%c %z %Z"))
+    assert index.equals(dated(zone))
+
+
+@pytest.mark.parametrize("zone", ["dateutil_berlin", "named_offset"])
+def test_rows_that_the_release_dated_in_such_a_zone_come_back(zone):
+    index = lt.load(FOLDER / "labels1" / f"{zone}.nc").labels.index
+    assert list(index) == list(dated(zone))
+    # Of a named offset it kept only the name.
+    assert index.equals(dated(zone).tz_convert("UTC") if zone == "named_offset" else dated(zone))
+
+
+@pytest.mark.parametrize("text", ["tzfile('/etc/localtime')", "tzoffset(", "tzoffset(x)", "Mars"])
+def test_a_zone_that_cannot_be_made_again_is_utc(text):
+    assert labels.zone_from(text) is UTC
+
+
+LABELS = {
+    "wavelengths": pd.Index(np.linspace(400, 402.5, 6), name="nm"),
+    "dates": pd.date_range("2024-01-01", periods=6),
+    "tuples": pd.MultiIndex.from_product([["a", "b"], [1, 2, 3]], names=["scale", "item"]),
+    "zoned": pd.date_range("2024-01-01", periods=6, tz="dateutil/Asia/Tokyo"),
+    "days": pd.Index([date(2024, 1, day) for day in range(1, 7)]),
+    "months": pd.period_range("2024-01", periods=6, freq="M"),
+    "lags": pd.to_timedelta(range(6), unit="h"),
+    "bins": pd.interval_range(0.0, 3.0, 6),
+    "mixed": pd.Index(["a", 1, 2.5, ("b", 2), ("c",), pd.Timestamp("2024-01-01")]),
+}
+
+
+@pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
+@pytest.mark.parametrize("kind", LABELS)
+def test_column_labels_stay_what_they_are(kind, tmp_path):
+    gappy, whole = (rows.set_axis(LABELS[kind], axis=1) for rows in (GAPPY, ROWS))
+    for fit in lt.PPCA(1).fit_ml(gappy), lt.FullGaussian().fit_mcmc(whole, num_samples=8, thin=1):
+        fit.save(tmp_path / "fit.nc")
+        for each in fit, lt.load(tmp_path / "fit.nc"):
+            assert each.mean.index.equals(gappy.columns)
+            assert each.mean.index.names == gappy.columns.names
+            filled = each.impute(gappy.iloc[:, ::-1])
+            assert filled.notna().all(axis=None) and gappy.fillna(filled).equals(filled)
+
+
+@pytest.mark.parametrize("kind", ["wavelengths", "dates", "tuples"])
+def test_a_fit_that_the_release_saved_with_such_labels_as_text_still_matches(kind):
+    fit, rows = lt.load(FOLDER / "labels1" / f"{kind}.nc"), ROWS.set_axis(LABELS[kind], axis=1)
+    assert_array_equal(fit.transform(rows.iloc[:, ::-1]), fit.transform(ROWS.to_numpy()))
+
+
+def test_a_finding_that_names_a_dated_row_is_saved(tmp_path):
+    rows = ROWS.set_axis(dated("utc"))
+    rows.iloc[7] = 90
+    with pytest.warns(lt.LatentiaWarning):
+        fit = lt.PPCA(1).fit_ml(rows)
+    fit.save(tmp_path / "fit.nc")
+    assert [x.subjects for x in lt.load(tmp_path / "fit.nc").findings] == [(rows.index[7],)]
+
+    fit.save(tmp_path / "fit.nc", rows=False)
+    assert [x.code for x in lt.load(tmp_path / "fit.nc").findings] == ["dominant_rows"]
+    assert b"2020-03" not in (tmp_path / "fit.nc").read_bytes()
+
+
+def holds_any(path, values):
+    content = path.read_bytes()
+    return any(np.float64(value).tobytes() in content for value in values)
+
+
+@pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
+@pytest.mark.parametrize(
+    "path", sorted({*CURRENT.glob("*.nc")} - {CURRENT / "factor_ml.nc"}), ids=lambda path: path.stem
+)
+def test_a_fit_saved_without_rows_answers_alike_or_says_why_not(path, tmp_path):
+    fit, shared = lt.load(path), tmp_path / "fit.nc"
+    if path.stem.startswith(("kernel_pca", "spectral")):
+        with pytest.raises(ValueError, match="by the training rows"):
+            fit.save(shared, rows=False)
+        return
+    fit.save(shared, rows=False)
+    loaded = lt.load(shared)
+    assert answers(loaded) == answers(fit) and verdicts(loaded) == verdicts(fit)
+    assert repr(loaded).splitlines()[0] == repr(fit).splitlines()[0]
+    if "given" not in path.stem and "collapse" not in path.stem:  # whose means are rows
+        assert not holds_any(shared, [x for x in ROWS["x4"] if x % 1])
+    for name in "labels", "fit_indices", "loo", "predictive_check":
+        if hasattr(type(fit), name) and "given" not in path.stem:
+            try:
+                found = getattr(loaded, name)
+                assert (found() if callable(found) else found).equals(getattr(fit, name))
+            except lt.DataError as error:
+                assert "rows=False" in str(error)
+
+
+@pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
+def test_the_moments_of_a_wide_table_are_not_shared(tmp_path):
+    rows = np.random.default_rng(0).normal(size=(8, 500))
+    fit, path = lt.PPCA(1).fit_ml(lt.Moments.from_data(rows)), tmp_path / "fit.nc"
+    for keep in True, False:
+        fit.save(path, rows=keep)
+        with xr.open_datatree(path) as tree:
+            assert any(x.size >= 7 * 500 for x in tree["latentia"].data_vars.values()) == keep
+
+
+def test_a_full_disk_is_an_error_and_leaves_the_old_file_whole(tmp_path):
+    pytest.importorskip("resource")
+    shutil.copy(CURRENT / "pca.nc", path := tmp_path / "fit.nc")
+    program = f"""
+import gc, resource, latentia as lt
+fit = lt.load({str(CURRENT / "factor_mcmc.nc")!r})
+for limit in (100, 5_000, 20_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (limit, -1))
+    try:
+        fit.save({str(path)!r})
+    except OSError:
+        print("refused", gc.collect() >= 0)
+"""
+    done = subprocess.run([sys.executable, "-B", "-c", program], capture_output=True, check=True)
+    assert done.stdout.count(b"refused") == 3 and list(tmp_path.iterdir()) == [path]
     assert path.read_bytes() == (CURRENT / "pca.nc").read_bytes()
+
+
+@pytest.mark.skipif(os.name != "posix", reason="modes are POSIX's")
+def test_a_private_file_in_the_home_folder_stays_private(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    (tmp_path / "fit.nc").touch(0o600)
+    lt.load(CURRENT / "pca.nc").save("~/fit.nc")
+    assert lt.load("~/fit.nc").n_components == 2
+    assert (tmp_path / "fit.nc").stat().st_mode & 0o777 == 0o600
 
 
 def test_a_newer_or_foreign_file_is_refused(tmp_path):

@@ -67,7 +67,7 @@ def parquet_source(path: Path, options: Options) -> Source:
                     yield Block(places, {j: columns[j] for j in request.positions})
                     rows, done = rows[len(batch) :], done + len(batch)
 
-    saved = parquet.column_labels(schema)
+    saved = {name: label for label, name in parquet.column_labels(schema).items()}
     notes = [f"Column {listing(nested)} holds lists, so it is left out."]
     return Source(
         names,

@@ -1,7 +1,7 @@
 """Mixtures with one value of each parameter: by maximum likelihood, or from a partition."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar, Literal
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -71,18 +71,28 @@ class MixturePartition(MixtureFit):
     """The rows' `labels` (n,) from a clustering, and each cluster's own best Gaussian."""
 
     method: Partitioning
-    labels: pd.Series
+    _labels: pd.Series | None
     log_likelihood: float
     degenerate: bool
 
     _exported: ClassVar[tuple[str, ...]] = (*EXPORTED, "log_likelihood", "degenerate")
+
+    @property
+    def labels(self) -> pd.Series:
+        """(n,), the cluster of each training row."""
+        self._rows("labels")
+        return self._labels
+
+    def _without_rows(self) -> Self:
+        return replace(super()._without_rows(), _labels=None)
 
     def _engine_name(self) -> str:
         return f"clustering by {self.method}"
 
     def _clustering(self) -> Clustering:
         # A partition's labels need not be the most probable ones under its Gaussians.
-        return super()._clustering()._replace(labels=self.labels.to_numpy())
+        own = None if self._labels is None else self._labels.to_numpy()
+        return super()._clustering()._replace(labels=own)
 
     def _facts(self) -> list[str]:
         return [f"Log-likelihood {self.log_likelihood:,.3f}.", *super()._facts()]
@@ -148,7 +158,7 @@ def from_partition(
     return MixturePartition(
         n_obs=len(labels),
         method=method,
-        labels=pd.Series(np.argsort(order)[labels], index=table.index, name="cluster"),
+        _labels=pd.Series(np.argsort(order)[labels], index=table.index, name="cluster"),
         log_likelihood=float(problem.passes(clusters).log_likelihood),
         _data=table.snapshot(),
         **_fields(problem, clusters, len(labels)),
