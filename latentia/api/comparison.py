@@ -1,18 +1,20 @@
 """Rank fits to the same data by one criterion."""
 
 from collections.abc import Callable, Mapping
+from functools import partial
 from operator import eq
 from typing import Any
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from scipy.special import softmax
 
 from latentia.data.sources import in_memory
 from latentia.data.table import Data, Table
 from latentia.errors import DataError, collected_warnings, listing, warn
-from latentia.results.elpd import Elpd, fingerprint_of
+from latentia.results.elpd import Elpd, fingerprint_of, total_and_se
 from latentia.results.model_fit import MaximumLikelihood, ModelFit
 from latentia.results.posterior import Posterior
 from latentia.results.result import Result
@@ -43,8 +45,9 @@ def compare(fits: Mapping[Any, Result | Elpd], *, test: Data = None, seed: int =
         table, criterion = _by_bic(fits), "bic"
     else:
         scores = _elpds(fits, seed)
-        table = _by_elpd({name: score.elpd_i.to_numpy() for name, score in scores.items()})
-        criterion = next(iter(scores.values())).method
+        first = next(iter(scores.values()))
+        terms = {name: score.elpd_i.to_numpy() for name, score in scores.items()}
+        table, criterion = _by_elpd(terms, first.weights), first.method
         if criterion == "loo":
             table["p"] = {name: score.p for name, score in scores.items()}
             table["max_pareto_k"] = {
@@ -98,9 +101,9 @@ def _moments(fit: Result | Elpd) -> np.ndarray | None:
     return None if isinstance(fit, Elpd) else view_of(fit).data.signature
 
 
-def _count(fit: Result | Elpd) -> int | None:
+def _count(fit: Result | Elpd) -> float | None:
     if isinstance(fit, Elpd):  # folds may leave rows untested, and are compared by their label
-        return None if fit.pareto_k is None else len(fit.elpd_i)
+        return None if fit.pareto_k is None else fit.n_obs
     return int(view_of(fit).data.n_obs) or None
 
 
@@ -157,29 +160,25 @@ def _by_bic(fits: Mapping[Any, Any]) -> pd.DataFrame:
     return table
 
 
-def _by_elpd(pointwise: Mapping[Any, np.ndarray]) -> pd.DataFrame:
-    terms = pd.DataFrame(pointwise)
-    terms = terms[terms.sum().sort_values(ascending=False, kind="stable").index]
-    shortfalls, root_n = terms.rsub(terms.iloc[:, 0], axis=0), np.sqrt(len(terms))
-    return pd.DataFrame(
-        {
-            "elpd": terms.sum(),
-            "se": root_n * terms.std(ddof=0),
-            "elpd_diff": shortfalls.sum(),
-            "dse": root_n * shortfalls.std(ddof=0),
-            "weight": _stacking_weights(terms.to_numpy()),
-        }
-    )
+def _by_elpd(pointwise: Mapping[Any, np.ndarray], weights: ArrayLike | None) -> pd.DataFrame:
+    totals = {name: total_and_se(terms, weights) for name, terms in pointwise.items()}
+    names = sorted(totals, key=lambda name: -totals[name][0])
+    best = pointwise[names[0]]
+    rows = {name: (*totals[name], *total_and_se(best - pointwise[name], weights)) for name in names}
+    table = pd.DataFrame(rows, ["elpd", "se", "elpd_diff", "dse"]).T
+    terms = np.column_stack([pointwise[name] for name in names])
+    return table.assign(weight=_stacking_weights(terms, weights))
 
 
-def _stacking_weights(terms: np.ndarray) -> np.ndarray:
+def _stacking_weights(terms: np.ndarray, counts: ArrayLike | None) -> np.ndarray:
     """The mixture of the models' predictions with the best elpd (Yao and others, 2018)."""
     densities, count = softmax(terms, axis=1), terms.shape[1]
+    mean = partial(np.average, axis=0, weights=None if counts is None else np.asarray(counts))
 
     def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
         # With the sum added as a penalty, the optimum lies on the simplex by itself.
         mixed = densities @ weights
-        return weights.sum() - np.log(mixed).mean(), 1 - (densities / mixed[:, None]).mean(axis=0)
+        return weights.sum() - mean(np.log(mixed)), 1 - mean(densities / mixed[:, None])
 
     bounds, options = [(1e-12, None)] * count, {"ftol": 1e-15, "gtol": 1e-9}
     start = np.full(count, 1 / count)
@@ -198,7 +197,7 @@ def _on_test_rows(fits: Mapping[Any, Any], test: Table) -> tuple[pd.DataFrame, s
         if isinstance(fit, ModelFit)
     }
     if len(densities) == len(fits):
-        return _by_elpd(densities), "held-out log density"
+        return _by_elpd(densities, test.weights), "held-out log density"
     test.require_complete("Reconstruction", "Compare on complete rows.")
     errors = pd.DataFrame(
         {name: np.asarray(fit.reconstruction_error(test)) for name, fit in fits.items()}

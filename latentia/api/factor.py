@@ -20,6 +20,7 @@ from latentia.checks.findings import announced
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_source, in_memory
 from latentia.data.table import Columns, Label, Table
+from latentia.data.weights import Weights
 from latentia.errors import check_choice, check_count, listing
 from latentia.inference.factor.profile import one_climb, principal_optimum
 from latentia.inference.factor.rotation import Rotation
@@ -166,8 +167,8 @@ class _FactorModel(Model):
         rotation = Rotation(self.rotation)
         return fits.Setting(standardized, self._structure(columns), self.priors, rotation, markers)
 
-    def _used_columns(self, data: Any, method: str) -> Table:
-        return in_memory(as_source(data, self._listed_columns()), method)
+    def _used_columns(self, data: Any, method: str, weights: Weights | None) -> Table:
+        return in_memory(as_source(data, self._listed_columns(), weights=weights), method)
 
     def _counting(self, source: Rows | Scatter, seed: int) -> counting.Counting:
         if self.factors is not None:

@@ -1,6 +1,8 @@
 """The two end points of model comparison: no correlations at all, and every correlation free."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from latentia.api.model import Model, draws_to_keep
 from latentia.checks.findings import announced, failure
 from latentia.checks.gaussian import fixed_prior_findings, row_findings
 from latentia.data.sources import as_source
-from latentia.data.table import Data, Table
+from latentia.data.table import Columns, Data, Table
 from latentia.errors import DataError, check_count
 from latentia.inference import saturated
 from latentia.inference.chains import Arrays, collect, describe_run
@@ -96,13 +98,28 @@ class FullGaussian(Model):
             },
             _how=describe_run("Gibbs", num_chains, warmup, count),
             _stats={},
+            _prior=_prior_of(standardized),
         )
         return announced(diagnosed(posterior))
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> GaussianFit:
-        standardized, rng = _standardized(table), np.random.default_rng(seed)
-        draws = saturated.conjugate_draws(0, np.zeros(standardized.p), np.zeros(1), n_draws, rng)
-        return GaussianFit(**_fields(standardized, {k: v[None] for k, v in draws.items()}))
+        return _prior_of(_standardized(table))(n_draws, seed)
+
+
+def _prior_of(data: Standardized) -> Callable[[int, int], GaussianFit]:
+    return partial(_prior_fit, data.columns, data.center, data.scale)
+
+
+def _prior_fit(
+    columns: Columns, center: np.ndarray, scale: np.ndarray, n_draws: int, seed: int
+) -> GaussianFit:
+    p, rng = len(columns), np.random.default_rng(seed)
+    require_memory(
+        3 * 8 * n_draws * p**2, f"Drawing {n_draws:,} covariances", "Use FactorAnalysis."
+    )
+    draws = saturated.conjugate_draws(0, np.zeros(p), np.zeros(1), n_draws, rng)
+    parameters = _in_units({name: values[None] for name, values in draws.items()}, center, scale)
+    return GaussianFit(n_obs=0, _columns=columns, _parameters=parameters)
 
 
 def _standardized(data: Data) -> Standardized:
@@ -113,8 +130,9 @@ def _standardized(data: Data) -> Standardized:
 
 
 def _fields(data: Standardized, draws: Arrays) -> dict[str, Any]:
-    parameters = {
-        "mean": data.center + data.scale * draws["mean"],
-        "covariance": draws["covariance"] * np.outer(data.scale, data.scale),
-    }
-    return {**data_fields(data), "_parameters": parameters}
+    return {**data_fields(data), "_parameters": _in_units(draws, data.center, data.scale)}
+
+
+def _in_units(draws: Arrays, center: np.ndarray, scale: np.ndarray) -> Arrays:
+    covariances = draws["covariance"] * np.outer(scale, scale)
+    return {"mean": center + scale * draws["mean"], "covariance": covariances}

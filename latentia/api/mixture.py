@@ -35,7 +35,7 @@ from latentia.results.mixture.point import (
     from_optimum,
     from_partition,
 )
-from latentia.results.mixture.posterior import MixturePosterior, from_run
+from latentia.results.mixture.posterior import MixturePosterior, from_run, prior_of
 from latentia.runtime import require_memory
 
 if TYPE_CHECKING:
@@ -216,7 +216,10 @@ class SphericalMixture(Model):
         if self.shared_variance and np.ptp(variances):
             raise DataError(f"With shared_variance=True, give one variance; got {variances}.")
         clusters = Clusters(weights / weights.sum(), centres.values.copy(), variances)
-        return self._known(names, clusters.take((None, None))._asdict())
+        parameters = clusters.take((None, None))._asdict()
+        return MixtureFit(
+            n_obs=0, shared_variance=self.shared_variance, _columns=names, _parameters=parameters
+        )
 
     @property
     def _priors(self) -> MixturePriors:
@@ -230,12 +233,7 @@ class SphericalMixture(Model):
         return choose_covariance(self.shared_variance)
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> MixtureFit:
-        return self._known(table.columns, self._bayes(table, seed).prior_draws(n_draws))
-
-    def _known(self, columns: Columns, parameters: dict[str, np.ndarray]) -> MixtureFit:
-        return MixtureFit(
-            n_obs=0, shared_variance=self.shared_variance, _columns=columns, _parameters=parameters
-        )
+        return prior_of(self._bayes(table, seed))(n_draws, seed)
 
     def _bayes(self, table: Table, seed: int) -> "Bayes":
         from latentia.inference.mixture.bayes import Bayes

@@ -1,5 +1,6 @@
 """What the model objects share: the checks on their options, K-fold and prior checks."""
 
+from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 import numpy as np
@@ -12,8 +13,9 @@ from latentia.data.folds import Folds, split
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, in_memory
 from latentia.data.table import Data, Table
+from latentia.data.weights import Weights, as_repeated, counted_rows
 from latentia.errors import check_choice, check_count, collected_warnings
-from latentia.results.elpd import Elpd
+from latentia.results.elpd import Elpd, weights_of
 from latentia.results.model_fit import ModelFit, replicated
 from latentia.runtime import progress_bar, require_memory
 
@@ -35,8 +37,8 @@ class Model:
         """What `select` needs in order to try other counts of this model."""
         raise NotImplementedError
 
-    def _used_columns(self, data: Data, method: str) -> Table:
-        return in_memory(data, method)
+    def _used_columns(self, data: Data, method: str, weights: Weights | None) -> Table:
+        return in_memory(data, method, weights=weights)
 
     def cross_validate(
         self,
@@ -44,6 +46,7 @@ class Model:
         method: Literal["ml", "mcmc", "svi"] = "ml",
         *,
         folds: Folds = 10,
+        weights: Weights | None = None,
         seed: int = 0,
         **options: Any,
     ) -> Elpd:
@@ -53,28 +56,30 @@ class Model:
         (train, test) pairs of row positions. A row that no fold tests is left out, and one that
         several test gets the mean of its scores. `method` is "ml", "mcmc" or "svi", and `options`
         go to that fit. Results of the same folds (for a count, the same `seed`) can be compared.
+        `weights` are counts (n,), or name a column; random folds share out a row's copies.
         """
         name = f"fit_{check_choice('method', method, ('ml', 'mcmc', 'svi'))}"
         if not hasattr(self, name):
             raise ValueError(f"{type(self).__name__} has no {name}.")
-        table = self._used_columns(data, "cross_validate")
-        if "weights" in options or table.is_weighted:
-            raise ValueError("cross_validate does not take row weights.")
-        label, pairs = split(table, folds, seed)
+        table = self._used_columns(data, "cross_validate", weights)
+        plan = split(table, folds, seed, None if weights is None else counted_rows(data, weights))
         totals, times, troubled = np.zeros(len(table)), np.zeros(len(table)), []
-        with progress_bar(len(pairs), "Folds") as bar:
-            for train, test in pairs:
+        with progress_bar(len(plan.folds), "Folds") as bar:
+            for fold in plan.folds:
+                train = replace(table.take(fold.train), weights=fold.train_counts)
                 with collected_warnings():
-                    fit = getattr(self, name)(table.take(train), seed=seed, **options)
-                np.add.at(totals, test, np.asarray(fit.score_samples(table.take(test))))
-                np.add.at(times, test, 1)
+                    fit = getattr(self, name)(train, seed=seed, **options)
+                test = replace(table.take(fold.test), weights=fold.test_counts)
+                np.add.at(totals, fold.test, test.counts * np.asarray(fit.score_samples(test)))
+                np.add.at(times, fold.test, test.counts)
                 troubled += [found for found in fit.findings if found.severity != "note"][:1]
                 bar.update()
         findings = [
             warning(
                 "troubled_folds",
                 first.area,
-                f"The fit warned in {len(troubled)} of {len(pairs)} folds, first: {first.text}",
+                f"The fit warned in {len(troubled)} of {len(plan.folds)} folds, first: "
+                f"{first.text}",
                 first.subjects,
             )
             for first in troubled[:1]
@@ -82,16 +87,20 @@ class Model:
         tested = times > 0
         pointwise = pd.Series(totals[tested] / times[tested], table.index[tested], name="elpd_i")
         fingerprint = table.without_empty_rows().fingerprint
-        return announced(Elpd(label, pointwise, fingerprint, findings=findings))
+        counts = weights_of(table.take(tested))
+        found = Elpd(plan.label, pointwise, fingerprint, findings=findings, weights=counts)
+        return announced(found)
 
-    def prior_predictive_check(self, data: Data, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
+    def prior_predictive_check(
+        self, data: Data, n_draws: int = 200, seed: int = 0, *, weights: Weights | None = None
+    ) -> pd.DataFrame:
         """Set plain features of the data beside those of tables simulated from the prior.
 
         `p_value` is P(simulated >= observed); near 0 or 1, the prior all but rules the data out.
         """
-        table = self._used_columns(data, "prior_predictive_check").without_empty_rows()
+        table = self._used_columns(data, "prior_predictive_check", weights).without_empty_rows()
         prior = self._prior_fit(table, check_count("n_draws", n_draws), seed)
-        values, rng = table.sample(CHECKED_ROWS, seed).values, np.random.default_rng(seed)
+        values, rng = as_repeated(table, CHECKED_ROWS, seed).values, np.random.default_rng(seed)
         simulated = [
             table_statistics(replicated(prior, number, len(values), rng), values)
             for number in range(n_draws)

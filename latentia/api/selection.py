@@ -14,8 +14,10 @@ from latentia.api.counting import Counting
 from latentia.api.model import Model, counting_of
 from latentia.checks.findings import Checked, Finding, announced, warning
 from latentia.data.folds import Folds, split
-from latentia.data.sources import as_source, in_memory
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, as_source, in_memory
 from latentia.data.table import Data
+from latentia.data.weights import Weights, counted_rows
 from latentia.errors import DataError, check_choice, check_count, collected_warnings, counted
 from latentia.results.elpd import Elpd
 from latentia.results.model_fit import MaximumLikelihood
@@ -70,6 +72,7 @@ def select(
     *,
     goal: Goal = "structure",
     folds: Folds | None = None,
+    weights: Weights | None = None,
     loo: bool = False,
     seed: int = 0,
     **options: Any,
@@ -83,7 +86,8 @@ def select(
     drop in likelihood gains for factors, and by BIC for clusters. `goal="prediction"` seeks the
     highest held-out density over `folds` (5), which are as for `cross_validate`. With `loo`, each
     count is also fitted by MCMC and LOO decides: the highest elpd for prediction, and for
-    structure the smallest count within two standard errors of it.
+    structure the smallest count within two standard errors of it. `weights` are counts (n,), or
+    name the column that holds them.
     """
     by_folds = check_choice("goal", goal, ("structure", "prediction")) == "prediction" and not loo
     if folds is not None and not by_folds:
@@ -92,16 +96,18 @@ def select(
         raise TypeError("select takes the class lt.FactorAnalysis, lt.PPCA or lt.SphericalMixture.")
     make: Callable[..., Any] = model
     scores: _ByCount[Elpd | Posterior] | None = None
+    source: Rows | Scatter
     if by_folds:
-        source = table = in_memory(data, "select with goal='prediction'")
-        pairs = split(table, _DEFAULT_FOLDS if folds is None else folds, seed).pairs
-        scores = _ByCount(
-            lambda k: make(k, **options).cross_validate(source, folds=pairs, seed=seed)
-        )
+        source = table = in_memory(data, "select with goal='prediction'", weights=weights)
+        kept = None if weights is None else counted_rows(data, weights)
+        plan = split(table, _DEFAULT_FOLDS if folds is None else folds, seed, kept)
+        scores = _ByCount(lambda k: make(k, **options).cross_validate(table, folds=plan, seed=seed))
     elif loo:
-        source = in_memory(data, "select with loo=True")
+        source = in_memory(data, "select with loo=True", weights=weights)
         scores = _ByCount(lambda k: make(k, **options).fit_mcmc(source, seed=seed))
-    family = counting_of(make(1, **options), source if scores else as_source(data), seed)
+    else:
+        source = as_source(data, weights=weights)
+    family = counting_of(make(1, **options), source, seed)
     fits = _ByCount(lambda k: make(k, **options).fit_ml(family.source, seed=seed))
     rule = "LOO" if loo else "held-out density" if by_folds else family.rule
 

@@ -1,5 +1,6 @@
 """Leading eigenpairs of a symmetric matrix, for PCA, kernel PCA and spectral clustering alike."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,6 +15,9 @@ class Eigenpairs(NamedTuple):
     values: jax.Array  # (k,), largest first
     vectors: jax.Array  # (n, k), orthonormal columns
 
+    def first(self, count: int) -> "Eigenpairs":
+        return Eigenpairs(self.values[:count], self.vectors[:, :count])
+
 
 @jit("count")
 def top_eigenpairs(matrix: ArrayLike, count: int | None = None) -> Eigenpairs:
@@ -21,10 +25,43 @@ def top_eigenpairs(matrix: ArrayLike, count: int | None = None) -> Eigenpairs:
 
     Each vector's largest entry in absolute value is positive.
     """
+    matrix = jnp.asarray(matrix)
+    check_available(count, len(matrix))
+    values, vectors = _leading(count or len(matrix), matrix)
+    return Eigenpairs(values, vectors * signs(vectors))
+
+
+def leading_tangents(found: Eigenpairs, moved: jax.Array) -> Eigenpairs:
+    """The derivatives of the first k eigenpairs of A, given `moved` = dA V_k (n, k).
+
+    JAX's own rule divides by the gap between every two eigenvalues, so a tie among those left out
+    makes all of it NaN. This one needs only the first k distinct. `found` may omit a null space.
+    """
+    (values, vectors), k = found, moved.shape[1]
+    inner, own = vectors.T @ moved, jnp.eye(len(values), k, dtype=bool)
+    turned = vectors @ (inner * ~own / jnp.where(own, 1, values[:k] - values[:, None]))
+    if len(values) < len(vectors):
+        turned += (moved - vectors @ inner) / values[:k]
+    return Eigenpairs(inner.diagonal(), turned)
+
+
+def _all_pairs(matrix: jax.Array) -> Eigenpairs:
     values, vectors = jnp.linalg.eigh(matrix)
-    check_available(count, len(values))
-    vectors = vectors[:, ::-1][:, :count]
-    return Eigenpairs(values[::-1][:count], vectors * signs(vectors))
+    return Eigenpairs(values[::-1], vectors[:, ::-1])
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _leading(count: int, matrix: jax.Array) -> Eigenpairs:
+    return _all_pairs(matrix).first(count)
+
+
+@_leading.defjvp
+def _leading_jvp(
+    count: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[Eigenpairs, Eigenpairs]:
+    found, (change,) = _all_pairs(*primals), tangents
+    kept = found.first(count)
+    return kept, leading_tangents(found, (change + change.T) / 2 @ kept.vectors)
 
 
 def check_available(count: int | None, most: int) -> None:

@@ -1,12 +1,13 @@
 """PCA as pure JAX functions. They compose with `jit` and `vmap`, in the caller's precision."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.typing import ArrayLike
 
-from latentia.baselines.eigen import check_available
+from latentia.baselines.eigen import Eigenpairs, check_available, leading_tangents
 from latentia.linalg.compiling import jit
 from latentia.linalg.eigen import signs
 
@@ -21,15 +22,37 @@ class PrincipalAxes(NamedTuple):
 def principal_axes(x: ArrayLike, n_components: int) -> PrincipalAxes:
     """PCA of rows x (n, p): x - mean = U S V', components V', variances S^2 / (n - 1).
 
-    Each component's largest entry in absolute value is positive.
+    Each component's largest entry in absolute value is positive. Gradients are finite if the kept
+    variances are distinct, whatever the others are.
     """
     x = jnp.asarray(x)
     check_available(n_components, min(len(x) - 1, x.shape[1]))
     mean = x.mean(axis=0)
     centred = x - mean
     # The second centring removes what rounding left of a large offset.
-    values, axes = singular_axes(centred - centred.mean(axis=0))
-    return PrincipalAxes(mean, axes[:n_components], values[:n_components] ** 2 / (len(x) - 1))
+    squares, axes = _leading(n_components, centred - centred.mean(axis=0))
+    return PrincipalAxes(mean, axes.T, squares / (len(x) - 1))
+
+
+def _scatter_pairs(rows: jax.Array) -> Eigenpairs:
+    """Of rows' rows, which is never formed."""
+    values, axes = singular_axes(rows)
+    return Eigenpairs(values**2, axes.T)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0,))
+def _leading(count: int, rows: jax.Array) -> Eigenpairs:
+    return _scatter_pairs(rows).first(count)
+
+
+@_leading.defjvp
+def _leading_jvp(
+    count: int, primals: tuple[jax.Array], tangents: tuple[jax.Array]
+) -> tuple[Eigenpairs, Eigenpairs]:
+    (rows,), (change,) = primals, tangents
+    kept = (found := _scatter_pairs(rows)).first(count)
+    moved = change.T @ (rows @ kept.vectors) + rows.T @ (change @ kept.vectors)
+    return kept, leading_tangents(found, moved)
 
 
 @jit()

@@ -106,7 +106,9 @@ def rival_findings(rivals: list[Rival]) -> list[Finding]:
 
     def described(rival: Rival) -> str:
         sizes = ", ".join(f"{size:,.0f}" for size in sorted(rival.sizes, reverse=True))
-        moved = f", {counted(round(rival.regrouped), 'row')} regrouped" * (rival is not rivals[0])
+        moved = f", {counted(round(rival.regrouped), 'row')} regrouped"
+        if not rival.regrouped:
+            moved = ", with other means and variances" * (rival is not rivals[0])
         return f"about {rival.share:.0%} of the mass has clusters of {sizes} rows{moved}"
 
     if not rivals:

@@ -68,7 +68,7 @@ def parse(argv: Sequence[str]) -> Namespace:
         word = extra[0].partition("=")[0]
         what = f"{word} is not an option" if word.startswith("-") else f"{word} is a second FILE"
         commands.choices[args.command].error(f"{what} of latentia {args.command}")
-    for name in ("method", "model", "n_obs"):
+    for name in ("method", "model", "n_obs", "weights"):
         vars(args).setdefault(name, None)
     _refuse_what_does_not_apply(args)
     return args
@@ -92,7 +92,7 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         reason = "does not apply with --model, which sets the factors and their columns"
         refuse(("n_factors", "rotation", "ppca", "columns"), reason)
     if args.n_obs:
-        refuse(("scores", "stream"), "needs rows, and with --n-obs the file is a matrix")
+        refuse(("scores", "stream", "weights"), "needs rows, and with --n-obs the file is a matrix")
         refuse(("levels",), "is for answers in rows, and with --n-obs the file is a matrix")
     else:
         refuse(("diagonal",), "applies only to a matrix, with --n-obs")
@@ -101,6 +101,8 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
     if args.command == "cluster":
         if args.method != "ml":
             refuse(("stream",), f"does not apply to --method {args.method}, which needs all rows")
+        if args.method in ("projection", "spectral"):
+            refuse(("weights",), f"does not apply to --method {args.method}")
         if args.method == "spectral":
             refuse(("shared_variance",), "does not apply to --method spectral")
         if args.method == "spectral" and not isinstance(args.n_clusters, int):
@@ -108,6 +110,12 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
     count = getattr(args, "n_factors", getattr(args, "n_clusters", 0))
     if not (args.model or isinstance(count, int)):
         refuse(("max_iter",), "does not apply while the count is being chosen; give a number")
+    else:
+        refuse(("goal",), "applies only while the count is being chosen, as by auto")
+    if getattr(args, "goal", None) == "prediction" and (args.stream or args.n_obs):
+        raise UsageError(
+            "--goal prediction needs all rows in memory, and so not --stream or --n-obs."
+        )
     if args.stream:
         refuse(("batch_size",), "needs all rows in memory, and so not --stream")
     if args.command == "kernel-pca":
@@ -158,6 +166,7 @@ def _pca_options(command: ArgumentParser, add: Add) -> None:
     _renamed(add, "n_components", _count_or_share, text)
     add("--whiten", action="store_true", help="give each score unit variance")
     add("--solver", type=str.lower, metavar="NAME", help="covariance, gram, svd or randomized")
+    _weights_option(add)
     _matrix_option(add)
 
 
@@ -189,6 +198,17 @@ def _count_option(add: Add, name: str, least: int) -> None:
         )
 
     _renamed(add, name, count, "how many; auto (default) or a range such as 1:6 chooses", "N|auto")
+    add(
+        "--goal",
+        type=str.lower,
+        choices=["structure", "prediction"],
+        help="what a chosen count is for; default: structure",
+    )
+    _weights_option(add)
+
+
+def _weights_option(add: Add) -> None:
+    add("--weights", metavar="COLUMN", help="the column that says how many times each row counts")
 
 
 def _matrix_option(add: Add) -> None:

@@ -91,7 +91,7 @@ def _values(data: Input, fit: Result, selection: Selection | None) -> dict[str, 
 
 
 def _factor(args: Namespace) -> Job:
-    streams = args.batch_size is None
+    streams = args.batch_size is None and args.goal != "prediction"
     if args.model:
         typed = read_model(args.model)
         data = Input(args, [name for names in typed.values() for name in names], args.scale)
@@ -100,14 +100,15 @@ def _factor(args: Namespace) -> Job:
             for factor, names in typed.items()
         }
         fit = data.fit(
-            partial(_fit_model, args, lt.FactorAnalysis(factors=factors)), can_stream=streams
+            partial(_fit_model, args, lt.FactorAnalysis(factors=factors), **data.weights),
+            can_stream=streams,
         )
         selection = None
     else:
         data = Input(args, args.columns, args.scale)
         family = lt.PPCA if args.ppca else lt.FactorAnalysis
         estimate = _estimator(args, family, args.n_factors, given(args, "rotation"))
-        fit, selection = data.fit(estimate, can_stream=streams)
+        fit, selection = data.fit(partial(estimate, **data.weights), can_stream=streams)
     return Job(
         data, fit, partial(fit.transform, method=args.score_method or "regression"), selection
     )
@@ -122,7 +123,10 @@ def _cluster(args: Namespace) -> Job:
 
     options = given(args, "shared_variance")
     estimate = _estimator(args, lt.SphericalMixture, args.n_clusters, options)
-    fit, selection = data.fit(estimate, can_stream=args.method == "ml", many_passes=True)
+    streams = args.method == "ml" and args.goal != "prediction"
+    fit, selection = data.fit(
+        partial(estimate, **data.weights), can_stream=streams, many_passes=True
+    )
 
     def memberships(rows: pd.DataFrame) -> pd.DataFrame:
         table = fit.predict_proba(rows).add_prefix("probability_")
@@ -137,7 +141,7 @@ def _pca(args: Namespace) -> Job:
     if args.n_components == "all":
         options["n_components"] = None
     data = Input(args, args.columns, standardize=False)
-    fit = data.fit(partial(lt.PCA(**options).fit, seed=args.seed), can_stream=True)
+    fit = data.fit(partial(lt.PCA(**options).fit, seed=args.seed, **data.weights), can_stream=True)
     return Job(data, fit, fit.transform)
 
 
@@ -151,22 +155,23 @@ def _kernel_pca(args: Namespace) -> Job:
 
 def _estimator(
     args: Namespace, family: Any, count: int | range | str | None, options: dict[str, Any]
-) -> Callable[[Data], tuple[Any, Selection | None]]:
+) -> Callable[..., tuple[Any, Selection | None]]:
     """From data to a fit, and to the selection that chose its count if one was not given."""
     model = family(count if isinstance(count, int) else 1, **options)  # checks the options now
 
-    def estimate(data: Data) -> tuple[Result, Selection | None]:
+    def estimate(data: Data, **weights: str) -> tuple[Result, Selection | None]:
         if isinstance(count, int):
-            return _fit_model(args, model, data), None
+            return _fit_model(args, model, data, **weights), None
         counts = count if isinstance(count, range) else None
-        selection = lt.select(family, data, counts, seed=args.seed, **options)
+        asked = {**given(args, "goal"), **weights, **options}
+        selection = lt.select(family, data, counts, seed=args.seed, **asked)
         if args.method == "ml":
             return selection.fits[selection.best], selection
-        return _fit_model(args, family(selection.best, **options), data), selection
+        return _fit_model(args, family(selection.best, **options), data, **weights), selection
 
     return estimate
 
 
-def _fit_model(args: Namespace, model: Model, data: Data) -> Any:
+def _fit_model(args: Namespace, model: Model, data: Data, **weights: str) -> Any:
     options = given(args, *METHOD_OPTIONS[args.method])
-    return getattr(model, f"fit_{args.method}")(data, seed=args.seed, **options)
+    return getattr(model, f"fit_{args.method}")(data, seed=args.seed, **weights, **options)

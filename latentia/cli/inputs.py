@@ -4,6 +4,7 @@ import tempfile
 from argparse import Namespace
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import cached_property
 from typing import IO, TypeAlias, TypeVar
 
@@ -12,11 +13,13 @@ import pandas as pd
 
 from latentia.cli.arguments import UsageError, given
 from latentia.data.files.matrix import matrix_moments
-from latentia.data.files.options import Options
+from latentia.data.files.options import Options, as_list, find_columns
 from latentia.data.files.reader import TableFile
 from latentia.data.moments import Moments
 from latentia.data.scatter import is_constant
 from latentia.data.square import looks_like_matrix
+from latentia.data.table import Table, as_table
+from latentia.data.weights import split_weights
 from latentia.errors import DataError, listing
 from latentia.runtime import usable_memory
 
@@ -35,7 +38,8 @@ class Input:
         self._streamed = False
         # Each column's mean and standard deviation, once they are known and if they are used.
         self.scaling: tuple[np.ndarray, np.ndarray] | None = None
-        options = _options(args, columns)
+        self.weights: dict[str, str] = {}  # the option that names their column, if there is one
+        options = _options(args, columns and [*columns, *as_list(args.weights)])
         if args.n_obs:
             self._matrix = matrix_moments(args.file, args.n_obs, options)
             self.columns = list(self._matrix.columns)
@@ -44,6 +48,18 @@ class Input:
         if args.stream and not self._file.streams:
             raise UsageError(f"--stream is for text and Parquet files; {args.file} is read whole.")
         self.columns = self._file.columns
+        if args.weights is not None:
+            self._set_weights_apart(args.weights, options)
+
+    def _set_weights_apart(self, name: str, options: Options) -> None:
+        if name.casefold() not in map(str.casefold, self.columns):
+            # Counts can pass for identifiers, which are read only if they are asked for.
+            self._file = TableFile(self._args.file, replace(options, columns=[*self.columns, name]))
+        names = self._file.columns
+        if len(found := find_columns(name, names)) > 1:
+            raise UsageError(f"--weights takes one column, and {name} is a run of them.")
+        self.weights = {"weights": names[found[0]]}
+        self.columns = [other for other in names if other != names[found[0]]]
 
     def fit(
         self, function: Callable[[Data], Outcome], *, can_stream: bool, many_passes: bool = False
@@ -66,15 +82,16 @@ class Input:
         return function(self._whole)
 
     def blocks(self) -> Iterable[pd.DataFrame]:
-        """The rows that were fitted, with their labels."""
-        return map(self._scaled, self._file) if self._streamed else [self._whole]
+        """The rows that were fitted, with their labels and without their weights."""
+        frames = map(self._scaled, self._file) if self._streamed else [self._whole]
+        return (frame.drop(columns=list(self.weights.values())) for frame in frames)
 
     @cached_property
     def _whole(self) -> pd.DataFrame:
         frame = self._file.read()
         if getattr(self._args, "kernel", None) == "precomputed":
             return frame
-        if looks_like_matrix(frame.to_numpy(), frame.index, self.columns):
+        if looks_like_matrix(frame.to_numpy(), frame.index, self._file.columns):
             way_out = "Give its sample size with --n-obs."
             if self._args.command not in ("factor", "pca"):
                 way_out = f"latentia {self._args.command} needs the rows themselves."
@@ -96,7 +113,7 @@ class Input:
     def _stream(self, many_passes: bool) -> Iterator[Iterable[pd.DataFrame]]:
         if not many_passes:
             self._find_scaling(self._file)
-            yield _Passes(self.blocks)
+            yield _Passes(lambda: map(self._scaled, self._file))
             return
         # Text is parsed once, and each pass then reads plain doubles from a scratch file.
         with tempfile.TemporaryFile() as scratch:
@@ -112,7 +129,7 @@ class Input:
             scratch.seek(position)  # another pass may have been started meanwhile
             values, position = np.load(scratch), scratch.tell()
             index = pd.RangeIndex(n_rows, n_rows := n_rows + len(values))
-            yield pd.DataFrame(values, index, self.columns, copy=False)
+            yield pd.DataFrame(values, index, self._file.columns, copy=False)
 
     def _find_scaling(self, frames: Iterable[pd.DataFrame]) -> None:
         """Means and standard deviations (divisor n - 1) of the observed cells, in one pass."""
@@ -121,10 +138,15 @@ class Input:
         count, mean, squares = np.zeros((3, len(self.columns)))
         with np.errstate(over="ignore", invalid="ignore"):
             for frame in frames:
-                more = frame.count().to_numpy()
-                step = frame.mean().fillna(0).to_numpy() - mean
-                share = more / np.maximum(count + more, 1)
-                squares += frame.var(ddof=0).fillna(0).to_numpy() * more + step**2 * count * share
+                rows = self._counted(frame)
+                more = rows.counts @ ~np.isnan(rows.values)
+                own = np.divide(
+                    rows.counts @ np.nan_to_num(rows.values), more, mean.copy(), where=more > 0
+                )
+                step, share = own - mean, more / np.maximum(count + more, np.finfo(float).tiny)
+                squares += (
+                    rows.counts @ np.fmax((rows.values - own) ** 2, 0) + step**2 * count * share
+                )
                 mean += step * share
                 count += more
             variances = squares / np.maximum(count - 1, 1)
@@ -135,8 +157,17 @@ class Input:
             )
         self.scaling = mean, np.sqrt(variances)
 
+    def _counted(self, frame: pd.DataFrame) -> Table:
+        if not self.weights:
+            return as_table(frame)
+        return split_weights(as_table(frame[[*self.columns, *self.weights.values()]]))
+
     def _scaled(self, frame: pd.DataFrame) -> pd.DataFrame:
-        return frame if self.scaling is None else (frame - self.scaling[0]) / self.scaling[1]
+        if self.scaling is None:
+            return frame
+        mean, sd = (pd.Series(values, self.columns) for values in self.scaling)
+        names = frame.columns  # the weights among them stay as they are
+        return (frame - mean.reindex(names, fill_value=0)) / sd.reindex(names, fill_value=1)
 
 
 class _Passes:

@@ -23,6 +23,8 @@ _PHRASES = {
     **{f"{name}=": f"{flag} " for name, flag in FLAGS.items()},
     **{f"{name}=": f"--{name} " for name in ("rotation", "sampler", "solver", "kernel", "gamma")},
     **{f"fit_{method}": f"--method {method}" for method in ("ml", "mcmc", "svi")},
+    'tails="student"': "--tails student",
+    'goal="prediction"': "--goal prediction",
     "scale=True": "--scale",
     "shared_variance=True": "--shared-variance",
     "an lt.PPCA fit": "an lt.PPCA fit",  # advice that only Python can follow

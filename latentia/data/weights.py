@@ -11,7 +11,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from latentia.data.columns import Columns, Label
-from latentia.data.table import Chooser, Data, Table, convert, is_dask, sampled_rows
+from latentia.data.table import Chooser, Data, Table, as_cells, convert, is_dask, sampled_rows
 from latentia.errors import DataError, counted, listing
 
 # One number a row, or the label of the column that holds them.
@@ -32,13 +32,19 @@ def weighted_table(data: Data, choose: Chooser, weights: Weights | None) -> Tabl
         table = split_weights(convert(data, lambda found: beside(found, weights, choose)))
     else:
         table = convert(data, choose)
-        labelled = (
-            table.columns.named if isinstance(data, Table) else isinstance(data, pd.DataFrame)
-        )
-        table = _attach(table, checked_weights(weights, table.index, labelled))
+        table = _attach(table, _matched(weights, data, table.index))
     if not len(table):
         raise DataError("Every weight is zero. Give some rows a positive weight.")
     return replace(table, weights=None) if (table.counts == 1).all() else table
+
+
+def counted_rows(data: Data, weights: Weights) -> np.ndarray:
+    """A mask of the rows of `data` that `weighted_table` keeps."""
+    if names_a_column(weights):
+        return convert(data, lambda found: found.positions_of([weights])).values[:, 0] > 0
+    cells = as_cells(data)
+    index = pd.RangeIndex(len(cells)) if isinstance(cells, np.ndarray) else cells.index
+    return _matched(weights, data, index) > 0
 
 
 def beside(found: Columns, weights: Label, choose: Chooser) -> Sequence[int]:
@@ -100,10 +106,13 @@ def require_whole(table: Table, method: str) -> None:
 
 
 def as_repeated(table: Table, size: int, seed: int) -> Table:
-    """What `sample` would draw if each row were repeated by its weight. It has no weights."""
+    """What `sample` would draw if each row were repeated by its weight. It has no weights.
+
+    Weights that average less than one are scaled up, or they would stand for next to no rows.
+    """
     if table.weights is None:
         return table.sample(size, seed)
-    ends = np.cumsum(table.weights)
+    ends = np.cumsum(table.weights / min(1.0, table.weights.mean()))
     copies = sampled_rows(max(1, round(ends[-1])), size, seed)
     return replace(table.take(np.searchsorted(ends[:-1], copies + 0.5)), weights=None)
 
@@ -117,6 +126,11 @@ def needs_a_column() -> DataError:
 
 def already_weighted() -> DataError:
     return DataError("These data have been counted or weighted already. Leave weights out.")
+
+
+def _matched(weights: Weights, data: Data, index: pd.Index) -> np.ndarray:
+    labelled = data.columns.named if isinstance(data, Table) else isinstance(data, pd.DataFrame)
+    return checked_weights(weights, index, labelled)
 
 
 def _attach(table: Table, weights: np.ndarray) -> Table:

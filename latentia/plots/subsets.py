@@ -9,6 +9,7 @@ import pandas as pd
 
 from latentia.data.sources import conform
 from latentia.data.table import Data, Table
+from latentia.data.weights import as_repeated
 from latentia.errors import DataError, check_count, listing
 from latentia.views import Training, View, Viewable, view_of
 
@@ -88,5 +89,5 @@ def rows_to_show(
             "parameters or a table that was never in memory, or was saved with rows=False. Pass "
             "some rows as data."
         )
-    table = table.sample(check_count("max_rows", max_rows), seed)
+    table = as_repeated(table, check_count("max_rows", max_rows), seed)
     return table, row_note(len(table), total)

@@ -3,7 +3,7 @@
 import numpy as np
 import pandas as pd
 
-from latentia.data.table import sampled_rows
+from latentia.data.table import as_count
 from latentia.errors import counted
 from latentia.report.blocks import MOST_ROWS, Block, Paragraph, grid
 from latentia.runtime import slices
@@ -21,22 +21,29 @@ def describe_data(data: Training) -> list[Block]:
     if data.rows is None:
         text = f"{_size(n, len(names))}. The result does not hold the rows."
         return [Paragraph(text), *_moments(data)]
-    values = data.rows.values
-    gaps = sum(int(np.isnan(values[part]).sum()) for part in slices(len(values), 10_000))
-    missing = f"{counted(gaps, 'missing cell')} ({gaps / values.size:.1%})"
-    notes = ["The sd has divisor n."]
+    held = data.rows
+    parts = map(held.take, slices(len(held), 10_000))
+    gaps = sum(part.counts @ np.isnan(part.values).sum(axis=1) for part in parts)
+    missing = f"{counted(as_count(gaps), 'missing cell')} ({gaps / held.n_obs / len(names):.1%})"
+    notes = ["The sd has divisor n.", *["Rows count by their weights."] * held.is_weighted]
     if len(names) > MOST_ROWS:
         notes.append(f"Showing the first {MOST_ROWS} of {len(names):,} columns.")
-    rows = sampled_rows(len(values), _MOST_DESCRIBED_ROWS, 0)
-    if len(rows) < n:
+    rows = held.take_columns(range(min(len(names), MOST_ROWS))).sample(_MOST_DESCRIBED_ROWS, 0)
+    if len(rows) < len(held) or (not held.is_weighted and len(rows) < n):
         notes.append(f"These figures are of a random {len(rows):,} rows.")
-    frame = pd.DataFrame(values[rows, :MOST_ROWS], columns=names[:MOST_ROWS])
+    frame = rows.frame()
+
+    def total(cells: pd.DataFrame) -> pd.Series:
+        return cells.mul(rows.counts, axis=0).sum()
+
+    observed = total(frame.notna())
+    mean = total(frame) / observed
     table = pd.DataFrame(
         {
-            "observed": frame.count(),
-            "missing": frame.isna().sum(),
-            "mean": frame.mean(),
-            "sd": frame.std(ddof=0),
+            "observed": observed.map(as_count),
+            "missing": total(frame.isna()).map(as_count),
+            "mean": mean,
+            "sd": np.sqrt(total((frame - mean) ** 2) / observed),
             "min": frame.min(),
             "max": frame.max(),
         }

@@ -76,7 +76,7 @@ def _predictive_checks(sampling: Sampling, data: Training) -> tuple[Block, list[
     """The table, or why there is none; and the statistics in which the data are unusual."""
     if data.rows is None:
         return Paragraph("Predictive checks need the rows, and this fit holds none."), []
-    cells = min(len(data.rows), CHECKED_ROWS) * len(data.columns)
+    cells = round(min(data.rows.n_obs, CHECKED_ROWS)) * len(data.columns)
     if cells > _MOST_CHECKED_CELLS:
         return Paragraph(
             "Predictive checks of so wide a table are slow; run predictive_check()."

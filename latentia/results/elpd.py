@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from latentia.checks.findings import Checked, Finding, warning
-from latentia.data.table import Table
+from latentia.data.table import Table, as_count
 from latentia.errors import check_count, counted, listing
 from latentia.runtime import progress_bar
 
@@ -24,6 +25,7 @@ class Elpd(Checked):
 
     `elpd_i` (n,) holds the terms. LOO also has `p`, the effective number of parameters, and
     `pareto_k` for each row it was run on; above `good_k`, that row's term is unreliable.
+    With row `weights` (n,), a term is that of one copy of its row, and counts that many times.
     """
 
     method: str
@@ -34,18 +36,24 @@ class Elpd(Checked):
     good_k: float = np.nan
     subsampling_se: float = 0.0
     findings: list[Finding] = field(default_factory=list)
+    weights: pd.Series | None = None
+
+    @property
+    def n_obs(self) -> float:
+        """How many rows were scored, each by its weight."""
+        return len(self.elpd_i) if self.weights is None else as_count(self.weights.sum())
 
     @property
     def elpd(self) -> float:
-        return float(self.elpd_i.sum())
+        return total_and_se(self.elpd_i, self.weights)[0]
 
     @property
     def se(self) -> float:
         """sqrt(n var(elpd_i))."""
-        return float(np.sqrt(len(self.elpd_i) * self.elpd_i.var(ddof=0)))
+        return total_and_se(self.elpd_i, self.weights)[1]
 
     def __repr__(self) -> str:
-        rows = counted(len(self.elpd_i), "row")
+        rows = counted(self.n_obs, "row")
         lines = [f"elpd by {self.method}: {self.elpd:,.1f} (se {self.se:,.1f}) over {rows}"]
         if self.pareto_k is not None:
             lines.append(
@@ -54,6 +62,18 @@ class Elpd(Checked):
         if self.subsampling_se and self.pareto_k is not None:
             lines.append(f"Subsample of {len(self.pareto_k):,}, with se {self.subsampling_se:.1f}")
         return "\n".join([*lines, *(f"Warning: {message}" for message in self.warnings)])
+
+
+def weights_of(table: Table) -> pd.Series | None:
+    return None if table.weights is None else pd.Series(table.weights, table.index, name="weight")
+
+
+def total_and_se(terms: ArrayLike, weights: ArrayLike | None) -> tuple[float, float]:
+    """The sum of independent `terms` (n,), each repeated by its weight, and its standard error."""
+    values = np.asarray(terms, float)
+    counts = np.ones(len(values)) if weights is None else np.asarray(weights, float)
+    total = counts @ values
+    return float(total), float(np.sqrt(counts @ (values - total / counts.sum()) ** 2))
 
 
 def fingerprint_of(score: Elpd) -> str:
@@ -87,14 +107,17 @@ def psis_loo(fit: Pointwise, subsample: int | None, seed: int, approximate: bool
         terms, within, pareto_k = fit.in_blocks(
             lambda block: _smoothed_terms(fit, block, bar.update), table.values[chosen]
         ).T
-    effective = float((within - terms).mean() * n)
+    counts = table.counts[chosen]
+    effective = float(np.average(within - terms, weights=counts) * table.n_obs)
     subsampling_se = 0.0
     if size < n:
         # The difference estimator (Magnusson and others, 2020), about the posterior mean's density.
         rough = fit.in_blocks(lambda block: fit.at_mean(block)[0], table.values)
         errors = terms - rough[chosen]
-        subsampling_se = float(n * errors.std(ddof=1) * np.sqrt((1 - size / n) / size))
-        rough += errors.mean()
+        shift = np.average(errors, weights=counts)
+        spread = (counts * (errors - shift)).std(ddof=1)
+        subsampling_se = float(n * spread * np.sqrt((1 - size / n) / size))
+        rough += shift
         rough[chosen] = terms
         terms = rough
     good_k = min(0.7, 1 - 1 / np.log10(fit.n_draws))
@@ -121,7 +144,17 @@ def psis_loo(fit: Pointwise, subsample: int | None, seed: int, approximate: bool
             )
         )
     pointwise = pd.Series(terms, index=table.index, name="elpd_i")
-    return Elpd("loo", pointwise, table.fingerprint, effective, k, good_k, subsampling_se, found)
+    return Elpd(
+        "loo",
+        pointwise,
+        table.fingerprint,
+        effective,
+        k,
+        good_k,
+        subsampling_se,
+        found,
+        weights_of(table),
+    )
 
 
 def _smoothed_terms(

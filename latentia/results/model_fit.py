@@ -302,3 +302,16 @@ def data_fields(data: Standardized) -> dict[str, Any]:
 def replicated(fit: ModelFit, draw: int, n: int, rng: np.random.Generator) -> np.ndarray:
     """n new rows (n, p), all under the one draw of that number."""
     return fit._complete(fit._draw(draw), np.full((n, len(fit._columns)), np.nan), rng)
+
+
+def replicated_tables(fit: ModelFit, count: int, n: int, rng: np.random.Generator) -> np.ndarray:
+    """(count, n, p): a table under each of the first `count` draws."""
+    tables = np.empty((count, n, len(fit._columns)))
+    for draw in range(count):
+        tables[draw] = replicated(fit, draw, n, rng)
+    return tables
+
+
+def parameters_of(fit: ModelFit) -> Arrays:
+    """In the data's units, with (chain, draw) first."""
+    return fit._parameters

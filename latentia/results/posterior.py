@@ -1,6 +1,7 @@
 """What every Bayesian fit has, whatever its family: draws, ArviZ export, diagnostics and LOO."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
@@ -18,10 +19,13 @@ from latentia.checks.diagnosis import (
 )
 from latentia.checks.findings import Finding, announced, note
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics
+from latentia.data.table import Table
+from latentia.data.weights import as_repeated
 from latentia.errors import check_count
 from latentia.results.elpd import Elpd, Pointwise, psis_loo
-from latentia.results.model_fit import Arrays, Labelled, ModelFit
+from latentia.results.model_fit import Arrays, Labelled, ModelFit, parameters_of, replicated_tables
 from latentia.results.result import with_scales
+from latentia.results.storage import NOT_SAVED
 from latentia.runtime import map_in_threads, require_memory, slices
 from latentia.version import __version__
 from latentia.views import Sampling, Tables, View
@@ -30,6 +34,7 @@ if TYPE_CHECKING:
     import xarray as xr
 
 _MOST_LISTED = 5_000
+_PRIOR_DRAWS, _PRIOR_CELLS = 500, 2**25
 _ENGINES = {"gibbs": "Gibbs sampler", "nuts": "NUTS", "svi": "variational posterior"}
 
 
@@ -44,6 +49,8 @@ class Posterior(ModelFit):
     losses: np.ndarray | None = None  # SVI's, at each step
     _settled: bool = True  # whether SVI's stopping rule was met
     _convergence: pd.DataFrame | None = None  # filled in by `diagnosed`
+    # From a number of draws and a seed, to a fit that holds so many draws from the prior.
+    _prior: Callable[[int, int], ModelFit] | None = field(default=None, metadata=NOT_SAVED)
 
     @property
     def draws(self) -> "xr.Dataset":
@@ -102,7 +109,7 @@ class Posterior(ModelFit):
 
         `p_value` is P(T(replicate) >= T(data)); near 0 or 1, the model misses that feature.
         """
-        values = self._rows("predictive_check").sample(CHECKED_ROWS, seed).values
+        values = as_repeated(self._rows("predictive_check"), CHECKED_ROWS, seed).values
         rng = np.random.default_rng(seed)
         observed, replicated = [], []
         for number in rng.integers(self._n_draws, size=check_count("n_draws", n_draws)):
@@ -114,21 +121,34 @@ class Posterior(ModelFit):
         return compare_statistics(observed, replicated)
 
     def to_arviz(
-        self, *, log_likelihood: bool = False, posterior_predictive: bool = False, seed: int = 0
+        self,
+        *,
+        log_likelihood: bool = False,
+        posterior_predictive: bool = False,
+        prior: bool = False,
+        seed: int = 0,
     ) -> Any:
         """The object that the installed ArviZ takes: a DataTree, or before 1.0 an InferenceData.
 
         `log_likelihood` adds each row's marginal log-likelihood (chain, draw, row), which `az.loo`
         and `az.compare` need. `posterior_predictive` adds a replicated table for each draw.
+        `prior` adds the groups `prior`, of 500 draws that are not aligned, and `prior_predictive`,
+        of a table for as many of them as fit in 256 MiB. With any of these, weighted rows are
+        repeated, since ArviZ knows no weights.
         """
         import arviz
         import xarray as xr
 
         groups: dict[str, Any] = self._netcdf_groups()
+        if self._data is not None and (log_likelihood or posterior_predictive or prior):
+            groups.pop("constant_data", None)
+            groups |= self._data_groups(self._repeated_rows("to_arviz"))
         if log_likelihood:
             groups["log_likelihood"] = self._by_row(self._pointwise_log_likelihood(), ("row",))
         if posterior_predictive:
             groups["posterior_predictive"] = self._by_row(self._replicates(seed), ("row", "column"))
+        if prior:
+            groups |= self._prior_groups(seed)
         if int(arviz.__version__.partition(".")[0]) < 1:
             return arviz.InferenceData(**groups)
         return xr.DataTree.from_dict(groups)
@@ -212,16 +232,46 @@ class Posterior(ModelFit):
         }
 
     def _netcdf_groups(self) -> dict[str, "xr.Dataset"]:
-        import xarray as xr
-
         groups = {"posterior": self.draws}
         if self._stats:
             groups["sample_stats"] = self._dataset(self._stats, {})
-        if self._data is not None:
-            coords = {"row": np.arange(len(self._data)), "column": _coordinate(self._columns.index)}
-            cells = (("row", "column"), _read_only(self._data.values))
-            groups["observed_data"] = xr.Dataset({"x": cells}, coords)
+        return groups if self._data is None else groups | self._data_groups(self._data)
+
+    def _data_groups(self, rows: Table) -> dict[str, "xr.Dataset"]:
+        import xarray as xr
+
+        numbers = {"row": np.arange(len(rows))}
+        cells = {"x": (("row", "column"), _read_only(rows.values))}
+        columns = {"column": _coordinate(self._columns.index)}
+        groups = {"observed_data": xr.Dataset(cells, numbers | columns)}
+        if rows.weights is not None:
+            counts = {"row_weight": ("row", _read_only(rows.weights))}
+            groups["constant_data"] = xr.Dataset(counts, numbers)
         return groups
+
+    def _prior_groups(self, seed: int) -> dict[str, "xr.Dataset"]:
+        if self._prior is None:
+            raise ValueError(
+                "prior=True needs the model, and a loaded fit has its priors only in words. Fit "
+                "again, or use model.prior_predictive_check."
+            )
+        prior, rng = self._prior(_PRIOR_DRAWS, seed), np.random.default_rng(seed)
+        n, p = round(self.n_obs), len(self._columns)
+        require_memory(3 * 8 * n * p, "A table from the prior", "Use model.prior_predictive_check.")
+        count = int(np.clip(_PRIOR_CELLS // (n * p), 1, _PRIOR_DRAWS))
+        tables = replicated_tables(prior, count, n, rng)[None]
+        return {
+            "prior": self._dataset(parameters_of(prior), self._dims),
+            "prior_predictive": self._dataset({"x": tables}, {"x": ("row", "column")}),
+        }
+
+    def _repeated_rows(self, method: str) -> Table:
+        rows = self._rows(method)
+        if rows.weights is None:
+            return rows
+        n, way_out = round(rows.n_obs), "Use loo(), lt.compare or predictive_check()."
+        require_memory(2 * 8 * n * len(rows.columns), f"Writing out all {n:,} rows", way_out)
+        return as_repeated(rows, n, 0)
 
     def _dataset(self, arrays: Arrays, dims: dict[str, tuple[str, ...]]) -> "xr.Dataset":
         import xarray as xr
@@ -243,7 +293,7 @@ class Posterior(ModelFit):
         return self._dataset({"x": values.reshape(chains, -1, *values.shape[1:])}, {"x": dims})
 
     def _pointwise_log_likelihood(self) -> np.ndarray:
-        values = self._rows("The pointwise log-likelihood").values
+        values = self._repeated_rows("The pointwise log-likelihood").values
         require_memory(
             2 * 8 * self._n_draws * len(values),
             f"The log-likelihood of {len(values):,} rows under {self._n_draws:,} draws",
@@ -252,17 +302,13 @@ class Posterior(ModelFit):
         return self._in_blocks(lambda block: self._log_densities(self._draws, block).T, values).T
 
     def _replicates(self, seed: int) -> np.ndarray:
-        shape = self._rows("posterior_predictive").values.shape
+        shape = self._repeated_rows("posterior_predictive").values.shape
         require_memory(
             8 * self._n_draws * shape[0] * shape[1],
             f"A replicated table for each of {self._n_draws:,} draws",
             "Use sample(n) or predictive_check(), or fit with fewer draws.",
         )
-        rng, unseen = np.random.default_rng(seed), np.full(shape, np.nan)
-        replicates = np.empty((self._n_draws, *shape))
-        for number in range(self._n_draws):
-            replicates[number] = self._complete(self._draw(number), unseen, rng)
-        return replicates
+        return replicated_tables(self, self._n_draws, shape[0], np.random.default_rng(seed))
 
 
 Sampled = TypeVar("Sampled", bound=Posterior)

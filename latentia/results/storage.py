@@ -27,6 +27,8 @@ from latentia.runtime import require_memory
 from latentia.version import __version__
 
 FORMAT_VERSION = 2
+# The metadata of a field that is not plain data. A loaded result has its default.
+NOT_SAVED = {"saved": False}
 _GROUP = "latentia"
 
 Class = TypeVar("Class", bound=type)
@@ -183,7 +185,8 @@ class _Encoder:
 
 
 def _field_names(cls: type) -> dict[str, str]:
-    return {field.name.lstrip("_"): field.name for field in dataclasses.fields(cls)}
+    saved = (field.name for field in dataclasses.fields(cls) if field.metadata != NOT_SAVED)
+    return {name.lstrip("_"): name for name in saved}
 
 
 def instance(cls: type, fields: Fields) -> object:

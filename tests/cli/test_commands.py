@@ -265,3 +265,39 @@ def test_a_large_file_with_gaps(run, table, large, count):
     table.to_csv("x.csv", index=False)
     found = run("factor x.csv --json --factors", count).json
     assert_allclose(found["loadings"], lt.FactorAnalysis(2).fit_ml(table).loadings, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("command", "key"),
+    [
+        ("pca", "components"),
+        ("pca --stream --scale", "explained_variance"),
+        ("cluster --clusters 1:2 --scale", "means"),
+        ("cluster --clusters 1 --scale --stream --columns a:c", "variances"),
+    ],
+)
+def test_weights_give_the_repeated_rows(run, table, command, key):
+    counts = np.arange(200) % 3
+    table.assign(Count=counts).iloc[:, [0, 6, 1, 2, 3, 4, 5]].to_csv("counted.csv", index=False)
+    table.loc[table.index.repeat(counts)].to_csv("repeated.csv", index=False)
+    name, _, options = command.partition(" ")
+    weighted = run(name, "counted.csv --json --weights count --scores s.csv", options).json
+    repeated = run(name, "repeated.csv --json", options).json
+    assert weighted["columns"] == repeated["columns"] and len(pd.read_csv("s.csv")) == 200
+    np.testing.assert_allclose(weighted[key], repeated[key], atol=1e-3)
+
+
+def test_weights_that_look_like_row_numbers(run, table):
+    table.assign(n=np.arange(1, 201))[["n", *table]].to_csv("counted.csv", index=False)
+    found = run("pca counted.csv --json --weights n").json
+    assert (found["n_obs"], found["columns"]) == (20_100, list(table))
+    run("pca counted.csv --weights m").assert_refused("no column 'm'", 1)
+    run("pca counted.csv --weights a").assert_refused("not negative", 1)
+
+
+@pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
+def test_the_goal_of_a_count(run, blobs):
+    found = run("cluster b.csv --clusters 1:3 --goal prediction --json").json["selection"]
+    expected = lt.select(lt.SphericalMixture, blobs, [2], goal="prediction").table.loc[2, "elpd"]
+    assert found["rule"] == "held-out density"
+    assert found["table"][1]["elpd"] == pytest.approx(expected)

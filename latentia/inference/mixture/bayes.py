@@ -1,8 +1,8 @@
 """A mixture's posterior by any engine: its units, its priors, its starts, and relabelled draws."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 import jax
@@ -130,10 +130,10 @@ class Bayes:
         clusters = Clusters(**draws.parameters).shifted(-self.problem.origin)
         return self._run(clusters, draws.stats, draws.how, 0)
 
-    @double_precision()
-    def prior_draws(self, n_draws: int) -> Arrays:
-        drawn = prior_parameters(self._model(self.table.take(slice(1))), n_draws, self.seed)
-        return self._unscaled(drawn).shifted(self.problem.origin)._asdict()
+    @property
+    def prior_draws(self) -> Callable[[int, int], Arrays]:
+        """From a number of draws and a seed. It keeps only one row of the table alive."""
+        return partial(_prior_draws, self._model(self.table.take(slice(1))), self.center, self.unit)
 
     @cached_property
     def _offset(self) -> np.ndarray:
@@ -193,8 +193,7 @@ class Bayes:
         return np.sqrt(narrowest / clusters.weights)[..., None]
 
     def _unscaled(self, sites: Arrays) -> Clusters:
-        means = self._offset + self.unit * sites["means"]
-        return Clusters(sites["weights"], means, self.unit**2 * sites["variances"])
+        return _unscaled(sites, self._offset, self.unit)
 
     def _run(self, draws: Clusters, stats: Arrays, how: str, n_started: int) -> Run:
         """`n_started` chains began in the modes in turn."""
@@ -207,6 +206,15 @@ class Bayes:
         rivals = modes.described(self.problem) if modes.neglected(draws, n_started, sweeps) else []
         aligned = relabel(draws, modes.sample.values, modes.clusters.take(0), covariance)
         return Run(Draws(aligned.shifted(self.problem.origin)._asdict(), stats, how), rivals)
+
+
+def _unscaled(sites: Arrays, offset: np.ndarray, unit: float) -> Clusters:
+    return Clusters(sites["weights"], offset + unit * sites["means"], unit**2 * sites["variances"])
+
+
+@double_precision()
+def _prior_draws(model: BoundModel, center: np.ndarray, unit: float, n: int, seed: int) -> Arrays:
+    return _unscaled(prior_parameters(model, n, seed), center, unit)._asdict()
 
 
 def _weighted_model(x: Array, **arguments: Any) -> dict[str, Array]:

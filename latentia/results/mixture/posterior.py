@@ -1,6 +1,8 @@
 """The posterior of a spherical mixture, from MCMC or SVI."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,13 +10,14 @@ import numpy as np
 from latentia.checks.clusters import misfit_findings, rival_findings, units_findings
 from latentia.checks.findings import Finding, failure, warning
 from latentia.checks.predictive import CHECKED_ROWS
-from latentia.data.table import Table
+from latentia.data.table import Columns, Table
 from latentia.data.weights import as_repeated
 from latentia.errors import listing
 from latentia.models.mixture.clusters import Clusters
 from latentia.models.mixture.covariance import Covariance
 from latentia.models.mixture.priors import MixturePriors
 from latentia.results.mixture.fit import MixtureFit
+from latentia.results.model_fit import Arrays
 from latentia.results.posterior import Posterior, diagnosed
 from latentia.results.storage import stored
 
@@ -23,6 +26,7 @@ if TYPE_CHECKING:
 
 # A cluster is empty if its weight is under one row's in this share of the draws.
 _EMPTY_SHARE_OF_DRAWS = 0.25
+_SMALL_CLUSTER, _SURELY = 10, 0.9  # in rows, with the prior's; and a membership probability
 
 
 @stored("mixture_posterior")
@@ -33,13 +37,30 @@ class MixturePosterior(Posterior, MixtureFit):
     def _findings(self) -> list[Finding]:
         counts = self.n_obs * np.quantile(self._draws["weights"], _EMPTY_SHARE_OF_DRAWS, axis=0)
         found = [*units_findings(*self._centred), *misfit_findings(*self._centred)]
-        if len(empty := np.flatnonzero(counts < 1)):
+        lone = self._lone_rows()
+        if len(empty := np.setdiff1d(np.flatnonzero(counts < 1), list(lone))):
             message = (
                 f"Cluster {listing(empty)} is empty or all but empty, so its estimates are mostly "
                 "the prior's. Ask for fewer clusters, or see lt.select."
             )
             found.insert(0, failure("empty_cluster", "identification", message, empty.tolist()))
+        if lone:
+            message = (
+                f"Row {listing(lone.values())} lies so far from the others that it has a cluster "
+                f"to itself ({listing(lone)}), whose variance is the prior's. Correct or remove "
+                "it: the other rows are left with fewer clusters."
+            )
+            found.insert(0, failure("lone_row", "identification", message, lone.values()))
         return found
+
+    def _lone_rows(self) -> dict[int, Hashable]:
+        """For each cluster that holds one row and no more, that row's label."""
+        if not len(small := np.flatnonzero(self.n_obs * self._means["weights"] < _SMALL_CLUSTER)):
+            return {}
+        rows = self._rows("diagnose")
+        held = self._thinned(len(rows))._probabilities(rows)[:, small] > _SURELY
+        alone = np.flatnonzero(rows.counts @ held == 1)
+        return {int(small[j]): rows.index[held[:, j].argmax()] for j in alone}
 
     @property
     def _centred(self) -> tuple[Covariance, Clusters, Table]:
@@ -70,9 +91,23 @@ def from_run(
         _signature=bayes.problem.signature(),
         _how=draws.how,
         _stats=draws.stats,
+        _prior=prior_of(bayes),
         **fields,
     )
     return diagnosed(fit)
+
+
+def prior_of(bayes: "Bayes") -> Callable[[int, int], MixtureFit]:
+    """From a number of draws and a seed, to a fit that holds so many draws from the prior."""
+    shared, columns = bayes.problem.covariance.shared, bayes.table.columns
+    return partial(_prior_fit, bayes.prior_draws, shared, columns)
+
+
+def _prior_fit(
+    draw: Callable[[int, int], Arrays], shared: bool, columns: Columns, n_draws: int, seed: int
+) -> MixtureFit:
+    draws = draw(n_draws, seed)
+    return MixtureFit(n_obs=0, shared_variance=shared, _columns=columns, _parameters=draws)
 
 
 def _tight_cluster_findings(bayes: "Bayes", draws: Clusters) -> list[Finding]:
