@@ -22,6 +22,8 @@ _SIMULATION_FLOPS = 2e10
 _MINOR = 0.2
 # How many times the next factor's gain in likelihood the last real factor's must be.
 _CLEAR_DROP = 2.5
+# A factor worth naming has so many columns with a standardised loading this large.
+_SALIENT_COLUMNS, _SALIENT = 3, 0.3
 _TAMED_SHARE, _MOST_TAMING_STEPS = 0.05, 20
 
 # The optimum with q factors, for n rows whose covariance is R'R: (R, n, q).
@@ -107,10 +109,11 @@ def structure_rule(
 ) -> tuple[int, pd.DataFrame]:
     """How many factors are worth naming, and the figures that say so, by count.
 
-    Parallel analysis sets the least count, against the eigenvalues of `noise`. It misses factors
-    that correlate, so further ones are tried while each is beyond chance and not minor. The last
+    Parallel analysis, against the eigenvalues of `noise`, is the start. It misses factors that
+    correlate, so further ones are tried while each is beyond chance and not minor. The last
     of them after which the gain in likelihood drops clearly is the count: misfit comes as many
-    small factors of like size, and has no such drop.
+    small factors of like size, and has no such drop. In a wide table these pass parallel analysis
+    too, so any after the last clear drop are left out if no columns load much on them.
     """
     root, n = data.rough_root
     eigenvalues = pd.Series(_eigenvalues(root), range(1, min(root.shape) + 1)).reindex(noise.index)
@@ -120,14 +123,27 @@ def structure_rule(
     def gain(q: int) -> float:
         return 2 * (fit(q).log_likelihood - fit(q - 1).log_likelihood)
 
+    def drops_clearly(q: int) -> bool:
+        drops[q] = gain(q) / max(gain(q + 1), 1.0)
+        return drops[q] > _CLEAR_DROP
+
     with blas_threads_for(min(root.shape)):
         for q in range(count + 1, most + 1):
             if gain(q) <= gain_from_noise(n, data.p - q + 1) or _left(root, fit(q - 1)) <= _MINOR:
                 break
-            drops[q] = gain(q) / max(gain(q + 1), 1.0)
-            count = q if drops[q] > _CLEAR_DROP else count
+            count = q if drops_clearly(q) else count
+        clear = next(filter(drops_clearly, range(count, 0, -1)), count)
+        if clear < count:
+            gained = _communalities(fit(count)) - _communalities(fit(clear))
+            if (gained > _SALIENT**2).sum() < _SALIENT_COLUMNS * (count - clear):
+                count = clear
     figures = {"robust_eigenvalue": eigenvalues, "drop": pd.Series(drops, dtype=float)}
     return count, pd.DataFrame(figures)
+
+
+def _communalities(optimum: Optimum) -> np.ndarray:
+    common = (optimum.estimate.loadings**2).sum(axis=1)
+    return common / (common + optimum.estimate.noise)
 
 
 def _left(root: np.ndarray, optimum: Optimum) -> float:

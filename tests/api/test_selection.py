@@ -60,6 +60,7 @@ def test_parallel_analysis_matches_direct_simulation(X):
     ("size", "recipe", "misled"),
     [
         ((2_000, 12, 2), {"minor": 0.07}, "singular BIC"),
+        ((2_000, 60, 2), {"minor": 0.08}, "parallel analysis"),
         ((150, 20, 2), {"tail_df": 3}, "singular BIC"),
         ((1_000, 9, 3), {"correlation": 0.7}, "parallel analysis"),
         ((1_000, 9, 3), {"correlation": 0.7, "gaps": 0.05}, "parallel analysis"),
@@ -69,6 +70,13 @@ def test_structure_is_found_where_a_plain_criterion_is_misled(size, recipe, misl
     q = size[2]
     found = lt.select(lt.FactorAnalysis, rough_table(*size, 0, **recipe), range(q + 2))
     assert found.best == q != found.choices[misled]
+
+
+@QUIET
+def test_small_factors_with_columns_of_their_own_are_kept_beside_a_large_one():
+    rows = np.c_[rough_table(400, 20, 1, 0), rough_table(400, 12, 3, 0, strength=0.45)]
+    found = lt.select(lt.FactorAnalysis, rows, [4])
+    assert found.choices["the structure rule"] == 4 and found.table.loc[4, "drop"] < 2.5
 
 
 @QUIET
