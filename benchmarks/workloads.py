@@ -43,6 +43,35 @@ def factor_data(n, p, q, seed=0, strength=0.7):
     return FactorData(rows, loadings, noise_variances)
 
 
+def gaps_data(n=2_500, share=0.1, seed=0):
+    """GAPS, and GAPS-tall at 25,000 rows: FA-medium with each cell missing by chance."""
+    rows = factor_data(n, *FACTOR_SHAPES["FA-medium"][1:], seed).rows
+    return np.where(np.random.default_rng([seed, 1]).random(rows.shape) < share, np.nan, rows)
+
+
+def forms_data(seed=0):
+    """FORMS, complete and with gaps: each row lacks the second, third or fourth six columns."""
+    rows = factor_data(20_000, 24, 4, seed).rows
+    lacking = np.random.default_rng([seed, 1]).integers(1, 4, (len(rows), 1))
+    return rows, np.where(np.arange(24) // 6 == lacking, np.nan, rows)
+
+
+def pooled_data(seed=0):
+    """POOLED, complete and with gaps: 3,900 rows of 40 studies, each lacking its own columns.
+
+    Eight of the 24 columns are missing in half of the studies, and eight more in a tenth.
+    """
+    rows, rng = factor_data(3_900, 24, 4, seed).rows, np.random.default_rng([seed, 1])
+    lacking = rng.random((40, 24)) < np.repeat([0.0, 0.1, 0.5], 8)
+    return rows, np.where(lacking[np.arange(len(rows)) % 40], np.nan, rows)
+
+
+def tails_data(n=2_500, seed=0):
+    """TAILS: FA-medium with Student rows of 5 degrees of freedom."""
+    rows = factor_data(n, *FACTOR_SHAPES["FA-medium"][1:], seed).rows
+    return rows / np.sqrt(np.random.default_rng([seed, 1]).gamma(2.5, 1 / 2.5, (n, 1)))
+
+
 def mixture_data(n, d, k, spread, seed=0):
     """Equal clusters with unit noise and centres N(0, spread^2)."""
     rng = np.random.default_rng(seed)

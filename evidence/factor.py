@@ -7,7 +7,7 @@ from unittest import mock
 
 import numpy as np
 import numpyro.distributions as dist
-from scipy import optimize, stats
+from scipy import optimize, special, stats
 
 import latentia as lt
 from benchmarks.workloads import FACTOR_SHAPES, factor_data
@@ -17,11 +17,14 @@ from latentia.models import PooledLoadings
 
 N, P, Q = 40, 6, 2
 PATTERN = np.kron(np.eye(Q), np.ones((3, 1)))
-# The same gaps every time, so that the sampler compiles once.
 GAPS = np.random.default_rng(0).random((N, P)) < 0.15
 # By the rank of a row's first cell, which is always seen: only the upper half of the rows has gaps.
 GAPS_BY_RANK = np.zeros((N, P), bool)
 GAPS_BY_RANK[N // 2 :, 1:] = np.random.default_rng(0).random((N // 2, P - 1)) < 0.4
+FORMS_BY_RANK = np.arange(P) % 3 == (3 * np.arange(N) // N)[:, None]
+FORMS_BY_RANK[:, 0] = False
+MANY_GAPS = np.random.default_rng(0).random((N, P)) < 0.55
+CONFIRMATORY, ISOTROPIC = ("cfa", "sparse", "student-cfa"), ("ppca", "student-mar")
 MODELS = {
     "fa": "factor analysis",
     "gaps": "factor analysis with gaps",
@@ -29,6 +32,11 @@ MODELS = {
     "ppca": "PPCA",
     "cfa": "confirmatory factor analysis",
     "normal": "factor analysis, normal and inverse-gamma priors",
+    "forms": "factor analysis with gaps in three patterns, chosen by another column",
+    "sparse": "confirmatory factor analysis with 55% gaps",
+    "student": "factor analysis of Student rows",
+    "student-mar": "PPCA of Student rows with gaps that depend on another column",
+    "student-cfa": "confirmatory factor analysis of Student rows",
 }
 
 
@@ -38,9 +46,9 @@ def simulate(kind, rng):
     The priors are the defaults, in absolute units: one that followed the data could not be drawn.
     """
     priors = {"mean": dist.Normal(0.0, 10.0), "noise_variances": dist.Exponential(1.0)}
-    noise = rng.exponential(1.0, 1 if kind == "ppca" else P) * np.ones(P)
+    noise = rng.exponential(1.0, 1 if kind in ISOTROPIC else P) * np.ones(P)
     loadings = rng.standard_normal((P, Q))
-    if kind == "cfa":
+    if kind in CONFIRMATORY:
         priors["loadings"] = dist.Normal(0.0, 1.0)
         correlation = rng.uniform(-1, 1)
         loadings = loadings * PATTERN @ np.linalg.cholesky([[1, correlation], [correlation, 1]])
@@ -51,15 +59,17 @@ def simulate(kind, rng):
         priors["loadings"] = PooledLoadings(0.5)
         pool = stats.invwishart(Q + 2, np.eye(Q)).rvs(random_state=rng)
         loadings = 0.5 * loadings @ np.linalg.cholesky(pool).T
-    priors = lt.FactorPriors(**priors, units="absolute")
-    if kind == "cfa":
-        model = lt.FactorAnalysis(factors={"a": [0, 1, 2], "b": [3, 4, 5]}, priors=priors)
+    df = 2 + rng.gamma(2, 10) if kind.startswith("student") else np.inf
+    tails = "student" if df < np.inf else "normal"
+    options = {"priors": lt.FactorPriors(**priors, units="absolute"), "tails": tails}
+    if kind in CONFIRMATORY:
+        model = lt.FactorAnalysis(factors={"a": [0, 1, 2], "b": [3, 4, 5]}, **options)
     else:
-        model = (lt.PPCA if kind == "ppca" else lt.FactorAnalysis)(Q, "none", priors=priors)
-    return model, rng.normal(0, 10, P), loadings, noise
+        model = (lt.PPCA if kind in ISOTROPIC else lt.FactorAnalysis)(Q, "none", **options)
+    return model, rng.normal(0, 10, P), loadings, noise, df
 
 
-def identified(rows, mean, loadings, noise):
+def identified(rows, mean, loadings, noise, df):
     """Quantities that no rotation changes. The last, the deviance of all seen cells, is keenest."""
     common = loadings @ loadings.T
     covariance = common + np.diag(noise)
@@ -67,7 +77,12 @@ def identified(rows, mean, loadings, noise):
     seen = ~np.isnan(rows)
     own = np.where(seen[:, :, None] & seen[:, None], covariance, np.eye(P))
     centred = np.where(seen, rows - mean, 0.0)[..., None]
-    fit = np.linalg.slogdet(own)[1].sum() + (centred * np.linalg.solve(own, centred)).sum()
+    distances = (centred * np.linalg.solve(own, centred)).sum(axis=(1, 2))
+    if df < np.inf:
+        cells = seen.sum(axis=1)
+        distances = (df + cells) * np.log1p(distances / df) + cells * np.log(df / 2)
+        distances -= 2 * (special.gammaln((df + cells) / 2) - special.gammaln(df / 2))
+    fit = np.linalg.slogdet(own)[1].sum() + distances.sum()
     return [
         mean[0],
         noise[0],
@@ -76,18 +91,23 @@ def identified(rows, mean, loadings, noise):
         common[0, 1],
         common[1, -1],
         common.trace(),
+        *[df] * (df < np.inf),
         fit,
     ]
 
 
 def with_gaps(kind, rows):
-    by_rank = GAPS_BY_RANK[rows[:, 0].argsort().argsort()]
-    return np.where({"gaps": GAPS, "mar": by_rank}.get(kind, False), np.nan, rows)
+    ranks = rows[:, 0].argsort().argsort()
+    masks = {"gaps": GAPS, "sparse": MANY_GAPS, "forms": FORMS_BY_RANK[ranks]}
+    masks["mar"] = masks["student-mar"] = GAPS_BY_RANK[ranks]
+    return np.where(masks.get(kind, False), np.nan, rows)
 
 
 def replicate(kind, sampler, rng, drop_incomplete=False):
-    model, mean, loadings, noise = simulate(kind, rng)
+    model, mean, loadings, noise, df = simulate(kind, rng)
     rows = rng.multivariate_normal(mean, loadings @ loadings.T + np.diag(noise), N)
+    if df < np.inf:
+        rows = mean + (rows - mean) / np.sqrt(rng.gamma(df / 2, 2 / df, (N, 1)))
     rows = with_gaps(kind, rows)
     post = model.fit_mcmc(
         rows[~np.isnan(rows).any(axis=1)] if drop_incomplete else rows,
@@ -100,11 +120,17 @@ def replicate(kind, sampler, rng, drop_incomplete=False):
         progress=False,
     )
     draws = {name: values.values[0] for name, values in post.draws.items()}
-    if kind == "cfa":
+    if kind in CONFIRMATORY:
         draws["loadings"] = draws["loadings"] @ np.linalg.cholesky(draws["factor_correlations"])
     of = partial(identified, rows)
-    found = map(of, draws["mean"], draws["loadings"], draws["noise_variances"])
-    return np.array(of(mean, loadings, noise)), np.array(list(found))
+    found = map(
+        of,
+        draws["mean"],
+        draws["loadings"],
+        draws["noise_variances"],
+        draws.get("tail_df", [df] * DRAWS),
+    )
+    return np.array(of(mean, loadings, noise, df)), np.array(list(found))
 
 
 @contextmanager
@@ -164,7 +190,10 @@ def coverage(workload, method, replications):
 
 CASES = {
     **{f"sbc-gibbs-{kind}": partial(calibration_of, kind, "gibbs") for kind in MODELS},
-    **{f"sbc-nuts-{kind}": partial(calibration_of, kind, "nuts") for kind in list(MODELS)[:5]},
+    **{
+        f"sbc-nuts-{kind}": partial(calibration_of, kind, "nuts")
+        for kind in [*list(MODELS)[:5], "student"]
+    },
     "sbc-broken": calibration_of_broken,
     **{f"sbc-broken-{kind}": partial(calibration_of_dropping, kind) for kind in ("gaps", "mar")},
     "coverage-small-mcmc": partial(coverage, "FA-small", "mcmc", 100),

@@ -5,6 +5,7 @@ import pandas as pd
 import pytest
 
 import latentia as lt
+from benchmarks.workloads import factor_data
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS
 
 
@@ -21,6 +22,19 @@ def gappy(hs):
 @pytest.fixture(scope="session")
 def hs_posterior(hs):
     return lt.FactorAnalysis(3).fit_mcmc(hs)
+
+
+@pytest.fixture(scope="session")
+def heavy():
+    """400 Student rows with 4 degrees of freedom, two factors and a tenth of the cells missing."""
+    rng = np.random.default_rng(0)
+    rows = factor_data(400, 6, 2).rows / np.sqrt(rng.gamma(2, 1 / 2, (400, 1)))
+    return np.where(rng.random(rows.shape) < 0.1, np.nan, rows)
+
+
+@pytest.fixture(scope="session")
+def student_posterior(heavy):
+    return lt.FactorAnalysis(2, tails="student").fit_mcmc(heavy)
 
 
 @pytest.fixture(scope="session")

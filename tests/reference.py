@@ -29,6 +29,8 @@ def frame(case):
     table = pd.read_csv(path(spec["file"]))[spec["columns"]]
     if spec["rows"] != "all":
         table = table.dropna(how="any" if spec["rows"] == "complete" else "all")
+    if spec.get("transform") == "first_difference":
+        table = table.diff().iloc[1:]
     return (table - table.mean()) / table.std() if spec["standardize"] else table
 
 

@@ -13,6 +13,7 @@ from latentia.data.sources import Rows, as_moments
 from latentia.data.table import Table
 from latentia.errors import listing
 from latentia.inference.standardized import Standardized
+from latentia.models.factor.exploratory import Exploratory
 from latentia.results.mixture.point import MixtureML
 from latentia.results.model_fit import MaximumLikelihood
 
@@ -48,17 +49,13 @@ class Counting(Protocol):
 
 
 class Factors:
-    """`singular` says that singular BIC holds, as it does if each column has its own noise."""
-
     noun, least, rule = "factor", 0, "the structure rule"
 
     def __init__(
         self,
         source: Rows | Scatter,
         standardize: Callable[[Rows | Scatter], Standardized],
-        most_factors: Callable[[int], int],
-        quick_fit: criteria.QuickFit,
-        singular: bool,
+        family: type[Exploratory],
         seed: int,
     ) -> None:
         if not isinstance(source, Table):
@@ -67,11 +64,12 @@ class Factors:
         data = standardize(source)
         n_rows = data.complete.n_rows if data.table is None else len(data.table)
         self.source: Rows | Scatter = source
-        self.most = min(most_factors(data.p), n_rows - 2)
-        self._size, self._singular = (data.n, data.p), singular
+        self.most = min(family(data.p, 0).most_factors(), n_rows - 2)
+        # Singular BIC is known only where each column has its own noise.
+        self._size, self._singular = (data.n, data.p), not family.noise.tied
         scree = criteria.parallel_analysis(data, seed)
         robust = data if data.table is None else standardize(criteria.tamed(data.table))
-        count, figures = criteria.structure_rule(robust, scree["noise"], self.most, quick_fit)
+        count, figures = criteria.structure_rule(robust, scree["noise"], self.most, family)
         self._table = scree.rename(columns={"noise": "noise_eigenvalue"}).join(figures)
         parallel = criteria.leading(scree["eigenvalue"], scree["noise"])
         self._choices = {"parallel analysis": parallel, self.rule: count}

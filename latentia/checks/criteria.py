@@ -9,11 +9,12 @@ import pandas as pd
 from scipy.special import chdtri, logsumexp
 
 from latentia.data.table import Table
-from latentia.inference.factor.search import gain_from_noise
-from latentia.inference.factor.structure import Optimum
+from latentia.inference.factor.search import gain_from_noise, quick_optimum
 from latentia.inference.standardized import Standardized
 from latentia.linalg.distances import whitener
 from latentia.linalg.wishart import bartlett_factors
+from latentia.models.factor.estimate import Optimum
+from latentia.models.factor.structure import Structure
 from latentia.runtime import blas_threads_for, progress_bar, require_memory
 
 _SIMULATIONS, _FEWEST_SIMULATIONS = 200, 20
@@ -26,11 +27,8 @@ _CLEAR_DROP = 2.5
 _SALIENT_COLUMNS, _SALIENT = 3, 0.3
 _TAMED_SHARE, _MOST_TAMING_STEPS = 0.05, 20
 
-# The optimum with q factors, for n rows whose covariance is R'R: (R, n, q).
-QuickFit = Callable[[np.ndarray, float, int], Optimum]
 
-
-def singular_bic(log_likelihoods: Mapping[int, float], n: int, p: int) -> dict[int, float]:
+def singular_bic(log_likelihoods: Mapping[int, float], n: float, p: int) -> dict[int, float]:
     """Drton and Plummer (2017), as -2 log evidence, for factor models with 0, 1, ... factors.
 
     If j of k factors are real, the learning coefficient is ((k + 2) p + j (p - k + 1)) / 4. Model
@@ -61,7 +59,7 @@ def parallel_analysis(data: Standardized, seed: int = 0) -> pd.DataFrame:
     With gaps the correlations are pairwise, and the simulated tables have the same gaps.
     """
     rng, root = np.random.default_rng(seed), data.rough_root[0]
-    size = min(data.n - 1, data.p)
+    size = min(round(data.n) - 1, data.p)
     cost = data.p * size * (size + len(data.incomplete))
     count = int(np.clip(_SIMULATION_FLOPS / cost, _FEWEST_SIMULATIONS, _SIMULATIONS))
     simulated = []
@@ -105,7 +103,7 @@ def tamed(table: Table) -> Table:
 
 
 def structure_rule(
-    data: Standardized, noise: pd.Series, most: int, quick_fit: QuickFit
+    data: Standardized, noise: pd.Series, most: int, family: Callable[[int, int], Structure]
 ) -> tuple[int, pd.DataFrame]:
     """How many factors are worth naming, and the figures that say so, by count.
 
@@ -117,7 +115,7 @@ def structure_rule(
     """
     root, n = data.rough_root
     eigenvalues = pd.Series(_eigenvalues(root), range(1, min(root.shape) + 1)).reindex(noise.index)
-    fit = cache(lambda q: quick_fit(root, n, q))
+    fit = cache(lambda q: quick_optimum(family(data.p, q), root, n, 1))
     count, drops = min(leading(eigenvalues, noise), most), {}
 
     def gain(q: int) -> float:
@@ -166,7 +164,7 @@ def _null_root(data: Standardized, rng: np.random.Generator) -> np.ndarray:
     )
     if not data.has_gaps:
         return root
-    gaps = np.isnan(data.incomplete)
+    gaps = np.isnan(data.incomplete.values)
     root = np.vstack([root, np.where(gaps, 0.0, rng.standard_normal(gaps.shape))])
     return data.pairwise_root(root * np.sqrt(data.counts / (root**2).sum(axis=0)))[0]
 

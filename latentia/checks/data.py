@@ -7,8 +7,8 @@ from latentia.checks.findings import Finding, warning
 from latentia.checks.gaussian import row_findings
 from latentia.data.scatter import is_constant
 from latentia.errors import DataError, counted, listing
-from latentia.inference.factor.structure import Structure
 from latentia.inference.standardized import Standardized
+from latentia.models.factor.structure import Structure
 
 # Below this share of a column's length, what is left of it after the others is rounding.
 _RANK_TOLERANCE = 1e-6
@@ -19,11 +19,11 @@ def data_findings(
     data: Standardized, structure: Structure, noise_kept_off_zero: bool
 ) -> list[Finding]:
     """Refuse data on which the likelihood has no bound; return what is merely worth knowing."""
-    units = _mixed_units(data) if structure.shared_noise else []
-    return units + _dependence(data, structure, noise_kept_off_zero) + row_findings(data)
+    units = _mixed_units(data) if structure.noise.tied else []
+    return units + _dependence(data.tamed, structure, noise_kept_off_zero) + row_findings(data)
 
 
-def few_rows_findings(n: int, p: int) -> list[Finding]:
+def few_rows_findings(n: float, p: int) -> list[Finding]:
     text = (
         f"There are {p:,} columns and only {n:,} rows, so the sample covariance is singular and "
         "the fit indices are not defined."
@@ -51,18 +51,20 @@ def _mixed_units(data: Standardized) -> list[Finding]:
 
 
 def _dependence(data: Standardized, structure: Structure, tolerated: bool) -> list[Finding]:
-    q, n = structure.q, data.complete.n_obs
+    q, n = len(structure.factors), data.complete.n_rows
     if data.has_gaps and n < 5 * data.p:
         return []  # too few complete rows to tell; a fit that runs to the boundary says so itself
-    lengths = np.linalg.norm(data.sufficient.rows[:-1], axis=0)
-    varying = np.flatnonzero(~is_constant(lengths**2 * data.scale**2 / n, data.center))
-    root = data.sufficient.rows[:-1][:, varying] / lengths[varying]
+    lengths = np.linalg.norm(data.summary.rows[:-1], axis=0)
+    varying = np.flatnonzero(
+        ~is_constant(lengths**2 * data.scale**2 / data.complete.n_obs, data.center)
+    )
+    root = data.summary.rows[:-1][:, varying] / lengths[varying]
     wide = len(root) < len(varying)
     squares = np.linalg.eigvalsh(root @ root.T if wide else root.T @ root)
     rank = int((squares > _RANK_TOLERANCE**2 * max(1.0, squares.max(initial=0) / 100)).sum())
     if q > 0 and rank <= q and rank < min(n - 1, data.p) and not tolerated:
         raise no_noise_left(rank, q)
-    if structure.shared_noise or q == 0 or (rank == len(varying)):
+    if structure.noise.tied or q == 0 or (rank == len(varying)):
         return []
     group = _duplicates(root) if wide else _smallest_dependent_set(root, rank)
     if len(group) == 0 or n <= len(group):

@@ -7,6 +7,7 @@ import numpy as np
 from latentia.checks.findings import Finding, failure, note, warning
 from latentia.data.table import Columns, Label
 from latentia.errors import counted, listing
+from latentia.models.tails import DF_RANGE
 
 ROTATION_CODE = "rotation_not_converged"
 _COLLINEAR_FACTORS = 1e-3
@@ -31,6 +32,25 @@ def optimum_findings(converged: bool, heywood: Sequence[Label], floor: float) ->
         )
         found.append(warning("heywood", "identification", text, heywood))
     return found
+
+
+def tail_findings(df: float) -> list[Finding]:
+    """Of degrees of freedom estimated by maximum likelihood."""
+    least, most = DF_RANGE
+    if df > 0.999 * most:
+        text = (
+            f"tail_df is at its cap of {most:g}: these rows have no heavy tails, and the Gaussian "
+            "model fits them as well."
+        )
+        return [warning("tails_not_heavy", "fit", text)]
+    if df < 1.001 * least:
+        text = (
+            f"tail_df is at its floor of {least:g}, so the fit may have collapsed onto some of the "
+            "rows. Look for many equal rows, or for codes that stand for missing cells."
+        )
+        return [warning("tails_at_floor", "identification", text)]
+    text = f"With tail_df = {df:.2f}, which is not above 2, the rows have no covariance."
+    return [note("no_covariance", "fit", text)] if df <= 2 else []
 
 
 def rotation_findings(name: str, converged: bool) -> list[Finding]:
@@ -74,10 +94,8 @@ def support_findings(fault: str | None, supported: int, q: int) -> list[Finding]
     return []
 
 
-def vanishing_noise_findings(
-    columns: Columns, noise: np.ndarray, variances: np.ndarray
-) -> list[Finding]:
-    names = columns.where(noise < _NEAR_ZERO_UNIQUENESS * variances)
+def vanishing_noise_findings(columns: Columns, uniquenesses: np.ndarray) -> list[Finding]:
+    names = columns.where(uniquenesses < _NEAR_ZERO_UNIQUENESS)
     text = (
         f"The noise variance of column {listing(names)} is all but zero. If other columns "
         "determine it, leave it out."
@@ -86,7 +104,7 @@ def vanishing_noise_findings(
 
 
 def misfit_findings(
-    columns: Columns, sample: np.ndarray, implied: np.ndarray, n: int, q: int, advice: str
+    columns: Columns, sample: np.ndarray, implied: np.ndarray, n: float, q: int, advice: str
 ) -> list[Finding]:
     """Residual correlations that are too large for chance and large enough to matter."""
     if len(columns) < 2:

@@ -40,6 +40,7 @@ def row_findings(data: Standardized) -> list[Finding]:
     # A rare answer is far from the others, but is no outlier.
     measured = ~is_constant(data.variances, data.center)
     measured[list(items)] = False
+    measured &= data.tail_df == np.inf  # heavy tails expect far rows
     with blas_threads_for(data.p):
         wild = _Rows(data, measured).dominant(table, spaced) if measured.any() else []
     return wild + _coarse(spaced, items)

@@ -22,6 +22,8 @@ Chain = Iterator[Arrays]
 
 # NumPyro keeps its effect handlers on one global stack, so only one thread may trace at a time.
 TRACING = threading.RLock()
+# Among SVI's statistics: log prior - log guide of each draw, up to a constant.
+GUIDE_RATIO = "log_prior_over_guide"
 
 
 class Draws(NamedTuple):
@@ -32,6 +34,17 @@ class Draws(NamedTuple):
     how: str  # how it ran, in a sentence for the user
 
 
+class Run(NamedTuple):
+    """How long to sample. None leaves the choice to the sampler."""
+
+    num_chains: int
+    num_samples: int
+    num_warmup: int | None
+    thin: int | None
+    seed: int
+    progress: bool
+
+
 def collect(
     chains: Sequence[Chain],
     num_draws: int,
@@ -39,11 +52,13 @@ def collect(
     discard: int = 0,
     thin: int = 1,
     keep: Callable[[Arrays], Arrays] = dict,
+    together: int | None = None,
     progress: bool = True,
 ) -> Arrays:
     """Skip `discard` iterations of each chain, then store `keep` of every `thin`-th.
 
-    The chains can be passed again to go on; what was left of their last block is lost.
+    The chains can be passed again to go on; what was left of their last block is lost. With
+    `together`, each stands for that many chains, which lie along its blocks' second axis.
     """
     total = discard + num_draws * thin
     stored: Arrays = {}
@@ -61,10 +76,12 @@ def collect(
             kept = keep({name: values[wanted] for name, values in block.items()})
             with storing:
                 for name, values in kept.items():
+                    values = values.swapaxes(0, 1) if together else values[None]
                     if name not in stored:
-                        shape = (len(chains), num_draws, *values.shape[1:])
+                        shape = (len(chains) * len(values), num_draws, *values.shape[2:])
                         stored[name] = np.empty(shape, values.dtype)
-                    stored[name][number, filled : filled + len(values)] = values
+                    own = slice(number * len(values), (number + 1) * len(values))
+                    stored[name][own, filled : filled + values.shape[1]] = values
                 bar.update(min(len(steps), total - done))
             done, filled = done + len(steps), filled + int(wanted.sum())
             if done >= total:
@@ -85,11 +102,13 @@ def collect(
     return stored
 
 
-def describe_run(sampler: str, num_chains: int, num_warmup: int, num_draws: int) -> str:
+def describe_run(
+    sampler: str, num_chains: int, num_warmup: int, num_draws: int, groups: int = 0
+) -> str:
     return (
         f"{sampler}: {counted(num_chains, 'chain')} in "
-        f"{counted(_thread_count(num_chains), 'thread')}, each with {num_warmup:,} warm-up "
-        f"iterations and {counted(num_draws, 'draw')}"
+        f"{counted(_thread_count(groups or num_chains), 'thread')}, each with {num_warmup:,} "
+        f"warm-up iterations and {counted(num_draws, 'draw')}"
     )
 
 

@@ -7,8 +7,8 @@ from scipy import linalg
 
 from latentia.inference.chains import Arrays, Chain
 from latentia.inference.standardized import Standardized
+from latentia.linalg.arrays import LOG_TWO_PI
 from latentia.linalg.wishart import bartlett_factors
-from latentia.models.gaussian import LOG_TWO_PI
 from latentia.runtime import single_threaded_blas
 
 _MOST_ITERATIONS = 2_000
@@ -73,7 +73,11 @@ def draw_gaps(
 
 def fit_saturated(data: Standardized) -> Saturated:
     """Maximum likelihood: the sample moments or, with gaps, EM."""
-    summary, incomplete = data.sufficient, (data.incomplete - data.center) / data.scale
+    summary, incomplete, weights = (
+        data.summary,
+        data.standard(data.incomplete),
+        data.incomplete.counts,
+    )
     mean, root = np.zeros(data.p), data.rough_root[0]
     covariance, converged = root.T @ root, not data.has_gaps
     with single_threaded_blas():
@@ -83,35 +87,35 @@ def fit_saturated(data: Standardized) -> Saturated:
             if converged:
                 break
             filled, _, blocks = complete_rows(incomplete, mean, covariance)
-            new_mean, scatter = _moments(data, filled)
-            for _, missing, covariances in blocks:
+            new_mean, scatter = _moments(data, filled, weights)
+            for own, missing, covariances in blocks:
                 cells = (missing[:, :, None] * data.p + missing[:, None, :]).ravel()
-                scatter += np.bincount(cells, covariances.ravel(), data.p**2).reshape(scatter.shape)
+                weighted = covariances * weights[own, None, None]
+                scatter += np.bincount(cells, weighted.ravel(), data.p**2).reshape(scatter.shape)
             converged = np.abs(scatter / data.n - covariance).max() < _TOLERANCE
             mean, covariance = new_mean, scatter / data.n
     rows = summary.rows - np.outer(summary.ones, mean)
     constant = np.linalg.slogdet(covariance)[1] + data.p * LOG_TWO_PI
-    value = -0.5 * (
-        summary.n_complete * constant + (np.linalg.solve(covariance, rows.T).T * rows).sum()
-    )
-    value += complete_rows(incomplete, mean, covariance)[1].sum()
+    value = -0.5 * (summary.n * constant + (np.linalg.solve(covariance, rows.T).T * rows).sum())
+    value += complete_rows(incomplete, mean, covariance)[1] @ weights
     return Saturated(mean, covariance, float(value), bool(converged))
 
 
 def posterior_chain(data: Standardized, rng: np.random.Generator) -> Chain:
     """Exact, independent draws for complete data; with gaps, a Gibbs sampler over them."""
-    incomplete = (data.incomplete - data.center) / data.scale
+    incomplete = np.repeat(data.standard(data.incomplete), data.incomplete.counts.astype(int), 0)
     mean, covariance = rng.standard_normal(data.p), np.eye(data.p) * rng.uniform(0.5, 2, data.p)
     count = 1 if data.has_gaps else max(1, 2**16 // data.p**2)
     while True:
-        average, scatter = _moments(data, draw_gaps(incomplete, mean, covariance, rng))
+        filled = draw_gaps(incomplete, mean, covariance, rng)
+        average, scatter = _moments(data, filled, np.ones(len(filled)))
         block = conjugate_draws(data.n, average, scatter, count, rng)
         mean, covariance = block["mean"][-1], block["covariance"][-1]
         yield block
 
 
 def conjugate_draws(
-    n: int, average: np.ndarray, scatter: np.ndarray, count: int, rng: np.random.Generator
+    n: float, average: np.ndarray, scatter: np.ndarray, count: int, rng: np.random.Generator
 ) -> Arrays:
     """From the posterior given n complete rows; with n = 0, from the prior."""
     p, weight = len(average), n + _PRIOR_MEAN_WEIGHT
@@ -122,9 +126,11 @@ def conjugate_draws(
     return {"mean": average * n / weight + errors / np.sqrt(weight), "covariance": roots @ roots.mT}
 
 
-def _moments(data: Standardized, filled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    rows = np.vstack([data.sufficient.rows, filled])
-    ones = np.append(data.sufficient.ones, np.ones(len(filled)))
+def _moments(
+    data: Standardized, filled: np.ndarray, weights: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    rows = np.vstack([data.summary.rows, filled * np.sqrt(weights)[:, None]])
+    ones = np.append(data.summary.ones, np.sqrt(weights))
     mean = ones @ rows / data.n
     centred = rows - np.outer(ones, mean)
     return mean, centred.T @ centred

@@ -4,7 +4,7 @@ The guide is an independent normal in the coordinates of `whitening`. So it keep
 of the Laplace approximation, and learns a location and a scale for each direction.
 """
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,18 +14,21 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.infer import SVI, Trace_ELBO
+from numpyro.infer.svi import SVIState
 from numpyro.primitives import Messenger
 
 from latentia.errors import FitError
-from latentia.inference.chains import TRACING, Draws, require_finite
+from latentia.inference.chains import GUIDE_RATIO, TRACING, Draws, require_finite
 from latentia.inference.whitening import (
     Start,
     Whitening,
     parameters_at,
     potential,
+    potential_at_mode,
     random_keys,
     whiten_model,
 )
+from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import jit
 from latentia.models.bound import BoundModel
 from latentia.runtime import double_precision, progress_bar
@@ -35,6 +38,9 @@ _FIRST_WINDOW = 100
 _STEPS_BEFORE_DECAY = 200
 # How far the guide's average may move between windows, in its own standard deviations.
 _TYPICAL_CHANGE, _LARGEST_CHANGE = 0.05, 0.25
+
+# The optimiser's state, the sum of the guide's parameters over steps, and each step's loss.
+_Carried = tuple[SVIState, Array, Array]
 
 
 class Approximation(NamedTuple):
@@ -46,12 +52,24 @@ class Approximation(NamedTuple):
 class Minibatches(NamedTuple):
     model: BoundModel  # the same model, with all of its rows as the argument "x"
     size: int
+    weights: np.ndarray | None = None  # rows are drawn in proportion to these
+    # Whether the coordinates come from all of the rows. Their gradient there then cancels most of
+    # a batch's noise (Baker and others, 2019).
+    exact_mode: bool = False
+
+
+class _Problem(NamedTuple):
+    model: BoundModel
+    whitening: Whitening
+    learning_rate: float
+    n_rows: float  # that a minibatch stands for
+    at_mode: tuple[Array, Array] | None  # the whole potential and its gradient
 
 
 class ScaledLikelihood(Messenger):
     """Weight the site "x", so that some of the rows stand for all."""
 
-    def __init__(self, fn: Any, weight: Any) -> None:
+    def __init__(self, fn: Callable[..., object], weight: Array | float) -> None:
         self.weight = weight
         super().__init__(fn)
 
@@ -78,21 +96,24 @@ def run_svi(
     """
     whitening = whiten_model(model, start)
     rng = np.random.default_rng(seed)
-    trained = model if minibatches is None else minibatches.model
-    problem: tuple[BoundModel, Whitening, jax.Array] = jax.device_put(
-        (trained, whitening, np.float64(learning_rate))
-    )
+    problem = _Problem(model, whitening, np.float64(learning_rate), 0.0, None)
+    if minibatches is not None:
+        x, weights = minibatches.model.arguments["x"], minibatches.weights
+        at_mode = potential_at_mode(model, whitening) if minibatches.exact_mode else None
+        n_rows = float(len(x) if weights is None else weights.sum())
+        problem = problem._replace(model=minibatches.model, n_rows=n_rows, at_mode=at_mode)
+    problem = jax.device_put(problem)
     batches = _batches(minibatches, rng)
     losses: list[float] = []
     window, previous, converged = _FIRST_WINDOW, None, False
     with TRACING, progress_bar(None, "SVI steps", progress) as bar:
-        state = jax.device_get(_initial_state(*problem, random_keys(rng, 1)[0], next(batches)))
+        state = jax.device_get(_initial_state(problem, random_keys(rng, 1)[0], next(batches)))
         while not converged and len(losses) < max_steps:
             steps = min(window, max_steps - len(losses))
             total = np.zeros((2, len(whitening.mode)))
             for done in range(0, steps, _STEPS_A_CALL):
                 count = min(_STEPS_A_CALL, steps - done)
-                state, summed, new = jax.device_get(_advance(*problem, state, next(batches), count))
+                state, summed, new = jax.device_get(_advance(problem, state, next(batches), count))
                 _require_finite_loss(new[:count], summed, len(losses), learning_rate)
                 losses.extend(new[:count])
                 total += summed
@@ -104,12 +125,15 @@ def run_svi(
             )
             converged = bool(sane and previous is not None and _settled(previous, guide))
             window, previous = 2 * window, guide
-    u = guide[0] + np.exp(guide[1]) * rng.standard_normal((1, num_samples, guide.shape[1]))
-    parameters = parameters_at(model, whitening, u)
+    normals = rng.standard_normal((1, num_samples, guide.shape[1]))
+    parameters = parameters_at(
+        model, whitening, guide[0] + np.exp(guide[1]) * normals, with_prior=True
+    )
+    stats = {GUIDE_RATIO: parameters.pop("log_prior") + np.vecdot(normals, normals) / 2}
     require_finite(parameters, f"learning_rate={learning_rate:g} is probably too large.")
     rows = "all rows" if minibatches is None else f"minibatches of {minibatches.size:,} rows"
     how = f"SVI: {len(losses):,} steps on {rows}, then {num_samples:,} draws from the guide"
-    return Approximation(Draws(parameters, {}, how), np.array(losses), converged)
+    return Approximation(Draws(parameters, stats, how), np.array(losses), converged)
 
 
 def _settled(before: np.ndarray, after: np.ndarray) -> bool:
@@ -127,7 +151,9 @@ def _require_finite_loss(losses: np.ndarray, guide: np.ndarray, done: int, rate:
         )
 
 
-def _batches(minibatches: Minibatches | None, rng: np.random.Generator) -> Iterator[Any]:
+def _batches(
+    minibatches: Minibatches | None, rng: np.random.Generator
+) -> Iterator[np.ndarray | None]:
     """Row numbers for the steps of each call. Whole shuffled passes let batch noise cancel."""
     waiting = np.empty(0, int)
     while True:
@@ -135,27 +161,37 @@ def _batches(minibatches: Minibatches | None, rng: np.random.Generator) -> Itera
             yield None
             continue
         needed = _STEPS_A_CALL * minibatches.size
+        if (weights := minibatches.weights) is not None:
+            waiting = rng.choice(len(weights), needed, p=weights / weights.sum())
         while len(waiting) < needed:
             waiting = np.append(waiting, rng.permutation(len(minibatches.model.arguments["x"])))
         yield waiting[:needed].reshape(_STEPS_A_CALL, -1)
         waiting = waiting[needed:]
 
 
-def _svi(model: BoundModel, whitening: Whitening, learning_rate: Any) -> SVI:
+def _svi(problem: _Problem) -> SVI:
+    model, whitening, learning_rate, n_rows, at_mode = problem
     size = len(whitening.mode)
 
-    def paired_model(rows: Any) -> None:
-        batch: Any = model
+    def paired_model(rows: Array | None) -> None:
+        batch: Callable[[], object] = model
         if rows is not None:
-            x = model.arguments["x"]
-            batch = ScaledLikelihood(model.with_arguments(x=x[rows]), len(x) / len(rows))
+            some = model.with_arguments(x=model.arguments["x"][rows])
+            batch = ScaledLikelihood(some, n_rows / len(rows))
         location = numpyro.param("location", jnp.zeros(size))
         offset = numpyro.sample("offset", dist.ImproperUniform(dist.constraints.real, (), (size,)))
         # An antithetic pair: the same ELBO, with far less noise in its gradient.
-        pair = jnp.stack([location + offset, location - offset])
-        numpyro.factor("posterior", -jax.vmap(partial(potential, batch, whitening))(pair).mean())
+        pair, energy = (
+            jnp.stack([location + offset, location - offset]),
+            partial(potential, batch, whitening),
+        )
+        loss = jax.vmap(energy)(pair).mean()
+        if at_mode is not None:
+            value, gradient = jax.value_and_grad(energy)(jnp.zeros(size))
+            loss += at_mode[0] - value + location @ (at_mode[1] - gradient)
+        numpyro.factor("posterior", -loss)
 
-    def guide(rows: Any) -> None:
+    def guide(rows: Array | None) -> None:
         scale = jnp.exp(numpyro.param("log_scale", jnp.zeros(size)))
         numpyro.sample("offset", dist.Normal(0.0, scale, validate_args=False).to_event(1))
 
@@ -164,25 +200,23 @@ def _svi(model: BoundModel, whitening: Whitening, learning_rate: Any) -> SVI:
 
 
 @jit()
-def _initial_state(model: BoundModel, whitening: Whitening, rate: Any, key: Any, rows: Any) -> Any:
-    return _svi(model, whitening, rate).init(key, None if rows is None else rows[0])
+def _initial_state(problem: _Problem, key: Array, rows: Array | None) -> SVIState:
+    return _svi(problem).init(key, None if rows is None else rows[0])
 
 
 @jit()
-def _advance(
-    model: BoundModel, whitening: Whitening, rate: Any, state: Any, rows: Any, count: Any
-) -> Any:
-    def batch(i: Any) -> Any:
+def _advance(problem: _Problem, state: SVIState, rows: Array | None, count: int) -> _Carried:
+    def batch(i: Array | int) -> Array | None:
         return None if rows is None else rows[i]
 
-    svi = _svi(model, whitening, rate)
+    svi = _svi(problem)
     svi.init(state.rng_key, batch(0))  # `update` needs what `init` learns about the parameters.
 
-    def step(i: Any, carried: Any) -> Any:
+    def step(i: Array, carried: _Carried) -> _Carried:
         state, loss = svi.update(carried[0], batch(i))
         found = svi.get_params(state)
         summed = carried[1] + jnp.stack([found["location"], found["log_scale"]])
-        return state, summed, carried[2].at[i].set(loss)
+        return state, summed, jnp.asarray(carried[2]).at[i].set(loss)
 
-    empty = jnp.zeros((2, len(whitening.mode))), jnp.zeros(_STEPS_A_CALL)
+    empty = jnp.zeros((2, len(problem.whitening.mode))), jnp.zeros(_STEPS_A_CALL)
     return jax.lax.fori_loop(0, count, step, (state, *empty))

@@ -3,7 +3,8 @@
 They come from the Laplace approximation, and serve NUTS and SVI alike.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import NamedTuple
 
 import jax
 import numpy as np
@@ -14,12 +15,15 @@ from scipy.optimize import minimize
 
 from latentia.errors import FitError
 from latentia.inference.chains import TRACING, Arrays
+from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import jit
 from latentia.models.bound import BoundModel
 from latentia.runtime import single_threaded_blas, slices
 
 _MOST_DENSE_PARAMETERS = 2_500
 _DIFFERENCE_STEP = 1e-5
+
+Sites = dict[str, Array]
 
 
 class Start(NamedTuple):
@@ -35,10 +39,10 @@ class Whitening(NamedTuple):
     """unconstrained parameters = mode + root @ u, where u is about standard normal."""
 
     layout: Arrays  # unconstrained sites, for their names and shapes
-    mode: Any  # (d,)
-    root: Any  # (d, d), or its diagonal (d,) for a very large model
+    mode: np.ndarray  # (d,)
+    root: np.ndarray  # (d, d), or its diagonal (d,) for a very large model
 
-    def unwhiten(self, u: Any) -> dict[str, Any]:
+    def unwhiten(self, u: Array) -> Sites:
         flat = self.mode + (self.root @ u if self.root.ndim == 2 else self.root * u)
         return ravel_pytree(self.layout)[1](flat)
 
@@ -47,7 +51,7 @@ class Whitening(NamedTuple):
         return np.linalg.solve(self.root, shift) if self.root.ndim == 2 else shift / self.root
 
 
-def potential(model: Any, whitening: Whitening, u: Any) -> Any:
+def potential(model: Callable[[], object], whitening: Whitening, u: Array) -> Array:
     """Minus the log posterior density of u, up to a constant."""
     with handlers.block():
         return potential_energy(model, (), {}, whitening.unwhiten(u))
@@ -91,6 +95,17 @@ def whiten_model(model: BoundModel, start: Start) -> Whitening:
     return Whitening(layout, mode, unit[:, None] * (axes * spread) @ axes.T)
 
 
+def potential_at_mode(model: BoundModel, whitening: Whitening) -> tuple[Array, Array]:
+    """And its gradient. It reuses the code that found the mode, whose root was diagonal."""
+    plain = whitening._replace(root=np.ones_like(whitening.mode))
+    with TRACING:
+        value, gradient = _potential_and_gradient(
+            jax.device_put(model), jax.device_put(plain), 0 * plain.root
+        )
+    root, gradient = whitening.root, np.asarray(gradient)
+    return value, gradient @ root if root.ndim == 2 else gradient * root
+
+
 def unconstrain(model: BoundModel, values: Arrays) -> Arrays:
     """A value outside its prior's support is moved to the middle of it."""
     with TRACING:
@@ -98,8 +113,10 @@ def unconstrain(model: BoundModel, values: Arrays) -> Arrays:
     return {name: np.where(np.isfinite(value), value, 0.0) for name, value in free.items()}
 
 
-def parameters_at(model: BoundModel, whitening: Whitening, u: np.ndarray) -> Arrays:
-    """What the model returns at each point of `u` (chain, draw, d)."""
+def parameters_at(
+    model: BoundModel, whitening: Whitening, u: np.ndarray, with_prior: bool = False
+) -> Arrays:
+    """What the model returns at each point of `u` (chain, draw, d), and perhaps its "log_prior"."""
     points = u.reshape(-1, u.shape[-1])
     size = int(np.clip(2**20 // points.shape[1], 1, 250))
     on_device: tuple[BoundModel, Whitening] = jax.device_put((model, whitening))
@@ -108,7 +125,9 @@ def parameters_at(model: BoundModel, whitening: Whitening, u: np.ndarray) -> Arr
         for block in slices(len(points), size):
             # Always the same shape, so that another number of draws compiles nothing.
             padded = np.resize(points[block], (size, points.shape[1]))
-            for name, values in jax.device_get(_parameters_at(*on_device, padded)).items():
+            for name, values in jax.device_get(
+                _parameters_at(*on_device, padded, with_prior)
+            ).items():
                 if name not in found:
                     found[name] = np.empty((len(points), *values.shape[1:]))
                 found[name][block] = values[: block.stop - block.start]
@@ -133,24 +152,29 @@ def _flatten(sites: Arrays) -> np.ndarray:
 
 @jit()
 def _potential_and_gradient(
-    model: BoundModel, whitening: Whitening, u: jax.Array
-) -> tuple[jax.Array, jax.Array]:
+    model: BoundModel, whitening: Whitening, u: Array
+) -> tuple[Array, Array]:
     return jax.value_and_grad(potential, argnums=2)(model, whitening, u)
 
 
 @jit()
-def _unconstrain(model: BoundModel, values: Arrays) -> Any:
+def _unconstrain(model: BoundModel, values: Arrays) -> Sites:
     return unconstrain_fn(model, (), {}, values)
 
 
-@jit()
-def _parameters_at(model: BoundModel, whitening: Whitening, points: Any) -> Any:
-    def at(u: Any) -> Any:
-        return handlers.substitute(model, constrain_fn(model, (), {}, whitening.unwhiten(u)))()
+@jit("with_prior")
+def _parameters_at(
+    model: BoundModel, whitening: Whitening, points: Array, with_prior: bool
+) -> Sites:
+    def at(u: Array) -> Sites:
+        sites = handlers.substitute(model, constrain_fn(model, (), {}, whitening.unwhiten(u)))()
+        if with_prior:
+            sites["log_prior"] = -potential(handlers.block(model, hide=["x"]), whitening, u)
+        return sites
 
     return jax.vmap(at)(points)
 
 
 @jit()
-def _prior_parameters(model: BoundModel, keys: Any) -> Any:
+def _prior_parameters(model: BoundModel, keys: np.ndarray) -> Sites:
     return jax.vmap(lambda key: handlers.seed(model, key)())(keys)

@@ -2,14 +2,15 @@
 
 import sys
 from types import ModuleType
-from typing import TYPE_CHECKING, TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, Union
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 if TYPE_CHECKING:
     import jax
 
-Array: TypeAlias = "np.ndarray | jax.Array"
+Array: TypeAlias = Union[np.ndarray, "jax.Array"]
 Arrays: TypeAlias = dict[str, np.ndarray]
 
 LOG_TWO_PI = float(np.log(2 * np.pi))
@@ -25,3 +26,9 @@ def namespace(*values: object) -> ModuleType:
 
     require_sound_compiler()
     return sys.modules["jax.numpy"]
+
+
+def as_floats(*values: "ArrayLike | Array") -> tuple[ModuleType, list[Array]]:
+    """The `namespace` of `values`, and each of them as one of its floating-point arrays."""
+    xp = namespace(*values)
+    return xp, [xp.asarray(value) * 1.0 for value in values]

@@ -1,4 +1,4 @@
-"""Bounded L-BFGS that stops on the gradient, and the scale on which it sees noise variances."""
+"""Bounded L-BFGS that stops on the gradient."""
 
 from collections.abc import Callable
 
@@ -8,26 +8,8 @@ from scipy.sparse.linalg import LinearOperator, cg
 
 # On the gradient of -2 log L / n in standardised units.
 GRADIENT_TOLERANCE = 1e-5
-# Variances are searched as log(v + offset): like a logarithm when large, but linear near zero,
-# where a logarithm's gradient vanishes before the boundary is reached.
-_OFFSET = 0.05
-_LARGEST_NOISE = 1e3
 _RESTARTS = 3
 _DIFFERENCE_STEP, _LONGEST_POLISH, _POLISH_PRODUCTS = 1e-6, 1e-3, 30
-
-
-def encode_noise(noise: np.ndarray | float) -> np.ndarray:
-    return np.log(noise + _OFFSET)
-
-
-def decode_noise(coded: np.ndarray, floor: float) -> tuple[np.ndarray, np.ndarray]:
-    """The variances, and their derivative with respect to `coded`."""
-    slope = np.exp(coded)
-    return np.where(coded <= encode_noise(floor), floor, np.maximum(slope - _OFFSET, floor)), slope
-
-
-def noise_bounds(floor: float) -> tuple[np.ndarray, np.ndarray]:
-    return encode_noise(floor), encode_noise(_LARGEST_NOISE)
 
 
 def projected_gradient(point: np.ndarray, gradient: np.ndarray, bounds: Bounds) -> float:

@@ -4,23 +4,27 @@ NumPy arrays in give NumPy arrays out, at their own precision; with any JAX arra
 JAX's, and composes with `jit`, `grad` and `vmap`.
 """
 
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import Generic, NamedTuple, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
+from numpy.typing import ArrayLike
 
-from latentia.linalg.compiling import require_sound_compiler
+from latentia.linalg.arrays import Array, as_floats
+from latentia.linalg.lowrank import stable_conditioning
 
-LOG_TWO_PI = float(np.log(2 * np.pi))
-
-
-class Gaussian(NamedTuple):
-    mean: Any
-    covariance: Any
+Mean = TypeVar("Mean")
+Spread = TypeVar("Spread")
 
 
-def condition(mean: Any, covariance: Any, observed: Any, values: Any) -> Gaussian:
+class Gaussian(NamedTuple, Generic[Mean, Spread]):
+    mean: Mean
+    covariance: Spread
+
+
+def condition(
+    mean: ArrayLike, covariance: ArrayLike, observed: Sequence[int] | np.ndarray, values: ArrayLike
+) -> Gaussian[Array, Array]:
     """The other entries z of a joint Gaussian, given that the entries `observed` equal x.
 
         E[z | x] = m_z + S_zx S_xx^-1 (x - m_x),    cov(z | x) = S_zz - S_zx S_xx^-1 S_xz
@@ -29,7 +33,7 @@ def condition(mean: Any, covariance: Any, observed: Any, values: Any) -> Gaussia
     mask; under `jit` it must be a constant. `values` is (k,) or (n, k), in the order of `observed`.
     Returns the mean, (d - k,) or (n, d - k), and the covariance, (d - k, d - k).
     """
-    xp, (mean, covariance, values) = _arrays(mean, covariance, values)
+    xp, (mean, covariance, values) = as_floats(mean, covariance, values)
     if mean.ndim != 1 or covariance.shape != 2 * mean.shape:
         raise ValueError(
             f"Expected mean (d,) and covariance (d, d); got {mean.shape} and {covariance.shape}."
@@ -57,8 +61,12 @@ def condition(mean: Any, covariance: Any, observed: Any, values: Any) -> Gaussia
 
 
 def latent_posterior(
-    x: Any, loadings: Any, noise_variances: Any, mean: Any = 0.0, factor_correlations: Any = None
-) -> Gaussian:
+    x: ArrayLike,
+    loadings: ArrayLike,
+    noise_variances: ArrayLike,
+    mean: ArrayLike = 0.0,
+    factor_correlations: ArrayLike | None = None,
+) -> Gaussian[Array, Array]:
     """z given x, where z ~ N(0, Phi) and x | z ~ N(mean + L z, Psi), with no p x p matrix.
 
         V = (Phi^-1 + L' Psi^-1 L)^-1,    E[z | x] = V L' Psi^-1 (x - mean)
@@ -68,32 +76,8 @@ def latent_posterior(
     V, (q, q). It stays accurate as a noise variance nears zero.
     """
     phi = np.eye(np.shape(loadings)[-1]) if factor_correlations is None else factor_correlations
-    xp, (x, loadings, noise, mean, phi) = _arrays(x, loadings, noise_variances, mean, phi)
+    xp, (x, loadings, noise, mean, phi) = as_floats(x, loadings, noise_variances, mean, phi)
     root = xp.linalg.cholesky(phi)
     weights = xp.broadcast_to(1 / noise, loadings.shape[:1])
     gain, covariance, _ = stable_conditioning(loadings @ root, weights)
     return Gaussian((x - mean) @ (gain @ root.T), root @ covariance @ root.T)
-
-
-def stable_conditioning(loadings: Any, weights: Any) -> tuple[Any, Any, Any]:
-    """For uncorrelated factors: the gain Psi^-1 L V (..., p, q), V, and log det V^-1.
-
-    `weights` (..., p) is 1 / Psi, and 0 for a missing cell. QR of [Psi^-1/2 L; I] avoids forming
-    L' Psi^-1 L, in which one tiny noise variance would drown every other column.
-    """
-    xp, (loadings, weights) = _arrays(loadings, weights)
-    p, q = loadings.shape[-2:]
-    root_weights = xp.sqrt(weights)[..., None]
-    scaled = loadings * root_weights
-    identity = xp.broadcast_to(xp.eye(q, dtype=scaled.dtype), (*scaled.shape[:-2], q, q))
-    basis, triangle = xp.linalg.qr(xp.concatenate([scaled, identity], axis=-2))
-    inverse = xp.linalg.inv(triangle)
-    log_det = 2 * xp.log(xp.abs(xp.linalg.diagonal(triangle))).sum(axis=-1)
-    return root_weights * basis[..., :p, :] @ inverse.mT, inverse @ inverse.mT, log_det
-
-
-def _arrays(*values: Any) -> tuple[Any, list[Any]]:
-    xp: Any = jnp if any(isinstance(value, jax.Array) for value in values) else np
-    if xp is jnp:
-        require_sound_compiler()
-    return xp, [xp.asarray(value) * 1.0 for value in values]

@@ -91,7 +91,7 @@ def adequacy(data: Data) -> Adequacy:
     # A column with no correlation at all has a KMO of one half, its limit.
     plain, partial = plain + 1e-300, partial + 1e-300
     return Adequacy(
-        n_obs=n,
+        n_obs=round(n),
         kmo=float(plain.sum() / (plain + partial).sum()),
         kmo_per_variable=pd.Series(plain / (plain + partial), index=index),
         bartlett_chisq=float(chisq),

@@ -3,6 +3,9 @@
 import re
 
 from latentia.checks.findings import Area, Finding, Severity
+from latentia.models.factor.exploratory import Exploratory
+from latentia.models.factor.isotropic import Isotropic
+from latentia.models.factor.pattern import Pattern
 from latentia.results.storage import Fields
 
 # Objects that are now fields of their owner.
@@ -60,6 +63,13 @@ _FAILURES = ("not_converged", "collapsed_cluster")
 
 def upgraded(tag: str, old: Fields) -> Fields:
     fields = dict(old)
+    if "shared_noise" in fields:
+        names, pattern = tuple(fields.pop("factors")), fields.pop("pattern")
+        family = Isotropic if fields.pop("shared_noise") else Exploratory
+        p = len(fields["columns"])
+        fields["structure"] = (
+            family(p, len(names)) if pattern is None else Pattern.of(pattern, names)
+        )
     if "warnings" in fields:
         fields.pop("faults", None)  # they are among the reasons
         warnings, reasons, notes = fields.pop("warnings"), [], fields.pop("notes", [])

@@ -5,11 +5,12 @@ from typing import ClassVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentia.checks.predictive import tail_statistics
 from latentia.inference.saturated import complete_rows, draw_gaps
 from latentia.results.model_fit import Arrays, MaximumLikelihood, ModelFit
-from latentia.results.posterior import Posterior
+from latentia.results.posterior import Posterior, portfolio_weights
 from latentia.results.storage import stored
 from latentia.views import Tables
 
@@ -85,3 +86,8 @@ class GaussianMLFit(MaximumLikelihood, GaussianFit):
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GaussianPosterior(Posterior, GaussianFit):
     """Draws under the conjugate normal-inverse-Wishart prior."""
+
+    def portfolio_risk(self, w: ArrayLike) -> pd.Series:
+        """Draws of sd(w'x) = sqrt(w' covariance w), for holdings `w` (p,), one for each draw."""
+        held = portfolio_weights(w, self._columns)
+        return pd.Series(np.sqrt(self._draws["covariance"] @ held @ held), name="portfolio_risk")

@@ -173,6 +173,8 @@ class ModelFit(Result):
         """The mean of a parameter, or `values` of the same shape, as a series or a frame."""
         values = self._means[name] if values is None else values
         axes = [self._axes[dim].copy() for dim in self._dims[name]]
+        if not axes:
+            return float(values)
         if len(axes) == 1:
             return pd.Series(values, index=axes[0], name=name, copy=True)
         return pd.DataFrame(values, index=axes[0], columns=axes[1], copy=True)

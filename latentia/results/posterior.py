@@ -1,12 +1,13 @@
 """What every Bayesian fit has, whatever its family: draws, ArviZ export, diagnostics and LOO."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self, TypeVar
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentia.checks.diagnosis import (
     MIXING_CODES,
@@ -18,10 +19,13 @@ from latentia.checks.diagnosis import (
     variational_findings,
 )
 from latentia.checks.findings import Finding, announced, note
+from latentia.checks.guide import GuideCheck, check_guide
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics
+from latentia.data.columns import Columns
 from latentia.data.table import Table
 from latentia.data.weights import as_repeated
-from latentia.errors import check_count
+from latentia.errors import DataError, check_count, listing
+from latentia.inference.chains import GUIDE_RATIO
 from latentia.results.elpd import Elpd, Pointwise, psis_loo
 from latentia.results.model_fit import Arrays, Labelled, ModelFit, parameters_of, replicated_tables
 from latentia.results.result import with_scales
@@ -85,7 +89,7 @@ class Posterior(ModelFit):
 
     def interval(self, name: str, prob: float = 0.9) -> tuple[Labelled, Labelled]:
         """The lower and upper ends of a central interval, each labelled like the estimate."""
-        lower, upper = central_interval(self._draws_of(name), prob)
+        lower, upper = self._ends(name, prob)
         return self._labelled(name, lower), self._labelled(name, upper)
 
     def loo(self, subsample: int | None = None, seed: int = 0) -> Elpd:
@@ -103,6 +107,18 @@ class Posterior(ModelFit):
             self._in_blocks,
         )
         return announced(psis_loo(pointwise, subsample, seed, approximate=self.sampler == "svi"))
+
+    def check_guide(self) -> GuideCheck:
+        """Judge SVI's approximation by the Pareto k of p(theta, x) / guide(theta) over its draws.
+
+        It costs a pass over the rows for each draw. `.ok` is true for a k of at most 0.7.
+        """
+        if GUIDE_RATIO not in self._stats:
+            raise ValueError(
+                "check_guide is for a fit by fit_svi; one saved in format 1 must be made again. "
+                "For fit_mcmc, use diagnose()."
+            )
+        return announced(check_guide(self._log_likelihoods() + self._stats[GUIDE_RATIO].ravel()))
 
     def predictive_check(self, n_draws: int = 200, seed: int = 0) -> pd.DataFrame:
         """Set discrepancies T(x, theta) of the data beside those of replicated tables.
@@ -192,11 +208,25 @@ class Posterior(ModelFit):
     def _label(self, name: str, entry: int) -> str:
         at = np.unravel_index(entry, self._parameters[name].shape[2:])
         axes = [self._axes[dim] for dim in self._dims[name]]
-        return f"{name}[{', '.join(str(axis[i]) for axis, i in zip(axes, at))}]"
+        return f"{name}[{', '.join(str(axis[i]) for axis, i in zip(axes, at))}]" if axes else name
+
+    def _ends(self, name: str, prob: float) -> np.ndarray:
+        return central_interval(self._draws_of(name), prob)
+
+    def _log_likelihoods(self) -> np.ndarray:
+        """(draw,), of all the training rows."""
+        rows = self._rows("check_guide")
+        blocks = slices(len(rows), 2**21 // self._n_draws)
+        totals = map_in_threads(
+            lambda some: self._log_densities(self._draws, rows.values[some]) @ rows.counts[some],
+            blocks,
+        )
+        return np.sum(totals, axis=0)
 
     def _draws_of(self, name: str) -> np.ndarray:
         if name not in self._draws:
-            raise ValueError(f"There are no draws of {name!r}; try one of {', '.join(self._dims)}.")
+            known = [other for other in self._dims if other != name]
+            raise ValueError(f"There are no draws of {name!r}; try one of {', '.join(known)}.")
         return self._draws[name]
 
     def _engine_name(self) -> str:
@@ -317,6 +347,23 @@ Sampled = TypeVar("Sampled", bound=Posterior)
 def diagnosed(posterior: Sampled) -> Sampled:
     """With the checks of its draws and its model among its findings. Every posterior needs it."""
     return posterior._diagnosed()
+
+
+def portfolio_weights(w: ArrayLike | Mapping[str, float], columns: Columns) -> np.ndarray:
+    """(p,), in the order of `columns`."""
+    if isinstance(w, Mapping | pd.Series):
+        named = pd.Series(w)
+        if set(named.index) != set(columns.labels):
+            odd = listing(set(named.index) ^ set(columns.labels))
+            raise DataError(f"w must name each column once, and differs from them in {odd}.")
+        w = named.loc[list(columns.labels)]
+    held = np.asarray(w, float)
+    if held.shape != (len(columns),) or not np.isfinite(held).all():
+        raise DataError(
+            f"w must hold a finite number for each of the {len(columns):,} columns; "
+            f"got shape {held.shape}."
+        )
+    return held
 
 
 def central_interval(draws: np.ndarray, prob: float) -> np.ndarray:

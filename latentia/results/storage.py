@@ -22,6 +22,9 @@ from latentia.data.files.writing import replacing
 from latentia.data.scatter import Scatter
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError
+from latentia.models.factor.exploratory import Exploratory
+from latentia.models.factor.isotropic import Isotropic
+from latentia.models.factor.pattern import Pattern
 from latentia.results import labels
 from latentia.runtime import require_memory
 from latentia.version import __version__
@@ -39,8 +42,11 @@ Builder = Callable[[int, str, Fields], object]
 # What results hold of the layers below. results/loading.py has the whole table.
 PARTS: dict[str, type] = {
     "columns": Columns,
+    "exploratory": Exploratory,
     "finding": Finding,
+    "isotropic": Isotropic,
     "moments": Scatter,
+    "pattern": Pattern,
     "table": Table,
 }
 TAGS = {cls: tag for tag, cls in PARTS.items()}

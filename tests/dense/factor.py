@@ -11,15 +11,13 @@ HS_FACTORS = {
 }
 
 
-def log_densities(rows, mean, covariance):
+def log_densities(rows, mean, covariance, df=np.inf):
     """Of each row's observed cells."""
     mean, covariance, found = np.asarray(mean), np.asarray(covariance), []
     for row in np.asarray(rows):
         seen = ~np.isnan(row)
-        law = (
-            stats.multivariate_normal(mean[seen], covariance[seen][:, seen]) if seen.any() else None
-        )
-        found.append(law.logpdf(row[seen]) if law else 0.0)
+        own = mean[seen], covariance[seen][:, seen]
+        found.append(stats.multivariate_t(*own, df).logpdf(row[seen]) if seen.any() else 0.0)
     return np.array(found)
 
 
@@ -56,7 +54,9 @@ def invariants(draws):
         draws["loadings"], draws["noise_variances"], draws.get("factor_correlations")
     )
     lower = covariance[(..., *np.tril_indices(covariance.shape[-1]))]
-    return np.concatenate([draws["mean"], draws["noise_variances"], lower], axis=-1)
+    tails = [1 / np.asarray(draws["tail_df"])[..., None]] if "tail_df" in draws else []
+    noise = np.broadcast_to(np.asarray(draws["noise_variances"]), np.shape(draws["mean"]))
+    return np.concatenate([draws["mean"], noise, lower, *tails], axis=-1)
 
 
 def assert_same_law(first, second):

@@ -13,9 +13,9 @@ from scipy import stats
 import latentia as lt
 from latentia.data.table import as_table
 from latentia.inference.factor.bayes import BayesianProblem
-from latentia.inference.factor.structure import Structure
 from latentia.inference.standardized import standardize
 from latentia.models import PooledLoadings, factor_model
+from latentia.models.factor.exploratory import Exploratory
 from tests.dense import factor as dense
 
 RNG = np.random.default_rng(3)
@@ -60,11 +60,11 @@ def test_every_path_has_the_dense_log_density(X, gaps):
     data = standardize(as_table(X), "test")
     rows = (X - data.center) / data.scale
     expected = dense.log_densities(rows, SITES["mean"], COVARIANCE).sum() + prior_density(SITES)
-    problem = BayesianProblem(data, Structure(("a", "b")), lt.FactorPriors())
+    problem = BayesianProblem(data, Exploratory(6, 2), lt.FactorPriors())
     paths = [
         lambda: factor_model(rows, 2),
         problem.model().with_arguments(anchors=None),
-        problem.model_of_rows(X).with_arguments(anchors=None),
+        problem.minibatches(10).model.with_arguments(anchors=None),
     ]
     if not gaps:
         paths.append(lambda: factor_model(lt.Moments.from_data(rows), 2))

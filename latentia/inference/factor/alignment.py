@@ -77,7 +77,7 @@ def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
     return bool(settled and unsettled <= 0.01 * len(loadings))
 
 
-def align_signs(parameters: Arrays, scale: np.ndarray, markers: list[int] | None) -> None:
+def align_signs(parameters: Arrays, scale: np.ndarray, markers: tuple[int, ...] | None) -> None:
     """Flip confirmatory factors in place so that all draws agree.
 
     With `markers`, one column for each factor, those columns' loadings are positive on average.
@@ -90,7 +90,7 @@ def align_signs(parameters: Arrays, scale: np.ndarray, markers: list[int] | None
     if markers is None:
         signs *= _signs(signs.mean(axis=(0, 1)))
     else:
-        signs *= _signs(reference[markers, range(len(markers))])
+        signs *= _signs(reference[list(markers), range(len(markers))])
     # Adding zero turns the -0.0 of a flipped fixed loading back into 0.0.
     parameters["loadings"] = parameters["loadings"] * signs[..., None, :] + 0.0
     flips = signs[..., None, :] * signs[..., None]

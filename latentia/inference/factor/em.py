@@ -6,10 +6,10 @@ from itertools import islice
 import numpy as np
 from scipy.linalg import block_diag
 
-from latentia.inference.factor.direct import Likelihood
-from latentia.inference.factor.expectation import Expectations, expectations
-from latentia.inference.factor.structure import Estimate, Optimum
+from latentia.inference.factor.direct import Objective
 from latentia.linalg.minimize import GRADIENT_TOLERANCE, projected_gradient
+from latentia.models.factor.estimate import Estimate, Optimum
+from latentia.models.factor.observation import Expectations
 
 _SMALL_NOISE = 0.05
 _LONGEST_LEAP = 1e3
@@ -17,28 +17,28 @@ _LONGEST_LEAP = 1e3
 State = tuple[np.ndarray, Expectations]
 
 
-def climb(likelihood: Likelihood, start: Estimate, max_iter: int) -> Optimum:
-    for point, sums in islice(ascent(likelihood, start), max_iter):
-        steepness = projected_gradient(point, likelihood.slope(point, sums), likelihood.bounds)
+def climb(objective: Objective, start: Estimate, max_iter: int) -> Optimum:
+    for point, sums in islice(ascent(objective, start), max_iter):
+        steepness = projected_gradient(point, objective.slope(point, sums), objective.bounds)
         if steepness < GRADIENT_TOLERANCE / 10:
             break
-    return Optimum(likelihood.unpack(point), sums.log_likelihood, steepness < GRADIENT_TOLERANCE)
+    return Optimum(objective.unpack(point), sums.log_likelihood, steepness < GRADIENT_TOLERANCE)
 
 
-def ascent(likelihood: Likelihood, start: Estimate) -> Iterator[State]:
+def ascent(objective: Objective, start: Estimate) -> Iterator[State]:
     """Iterates whose likelihood never falls: a leap is taken only if it beats plain EM."""
 
     def at(point: np.ndarray) -> State:
-        point = np.clip(point, likelihood.bounds.lb, likelihood.bounds.ub)
-        return point, expectations(likelihood.data.sufficient, likelihood.unpack(point))
+        point = np.clip(point, objective.bounds.lb, objective.bounds.ub)
+        return point, objective.likelihood.expect(objective.unpack(point), products=True)
 
     def step(state: State) -> State:
-        return at(likelihood.pack(_maximise(likelihood, likelihood.unpack(state[0]), state[1])))
+        return at(objective.pack(_maximise(objective, objective.unpack(state[0]), state[1])))
 
     def better(*states: State) -> State:
         return max(states, key=lambda state: state[1].log_likelihood)
 
-    state, reach = at(likelihood.pack(start)), 4.0
+    state, reach = at(objective.pack(start)), 4.0
     while True:
         first = step(state)
         best = step(first)
@@ -48,42 +48,51 @@ def ascent(likelihood: Likelihood, start: Estimate) -> Iterator[State]:
             leap = step(at(state[0] + 2 * length * change + length**2 * bend))
             best = better(best, leap)
             reach = min(2 * reach, _LONGEST_LEAP) if best is leap else max(2.0, length / 4)
-        estimate = likelihood.unpack(best[0])
-        if not likelihood.structure.shared_noise and estimate.noise.min() < _SMALL_NOISE:
-            best = better(best, at(likelihood.pack(_settle_noise(likelihood, estimate, best[1]))))
+        estimate = objective.unpack(best[0])
+        if not objective.noise.tied and estimate.noise.min() < _SMALL_NOISE:
+            best = better(best, at(objective.pack(_settle_noise(objective, estimate, best[1]))))
+        if len(estimate.tail_df):
+            moved = _settle_tails(objective.unpack(best[0]), best[1])
+            best = better(best, at(objective.pack(moved)))
         yield (state := best)
 
 
-def _maximise(likelihood: Likelihood, estimate: Estimate, sums: Expectations) -> Estimate:
+def _maximise(objective: Objective, estimate: Estimate, sums: Expectations) -> Estimate:
     """Regress each column on its factors, then let the factors take their own mean and spread."""
-    to_factors = block_diag(estimate.root, 1.0)
-    free = np.column_stack([likelihood.free, np.ones(len(likelihood.free), bool)])
+    to_factors, n = block_diag(estimate.root, 1.0), objective.likelihood.n
+    free = np.column_stack([objective.free, np.ones(len(objective.free), bool)])
     products = to_factors @ sums.products @ to_factors.T * (free[:, :, None] & free[:, None, :])
     cross = sums.cross @ to_factors.T * free
     fixed = np.eye(free.shape[1]) * ~free[:, :, None]
     change = np.linalg.solve(products + fixed, cross[..., None])[..., 0]
-    squares, counts = sums.squares - (change * cross).sum(axis=1), sums.counts
-    if likelihood.structure.shared_noise:
-        squares = np.full_like(squares, squares.sum() / counts.sum()) * counts
-    noise = np.maximum(squares / counts, likelihood.floor)
+    squares, summed = sums.squares - (change * cross).sum(axis=1), objective.noise.summed
+    noise = np.maximum(summed(squares) / summed(sums.counts), objective.floor) * np.ones(len(free))
 
     loadings = estimate.loadings + change[:, :-1]
-    moments = to_factors @ sums.total @ to_factors.T / likelihood.data.n
-    factor_mean = moments[:-1, -1]
-    root = np.linalg.cholesky(moments[:-1, :-1] - np.outer(factor_mean, factor_mean))
+    moments = to_factors @ sums.total @ to_factors.T / n
+    weight = moments[-1, -1]  # the rows' mean precision, which is 1 unless their tails are heavy
+    factor_mean = moments[:-1, -1] / weight
+    root = np.linalg.cholesky(moments[:-1, :-1] - weight * np.outer(factor_mean, factor_mean))
     mean = estimate.mean + change[:, -1] + loadings @ factor_mean
-    if likelihood.structure.pattern is None:
-        return Estimate(mean, loadings @ root, noise, estimate.root)
-    spread = np.linalg.norm(root, axis=1)
-    return Estimate(mean, loadings * spread, noise, root / spread[:, None])
+    if noise.min() > objective.floor * max(1, weight):
+        loadings, noise = loadings / np.sqrt(weight), noise / weight
+    loadings, root = objective.structure.absorb(loadings, root)
+    return Estimate(mean, loadings, noise, root, estimate.tail_df)
 
 
-def _settle_noise(likelihood: Likelihood, estimate: Estimate, sums: Expectations) -> Estimate:
+def _settle_tails(estimate: Estimate, sums: Expectations) -> Estimate:
+    """A Newton step on the likelihood itself, in log `tail_df`."""
+    slope, bend = sums.tail
+    step = slope / np.maximum(-bend, np.abs(slope) + 1e-300)
+    return estimate._replace(tail_df=estimate.tail_df * np.exp(step))
+
+
+def _settle_noise(objective: Objective, estimate: Estimate, sums: Expectations) -> Estimate:
     """Maximise the likelihood itself in one small noise variance, towards which EM only crawls."""
     noise = estimate.noise.copy()
     precision = (noise - sums.explained / sums.counts) / noise**2
     surprise = (sums.squares - sums.explained) / sums.counts / noise**2
-    target = np.maximum(noise + (surprise / precision - 1) / precision, likelihood.floor)
+    target = np.maximum(noise + (surprise / precision - 1) / precision, objective.floor)
     column = np.argmax(np.abs(target - noise) * precision * (noise < _SMALL_NOISE))
     noise[column] = target[column]
     return estimate._replace(noise=noise)

@@ -1,22 +1,24 @@
-"""Run the Gibbs sampler: set up its constants, feed it variates, and choose how much to thin."""
+"""Run the Gibbs sampler: the observation draws moments, and the structure sweeps on them."""
 
 from collections.abc import Sequence
-from typing import Any
+from functools import partial
 
 import jax
 import numpy as np
 import numpyro.distributions as dist
 
-from latentia.inference.chains import Arrays, Chain, Draws, collect, describe_run, require_finite
+from latentia.inference.chains import Chain, Draws, Run, collect, describe_run, require_finite
 from latentia.inference.convergence import rhat_and_ess
 from latentia.inference.factor.alignment import uncorrelated_loadings
-from latentia.inference.factor.structure import Estimate, Structure
-from latentia.inference.factor.sweep import Constants, Kind, State, run_sweeps
+from latentia.inference.factor.sweep import Constants, Kind, State, regress, run_sweeps
+from latentia.linalg.arrays import Arrays
+from latentia.linalg.lowrank import stable_conditioning
 from latentia.linalg.wishart import bartlett_factors
 from latentia.models.factor.distributions import PooledLoadings
-from latentia.models.factor.likelihood import Sufficient
-from latentia.models.factor.priors import ResolvedPriors, is_rotation_invariant
-from latentia.models.gaussian import stable_conditioning
+from latentia.models.factor.estimate import Estimate
+from latentia.models.factor.observation import Completed, Observation, Regressions
+from latentia.models.factor.sites import ResolvedPriors
+from latentia.models.factor.structure import Structure
 from latentia.models.priors import describe_prior
 from latentia.runtime import double_precision
 
@@ -33,9 +35,14 @@ _WATCHED_COLUMNS = 32
 _MOST_RELAXATION = 0.95
 # The share of sweeps without over-relaxation, which far from the posterior can stall a chain.
 _PLAIN_SWEEPS = 0.05
+_SWEEPS_A_PASS = (2, 6)
+_WARMUP_PASSES = 60
+_LIKELY_CAUSE = "A noise variance probably ran to zero; look for columns that others determine."
+# In multiplications. Chains whose passes are lighter than this share each call to NumPy.
+_HEAVY_PASS, _SWEEP_OVERHEAD, _WORK_A_BLOCK = 2e6, 1e5, 2e7
 
 
-def obstacle(priors: ResolvedPriors, structure: Structure, n: int) -> str | None:
+def obstacle(priors: ResolvedPriors, n: float, q: int) -> str | None:
     """Why Gibbs cannot sample this model, or None if it can."""
     for name in ("loadings", "cross_loadings", "mean"):
         prior = getattr(priors, name)
@@ -43,7 +50,9 @@ def obstacle(priors: ResolvedPriors, structure: Structure, n: int) -> str | None
             return f"a normal prior on {name}, not {describe_prior(prior)}"
     if isinstance(priors.factor_correlations, dist.Distribution):
         return "an LKJ prior on factor_correlations"
-    if structure.pattern is not None and n <= structure.q:
+    if priors.tail_df is not None:
+        return "the default prior on tail_df"
+    if priors.factor_correlations is not None and n <= q:
         return "more rows than factors"
     return None
 
@@ -63,43 +72,39 @@ def has_conjugate_noise(priors: ResolvedPriors) -> bool:
 
 @double_precision()
 def run_gibbs(
-    data: Sufficient,
+    data: Observation,
     structure: Structure,
     priors: ResolvedPriors,
     centre: Estimate,
     starts: Sequence[Estimate],
-    *,
-    num_samples: int,
-    num_warmup: int | None,
-    thin: int | None,
-    seed: int,
-    progress: bool,
+    run: Run,
 ) -> Draws:
     """`centre` is a rough optimum, used only to tune. All arguments share the priors' units."""
+    _, num_samples, num_warmup, thin, seed, progress = run
     sampler = _Sampler(data, structure, priors, centre)
-    generators = np.random.default_rng(seed).spawn(len(starts))
-    chains = [sampler.chain(start, rng) for start, rng in zip(starts, generators)]
-    num_warmup = DEFAULT_WARMUP if num_warmup is None else num_warmup
+    groups = [starts] if 0 < sampler.pass_work < _HEAVY_PASS else [[start] for start in starts]
+    generators = np.random.default_rng(seed).spawn(len(groups))
+    chains = [sampler.chains(group, rng) for group, rng in zip(groups, generators)]
+    sample = partial(collect, chains, together=len(groups[0]), progress=progress)
+    num_warmup = sampler.warmup if num_warmup is None else num_warmup
     most, discard, judged = thin or sampler.most_thinning, num_warmup, 4 * num_warmup // 5
     if thin is None and judged >= _FEWEST_SWEEPS_TO_JUDGE:
-        early = collect(chains, judged, discard=discard - judged, keep=_watched, progress=progress)
+        early = sample(judged, discard=discard - judged, keep=_watched)
         thin, discard = (
             min(most, int(np.ceil(_autocorrelation_time(early) / sampler.aimed_time))),
             0,
         )
     thin = thin or 1
-    parameters = collect(chains, num_samples, discard=discard, thin=thin, progress=progress)
+    parameters = sample(num_samples, discard=discard, thin=thin)
     while thin < most and (time := _autocorrelation_time(_watched(parameters))) > _LONGEST_TIME:
         # The draws so far become warm-up, which a chain that mixes slowly needs more of anyway.
         num_warmup += thin * num_samples
         thin = min(most, int(np.ceil(thin * time / sampler.aimed_time)))
         parameters.clear()
-        parameters = collect(chains, num_samples, thin=thin, progress=progress)
+        parameters = sample(num_samples, thin=thin)
     stats = {"acceptance_rate": parameters.pop("acceptance_rate")}
-    require_finite(
-        parameters, "A noise variance probably ran to zero; look for columns that others determine."
-    )
-    how = describe_run("Gibbs", len(starts), num_warmup, num_samples)
+    require_finite(parameters, _LIKELY_CAUSE)
+    how = describe_run("Gibbs", len(starts), num_warmup, num_samples, len(groups))
     return Draws(parameters, stats, how + (f", one every {thin} sweeps" if thin > 1 else ""))
 
 
@@ -110,7 +115,10 @@ def _watched(draws: Arrays) -> Arrays:
     covariances = np.einsum("...pq,...pq->...p", loadings[..., 1:, :], loadings[..., :-1, :])
     if not loadings.shape[-1]:
         covariances = covariances[..., :0]
-    return {"values": np.concatenate([draws["noise_variances"][..., some], covariances], axis=-1)}
+    tails = [draws["tail_df"][..., None]] if "tail_df" in draws else []
+    return {
+        "values": np.concatenate([draws["noise_variances"][..., some], covariances, *tails], -1)
+    }
 
 
 def _autocorrelation_time(watched: Arrays) -> float:
@@ -121,129 +129,155 @@ def _autocorrelation_time(watched: Arrays) -> float:
 
 class _Sampler:
     def __init__(
-        self, data: Sufficient, structure: Structure, priors: ResolvedPriors, centre: Estimate
+        self, data: Observation, structure: Structure, priors: ResolvedPriors, centre: Estimate
     ) -> None:
         p, q = self.p, self.q = centre.loadings.shape
-        self.incomplete = 0 if data.gaps is None else len(data.gaps.values)
-        self.rows, self.n = len(data.rows) + self.incomplete, data.n_complete + self.incomplete
-        missing = (
-            None if data.gaps is None else (data.gaps.observed[data.gaps.pattern] == 0).nonzero()
-        )
-        self.missing_cells = 0 if missing is None else len(missing[0])
-        correlated, conjugate = structure.pattern is not None, has_conjugate_noise(priors)
-        loadings = "entrywise"
-        if not correlated and is_rotation_invariant(priors.loadings) and q:
-            loadings = "pooled" if isinstance(priors.loadings, PooledLoadings) else "isotropic"
-        self.kind = Kind(loadings, correlated, structure.shared_noise, conjugate)
-        self.pool_df = priors.loadings.df if loadings == "pooled" else 0
+        self.data, self.n, self.noise = data, round(data.n), structure.noise
+        entries, conjugate = structure.sites().normal_entries(priors), has_conjugate_noise(priors)
+        correlated = priors.factor_correlations is not None
+        self.kind = Kind(entries.form, correlated, self.noise, conjugate)
+        self.pool_df = priors.loadings.df if entries.form == "pooled" else 0
         move_df = {"pooled": self.n + self.pool_df, "isotropic": self.n - p}
-        self.move_df = move_df.get(loadings, self.n if correlated else 0)
+        self.move_df = move_df.get(entries.form, self.n if correlated else 0)
 
-        noise_prior = priors.noise_variances
-        cells = self.n * p if structure.shared_noise else np.full(p, self.n)
-        self.noise_shape = cells / 2 + (np.asarray(noise_prior.concentration) if conjugate else 0)
-        leverage = _leverage(centre)
+        noise_prior, leverage = priors.noise_variances, _leverage(centre)
         self.chances, steps = _collapsed_schedule(leverage, self.n)
-        self.collapses = q > 0 and not structure.shared_noise
-        uncorrelated = centre.loadings @ centre.root
-        loading_mean, loading_precision, free = _loading_prior(priors, structure, p)
+        self.collapses = q > 0 and not self.noise.tied
+        # A variance that many columns share is hardly tied to the factors at all.
+        relaxation = _relaxation(leverage) * np.array([[1], [not self.noise.tied]])
         self.constants = jax.device_put(
             Constants(
-                data,
-                np.float64(self.n),
-                missing,
-                loading_mean,
-                loading_precision,
-                free,
+                entries.mean,
+                entries.precision,
+                entries.free,
+                pool_df=np.array(self.pool_df + p, float),
                 mean_loc=np.ones(p) * np.asarray(priors.mean.loc),
                 mean_variance=np.ones(p) * np.asarray(priors.mean.scale, float) ** 2,
                 noise_priors=(noise_prior, priors.noise_sds),
-                noise_rate=np.asarray(noise_prior.rate if conjugate else 0, float),
-                concentration=np.float64(priors.factor_correlations or 1),
-                variances=(uncorrelated**2).sum(axis=1) + centre.noise,
-                noise_shape=self.noise_shape,
-                collapsed_steps=np.int64(steps),
-                relaxation=_relaxation(leverage),
+                noise_shape=np.asarray(getattr(noise_prior, "concentration", 0), float) * conjugate,
+                noise_rate=np.asarray(getattr(noise_prior, "rate", 0), float) * conjugate,
+                concentration=np.array(priors.factor_correlations or 1, float),
+                n=np.array(self.n, float),
+                variances=(centre.uncorrelated**2).sum(axis=1) + centre.noise,
+                collapsed_steps=np.array(steps),
+                relaxation=relaxation,
             )
         )
-        numbers = (self.rows + p) * (q + 3) + self.missing_cells
-        self.sweeps = int(np.clip(2**19 // numbers, 1, _MOST_SWEEPS_A_CALL))
-        work = self.rows * p * (q + 1)
+        height, self.pass_work = min(self.n, p + 1), data.pass_work(q)
+        work = height * p * (q + 1)
+        self.sweeps = int(np.clip(2**19 // ((height + p) * (q + 3)), 1, _MOST_SWEEPS_A_CALL))
         self.most_thinning = int(np.clip(2e7 // work, 2, _MOST_THINNING))
         self.aimed_time = _AIMED_TIME_IF_CHEAP if work < _CHEAP_SWEEP else _AIMED_TIME
+        self.passes, self.warmup = 1, DEFAULT_WARMUP
+        if self.pass_work:
+            most = self.sweeps
+            self.sweeps = int(np.clip(self.pass_work / (work + _SWEEP_OVERHEAD), *_SWEEPS_A_PASS))
+            self.passes = max(1, int(min(most // self.sweeps, _WORK_A_BLOCK // self.pass_work)))
+            self.warmup = max(DEFAULT_WARMUP, _WARMUP_PASSES * self.sweeps)
+            self.most_thinning *= self.sweeps // 2
+            self.aimed_time = _AIMED_TIME
 
-    def chain(self, start: Estimate, rng: np.random.Generator) -> Chain:
-        state = State(start.mean, start.loadings, start.noise, start.root @ start.root.T)
+    def chains(self, starts: Sequence[Estimate], rng: np.random.Generator) -> Chain:
+        """Chains that move in step. A block's arrays start with (sweep, chain)."""
+        state, count = Estimate._make(map(np.array, zip(*starts))), len(starts)
+        draw_moments = self.data.moment_draws(state, rng, partial(self._regress, rng))
         while True:
-            states, accepted = jax.device_get(
-                run_sweeps(self.kind, self.constants, state, self._variates(rng))
+            blocks, variates = [], None
+            for number in range(self.passes):
+                state, moments = draw_moments(state)
+                variates = variates or self._variates(rng, count, moments)
+                own = {name: values[number] for name, values in variates.items()}
+                states, accepted = jax.device_get(
+                    run_sweeps(self.kind, self.constants, moments, _as_state(state), own)
+                )
+                state = _as_estimate(State(*(values[:, -1] for values in states)), state)
+                blocks.append((*states, accepted, np.repeat(state.tail_df, self.sweeps, axis=1)))
+            names = (
+                "mean",
+                "loadings",
+                "noise_variances",
+                "factor_correlations",
+                "acceptance_rate",
+                "tail_df",
             )
-            state = State(*(values[-1] for values in states))
-            block = {
-                "mean": states.mean,
-                "loadings": states.loadings,
-                "noise_variances": states.noise,
+            unused = {
+                "factor_correlations": not self.kind.correlated,
+                "tail_df": not state.tail_df.size,
             }
-            if self.kind.correlated:
-                block["factor_correlations"] = states.correlations
-            yield {**block, "acceptance_rate": accepted}
+            yield {
+                name: np.concatenate(values, axis=1).swapaxes(0, 1)
+                for name, values in zip(names, zip(*blocks))
+                if not unused.get(name)
+            }
 
-    def _variates(self, rng: np.random.Generator) -> dict[str, Any]:
-        """Drawn by NumPy: JAX's own generators would take ten times as long to compile."""
-        count, p, q = self.sweeps, self.p, self.q
-        noise = (count, *np.shape(self.noise_shape))
+    def _regress(self, rng: np.random.Generator, state: Estimate, sums: Regressions) -> Estimate:
+        variates = self._column_variates(rng, (len(state.mean),), self.q + 1)
+        moved = regress(self.kind, self.constants, sums, _as_state(state), variates)
+        return _as_estimate(jax.device_get(moved), state)
+
+    def _column_variates(
+        self, rng: np.random.Generator, lead: tuple[int, ...], size: int
+    ) -> Arrays:
+        noise = (*lead, *self.noise.shape(self.p))
         # A slack is minus the log of a uniform: the loss in log density that a proposal survives.
         variates = {
-            "mean": rng.standard_normal((count, p + q)),
-            "scores": rng.standard_normal((count, self.rows, q)),
-            "hidden": bartlett_factors(rng, self.n - self.rows, q, count),
-            "loadings": rng.standard_normal((count, p, q)),
+            "loadings": rng.standard_normal((*lead, self.p, size)),
             "noise": rng.standard_normal(noise),
             "noise_slack": rng.standard_exponential(noise),
-            "relax": rng.random(count) > _PLAIN_SWEEPS,
         }
         if self.pool_df:
-            variates["pool"] = bartlett_factors(rng, self.pool_df + p, q, count)
+            variates["pool"] = self._wisharts(rng, self.pool_df + self.p, lead)
+        return variates
+
+    def _variates(self, rng: np.random.Generator, chains: int, moments: Completed) -> Arrays:
+        """Drawn by NumPy: JAX's own generators would take ten times as long to compile."""
+        lead, p, q, height = (
+            (self.passes, chains, self.sweeps),
+            self.p,
+            self.q,
+            moments.ones.shape[1],
+        )
+        variates = {
+            "mean": rng.standard_normal((*lead, p + q)),
+            "scores": rng.standard_normal((*lead, height, q)),
+            "hidden": self._wisharts(rng, self.n - height, lead),
+            **self._column_variates(rng, lead, q),
+            "relax": rng.random(lead) > _PLAIN_SWEEPS,
+        }
         if self.move_df >= q > 0:
-            factors = bartlett_factors(rng, self.move_df, q, count)
+            factors = self._wisharts(rng, self.move_df, lead)
             if self.kind.correlated:  # reversed, so that its inverse transpose is lower triangular
-                factors = factors[:, ::-1, ::-1].mT
+                factors = factors[..., ::-1, ::-1].mT
             variates["move"] = np.linalg.inv(factors)
-            variates["move_slack"] = rng.standard_exponential(count)
+            variates["move_slack"] = rng.standard_exponential(lead)
         if self.collapses:
-            steps = (count, _MOST_COLLAPSED_STEPS)
+            steps = (*lead, _MOST_COLLAPSED_STEPS)
             variates["column"] = rng.choice(p, steps, p=self.chances)
             variates["column_gamma"] = rng.standard_gamma(self.n / 2, steps)
             variates["column_normals"] = rng.standard_normal((*steps, q))
             variates["column_slack"] = rng.standard_exponential(steps)
-        if self.incomplete:
-            variates["gap_scores"] = rng.standard_normal((count, self.incomplete, q))
-            variates["gap_cells"] = rng.standard_normal((count, self.missing_cells))
+        if moments.stretch is not None:
+            variates["stretch_slack"] = rng.standard_exponential(lead)
         return variates
 
+    def _wisharts(self, rng: np.random.Generator, df: float, lead: tuple[int, ...]) -> np.ndarray:
+        return bartlett_factors(rng, df, self.q, int(np.prod(lead))).reshape(*lead, self.q, self.q)
 
-def _loading_prior(priors: ResolvedPriors, structure: Structure, p: int) -> list[np.ndarray]:
-    """Each loading's prior mean and precision, and whether it is free."""
 
-    def moments(prior: Any) -> np.ndarray:
-        pooled = isinstance(prior, PooledLoadings)
-        scale = np.asarray(prior.scale, float)
-        parts = (0.0, scale.reshape(-1, 1) ** -2, 1.0) if pooled else (prior.loc, scale**-2, 1.0)
-        return np.array([np.broadcast_to(np.asarray(part), (p, structure.q)) for part in parts])
+def _as_state(estimate: Estimate) -> State:
+    return State(*estimate[:3], estimate.root @ estimate.root.mT)
 
-    found = moments(priors.loadings)
-    if structure.pattern is None:
-        return list(found)
-    if priors.cross_loadings is not None:
-        return list(np.where(structure.pattern, found, moments(priors.cross_loadings)))
-    return [found[0] * structure.pattern, found[1], structure.pattern * 1.0]
+
+def _as_estimate(state: State, before: Estimate) -> Estimate:
+    require_finite({"noise_variances": np.asarray(state.noise)[:, None]}, _LIKELY_CAUSE)
+    return Estimate._make([*state[:3], np.linalg.cholesky(state.correlations), before.tail_df])
 
 
 def _leverage(centre: Estimate) -> np.ndarray:
     """Each column's share in its own fitted value. Near 1, z and its noise pin each other down."""
-    loadings = centre.loadings @ centre.root
+    loadings = centre.uncorrelated
     gain, _, _ = stable_conditioning(loadings, 1 / centre.noise)
-    return (gain * loadings).sum(axis=1).clip(0, 0.8)
+    return np.vecdot(gain, loadings).clip(0, 0.8)
 
 
 def _collapsed_schedule(leverage: np.ndarray, n: float) -> tuple[np.ndarray, int]:

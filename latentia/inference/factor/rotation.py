@@ -6,12 +6,14 @@ A rotation is a matrix T: the loadings become L T, and the factors' correlations
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
+from typing import Literal, get_args
 
 import numpy as np
 
 from latentia.errors import check_choice
 
-ROTATIONS = ("none", "varimax", "quartimax", "promax", "oblimin", "geomin")
+RotationName = Literal["none", "varimax", "quartimax", "promax", "oblimin", "geomin"]
+ROTATIONS = get_args(RotationName)
 _GEOMIN_DELTA = 0.01
 _MOST_SWEEPS, _MOST_STEPS = 500, 5_000
 
@@ -21,7 +23,7 @@ Criterion = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 
 @dataclass(frozen=True)
 class Rotation:
-    name: str
+    name: RotationName
     normalize: bool | None = None  # Kaiser's: scale rows to unit length while searching
     delta: float | None = None
 

@@ -1,75 +1,124 @@
-"""One Gibbs sweep on sufficient statistics, as a pure JAX function of ready-made variates.
+"""Gibbs sweeps on the moments of complete rows, as pure JAX functions of ready-made variates.
 
-Its cost does not depend on the number of complete rows. docs/methods.md derives each step.
+Their cost does not depend on the number of rows. docs/methods.md derives each step.
 """
 
+from collections.abc import Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpyro.distributions as dist
 
+from latentia.linalg.arrays import Array
+from latentia.linalg.cholesky_jax import cholesky, inverse_cholesky
 from latentia.linalg.compiling import quick_jit
-from latentia.models.factor.likelihood import Sufficient, inverse_cholesky, pattern_precisions
-from latentia.models.priors import variance_log_prior
+from latentia.models.factor.noise import Noise
+from latentia.models.factor.observation import Completed, Regressions
+from latentia.models.factor.sites import PriorForm
+from latentia.models.sites import variance_log_prior
+
+Variates = Mapping[str, Array]
 
 
 class Kind(NamedTuple):
-    loadings: str  # "pooled" and "isotropic" are unchanged by rotation; "entrywise" need not be
+    """What decides which steps are compiled."""
+
+    loadings: PriorForm
     correlated: bool
-    shared_noise: bool
+    noise: Noise
     conjugate_noise: bool
 
 
 class Constants(NamedTuple):
-    data: Sufficient
-    n: Any
-    missing: Any  # positions of the missing cells among the incomplete rows' cells, or None
-    loading_mean: Any  # (p, q)
-    loading_precision: Any  # (p, q)
-    free: Any  # (p, q), 1.0 or 0.0
-    mean_loc: Any  # (p,)
-    mean_variance: Any  # (p,)
-    noise_priors: Any  # on variances and on standard deviations; one is None
-    noise_rate: Any  # of a conjugate prior, else 0
-    concentration: Any  # of the LKJ prior
-    variances: Any  # (p,), of the columns
-    noise_shape: Any  # of the gamma that the likelihood and a conjugate prior give to 1 / noise
-    collapsed_steps: Any
-    relaxation: Any  # (2, p), from -1 to 0: for each column's loadings, and for its noise
+    loading_mean: Array  # (p, q)
+    loading_precision: Array  # (p, q)
+    free: Array  # (p, q), 1.0 or 0.0
+    pool_df: Array  # of a pooled prior's Wishart, given the loadings
+    mean_loc: Array  # (p,)
+    mean_variance: Array  # (p,)
+    # On variances and on standard deviations; one is None.
+    noise_priors: tuple[dist.Distribution | None, dist.Distribution | None]
+    noise_shape: Array  # of a conjugate prior, else 0
+    noise_rate: Array  # likewise
+    concentration: Array  # of the LKJ prior
+    n: Array
+    variances: Array  # (p,), of the columns
+    collapsed_steps: Array
+    relaxation: Array  # (2, p), from -1 to 0: for each column's loadings, and for its noise
 
 
 class State(NamedTuple):
-    mean: Any
-    loadings: Any
-    noise: Any
-    correlations: Any
+    mean: Array
+    loadings: Array
+    noise: Array
+    correlations: Array
 
 
 @quick_jit
-def run_sweeps(kind: Kind, constants: Constants, state: State, variates: dict[str, Any]) -> Any:
-    """The state after each sweep, and the share of its noise proposals that were accepted."""
+def run_sweeps(
+    kind: Kind, fixed: Constants, moments: Completed, states: State, variates: Variates
+) -> tuple[State, Array]:
+    """For each chain, the state after each sweep, and its share of accepted noise proposals."""
 
-    def step(state: State, variates: dict[str, Any]) -> Any:
-        state, accepted = _sweep(kind, constants, state, variates)
-        return state, (state, accepted)
+    def chain(own: tuple[Completed, State, Variates]) -> tuple[State, Array]:
+        rows: Array
+        ones: Array
+        (rows, ones, stretch), state, variates = own
+        if stretch is not None:
+            state, root = _stretch(kind, fixed, state, stretch, variates["stretch_slack"][0])
+            rows, ones = root * rows, root * ones
 
-    return jax.lax.scan(step, state, variates)[1]
+        def step(state: State, variates: Variates) -> tuple[State, tuple[State, Array]]:
+            state, accepted = _sweep(kind, fixed, rows, ones, state, variates)
+            return state, (state, accepted)
+
+        return jax.lax.scan(step, state, variates)[1]
+
+    return jax.lax.map(chain, (moments, states, variates))
 
 
-def _sweep(kind: Kind, fixed: Constants, state: State, variates: dict[str, Any]) -> Any:
-    q = state.loadings.shape[1]
+@quick_jit
+def regress(
+    kind: Kind, fixed: Constants, sums: Regressions, states: State, variates: Variates
+) -> State:
+    """Each column's mean, loadings and noise, given the factors and its observed cells alone."""
+
+    def chain(own: tuple[Regressions, State, Variates]) -> State:
+        (products, cross, squares, counts), state, variates = own
+        p, q = state.loadings.shape
+        own_prior = _pool(kind, fixed, state.loadings, variates) * fixed.loading_precision[:, None]
+        prior = (
+            jnp.pad(own_prior, ((0, 0), (0, 1), (0, 1))).at[:, q, q].set(1 / fixed.mean_variance)
+        )
+        pull = jnp.column_stack(
+            [fixed.loading_precision * fixed.loading_mean, fixed.mean_loc / fixed.mean_variance]
+        )
+        free, noise = jnp.column_stack([fixed.free, jnp.ones(p)]), state.noise[:, None]
+        drawn = _draw_rows(
+            products / noise[..., None], prior, cross / noise + pull, free, variates
+        ).sum(0)
+        left = squares + (drawn * ((products * drawn[:, None]).sum(2) - 2 * cross)).sum(1)
+        noise, _ = _draw_noise(kind, fixed, left, counts, state.noise, jnp.zeros(p), variates)
+        return State(drawn[:, q], drawn[:, :q], noise, state.correlations)
+
+    return jax.lax.map(chain, (sums, states, variates))
+
+
+def _sweep(
+    kind: Kind, fixed: Constants, rows: Array, ones: Array, state: State, variates: Variates
+) -> tuple[State, Array]:
+    p, q = state.loadings.shape
     factor_precision = (
         _gram(inverse_cholesky(state.correlations)) if kind.correlated else jnp.eye(q)
     )
-    rows, ones = _completed_rows(fixed, state, factor_precision, variates)
-    mean = _draw_mean(fixed, state, factor_precision, ones @ rows / fixed.n, variates["mean"])
-    rows = rows - ones[:, None] * mean
-    pool = (
-        _draw_pool(fixed, state.loadings, variates["pool"])
-        if kind.loadings == "pooled"
-        else jnp.eye(q)
+    weight = ones @ ones
+    mean = _draw_mean(
+        fixed, state, factor_precision, ones @ rows / weight, weight, variates["mean"]
     )
+    rows = rows - ones[:, None] * mean
+    pool = _pool(kind, fixed, state.loadings, variates)
     loadings, noise = state.loadings, state.noise
     if "column" in variates:
         update = partial(_collapsed_update, kind, fixed, rows, factor_precision, pool, variates)
@@ -84,73 +133,97 @@ def _sweep(kind: Kind, fixed: Constants, state: State, variates: dict[str, Any])
     cross = rows.T @ scores / noise[:, None]
 
     if kind.loadings == "entrywise":
-        centre, error = _draw_entrywise(fixed, products, cross, noise, variates["loadings"])
+        prior = fixed.loading_precision
+        centre, error = _draw_rows(
+            products / noise[:, None, None],
+            jnp.eye(q) * prior[:, None],
+            cross + prior * fixed.loading_mean,
+            fixed.free,
+            variates,
+        )
     else:
-        root = _cholesky(products + pool)
+        root = cholesky(products + pool)
         centre, error = _draw_invariant(fixed, root, pool, cross, noise, variates["loadings"])
     of_loadings, of_noise = fixed.relaxation * variates["relax"]
     loadings = _relaxed(loadings, centre, error, of_loadings[:, None])
     squares = ((rows - scores @ loadings.T) ** 2).sum(0) + ((hidden @ loadings.T) ** 2).sum(0)
-    noise, accepted = _draw_noise(kind, fixed, squares, noise, of_noise, variates)
+    noise, accepted = _draw_noise(
+        kind, fixed, squares, jnp.full(p, fixed.n), noise, of_noise, variates
+    )
 
     state = State(mean, loadings, noise, state.correlations)
     if kind.loadings == "pooled":
         state = state._replace(loadings=loadings @ (root @ variates["move"]))
     elif "move" in variates:
-        state = _rescale(kind, fixed, state, _cholesky(products) @ variates["move"], variates)
+        state = _rescale(kind, fixed, state, cholesky(products) @ variates["move"], variates)
     return state, accepted
 
 
-def _completed_rows(
-    fixed: Constants, state: State, factor_precision: Any, variates: dict[str, Any]
-) -> tuple[Any, Any]:
-    """The summary rows, with the incomplete rows below them and their gaps drawn."""
-    data, gaps = fixed.data, fixed.data.gaps
-    if gaps is None:
-        return data.rows, data.ones
-    weights = gaps.observed / state.noise
-    spread = inverse_cholesky(factor_precision + pattern_precisions(state.loadings, weights))
-    spread = spread[gaps.pattern]
-    pull = ((gaps.values - state.mean) * weights[gaps.pattern]) @ state.loadings
-    scores = (spread * ((spread * pull[:, None]).sum(2) + variates["gap_scores"])[..., None]).sum(1)
-    row, column = fixed.missing
-    cells = state.mean[column] + (scores[row] * state.loadings[column]).sum(1)
-    cells += jnp.sqrt(state.noise[column]) * variates["gap_cells"]
-    filled = gaps.values.at[row, column].set(cells, indices_are_sorted=True, unique_indices=True)
-    return jnp.vstack([data.rows, filled]), jnp.concatenate([data.ones, jnp.ones(len(filled))])
+def _stretch(
+    kind: Kind, fixed: Constants, state: State, by: Array, slack: Array
+) -> tuple[State, Array]:
+    """Multiply the covariance `by` a number that the rows leave to the priors. Also its root."""
+
+    def log_prior(loadings: Array, noise: Array) -> Array:
+        total = variance_log_prior(kind.noise.free(noise), *fixed.noise_priors).sum()
+        if kind.loadings == "pooled":
+            return total - fixed.pool_df * _log_det(cholesky(_pool_scatter(fixed, loadings))) / 2
+        return total + _normal_log_prior(fixed, loadings)
+
+    gain = log_prior(jnp.sqrt(by) * state.loadings, by * state.noise)
+    gain -= log_prior(state.loadings, state.noise)
+    gain += (fixed.free.sum() / 2 + kind.noise.free(state.noise).size) * jnp.log(by)
+    by = jnp.where(-gain < slack, by, 1.0)
+    return state._replace(loadings=jnp.sqrt(by) * state.loadings, noise=by * state.noise), jnp.sqrt(
+        by
+    )
 
 
 def _draw_mean(
-    fixed: Constants, state: State, factor_precision: Any, average: Any, normals: Any
-) -> Any:
+    fixed: Constants,
+    state: State,
+    factor_precision: Array,
+    average: Array,
+    weight: Array,
+    normals: Array,
+) -> Array:
     """The mean with z integrated out: first the average of z, then the mean given that."""
     p = len(average)
-    error = state.noise / fixed.n
+    error = state.noise / weight
     total = error + fixed.mean_variance
     weighted = state.loadings / total[:, None]
-    spread = inverse_cholesky(fixed.n * factor_precision + state.loadings.T @ weighted)
+    spread = inverse_cholesky(weight * factor_precision + state.loadings.T @ weighted)
     scores = (spread @ ((average - fixed.mean_loc) @ weighted) + normals[p:]) @ spread
     target = average - state.loadings @ scores
     centre = target + (fixed.mean_loc - target) * error / total
     return centre + jnp.sqrt(error * fixed.mean_variance / total) * normals[:p]
 
 
-def _draw_pool(fixed: Constants, loadings: Any, bartlett: Any) -> Any:
-    """Omega^-1 of the pooled prior: Wishart, with scale (I + L'L)^-1 in the prior's own units."""
-    scatter = jnp.eye(loadings.shape[1]) + loadings.T @ (loadings * fixed.loading_precision)
-    return _gram(bartlett.T @ inverse_cholesky(scatter))
+def _pool(kind: Kind, fixed: Constants, loadings: Array, variates: Variates) -> Array:
+    """Omega^-1 of a pooled prior: Wishart, with scale (I + L'L)^-1 in the prior's own units."""
+    if kind.loadings != "pooled":
+        return jnp.eye(loadings.shape[1])
+    return _gram(variates["pool"].T @ inverse_cholesky(_pool_scatter(fixed, loadings)))
+
+
+def _pool_scatter(fixed: Constants, loadings: Array) -> Array:
+    return jnp.eye(loadings.shape[1]) + loadings.T @ (loadings * fixed.loading_precision)
+
+
+def _normal_log_prior(fixed: Constants, loadings: Array) -> Array:
+    return -(fixed.loading_precision * fixed.free * (loadings - fixed.loading_mean) ** 2).sum() / 2
 
 
 def _collapsed_update(
     kind: Kind,
     fixed: Constants,
-    rows: Any,
-    factor_precision: Any,
-    pool: Any,
-    variates: dict[str, Any],
-    step: Any,
-    current: tuple[Any, Any],
-) -> tuple[Any, Any]:
+    rows: Array,
+    factor_precision: Array,
+    pool: Array,
+    variates: Variates,
+    step: Array,
+    current: tuple[Array, Array],
+) -> tuple[Array, Array]:
     """Redraw one column's loadings and noise with z integrated out.
 
     Given the other columns, x_j ~ N(L_j m, t) with t = psi_j + L_j V L_j': a regression, whose
@@ -163,11 +236,7 @@ def _collapsed_update(
     weighted = jnp.where(is_j[:, None], 0.0, loadings / noise[:, None])
     covariance = _gram(inverse_cholesky(factor_precision + loadings.T @ weighted))
     scores = rows @ (weighted @ covariance * free)
-    precision = (
-        pool * fixed.loading_precision[j]
-        if kind.loadings == "pooled"
-        else jnp.diag(fixed.loading_precision[j])
-    )
+    precision = pool * fixed.loading_precision[j]
     ridge = precision * fixed.variances[j] / 2
     spread = inverse_cholesky(_gram(scores) + ridge)
     whitened = spread @ (column @ scores)
@@ -193,14 +262,14 @@ def _collapsed_update(
     return jnp.where(change[:, None], proposed, loadings), jnp.where(change, variances[1], noise)
 
 
-def _relaxed(current: Any, centre: Any, error: Any, relaxation: Any) -> Any:
+def _relaxed(current: Array, centre: Array, error: Array, relaxation: Array) -> Array:
     """Adler's over-relaxation: a draw from a normal that leans away from the current value."""
     return centre + relaxation * (current - centre) + jnp.sqrt(1 - relaxation**2) * error
 
 
 def _draw_invariant(
-    fixed: Constants, root: Any, pool: Any, cross: Any, noise: Any, normals: Any
-) -> Any:
+    fixed: Constants, root: Array, pool: Array, cross: Array, noise: Array, normals: Array
+) -> Array:
     """The loadings' conditional mean, and a draw of the error about it.
 
     Row j has precision Z'Z / psi_j + pool / scale_j^2. One basis makes all of them diagonal.
@@ -212,29 +281,31 @@ def _draw_invariant(
     return jnp.stack([cross @ basis.T / precision, normals / jnp.sqrt(precision)]) @ basis
 
 
-def _draw_entrywise(fixed: Constants, products: Any, cross: Any, noise: Any, normals: Any) -> Any:
-    free, prior = fixed.free, fixed.loading_precision
-    from_data = products / noise[:, None, None] * free[:, None] * free[..., None]
-    spread = inverse_cholesky(from_data + jnp.eye(len(products)) * prior[:, None])
-    whitened = (spread * ((cross + prior * fixed.loading_mean) * free)[:, None]).sum(2)
-    return (spread * jnp.stack([whitened, normals])[..., None]).sum(2) * free
+def _draw_rows(
+    from_data: Array, prior: Array, pull: Array, free: Array, variates: Variates
+) -> Array:
+    """The same for rows that each have their own precision, `from_data` + `prior` (p, k, k)."""
+    spread = inverse_cholesky(from_data * free[:, None] * free[..., None] + prior)
+    whitened = (spread * (pull * free)[:, None]).sum(2)
+    return (spread * jnp.stack([whitened, variates["loadings"]])[..., None]).sum(2) * free
 
 
 def _draw_noise(
     kind: Kind,
     fixed: Constants,
-    squares: Any,
-    noise: Any,
-    relaxation: Any,
-    variates: dict[str, Any],
-) -> tuple[Any, Any]:
+    squares: Array,
+    counts: Array,
+    noise: Array,
+    relaxation: Array,
+    variates: Variates,
+) -> tuple[Array, Array]:
     """The likelihood makes 1 / psi a gamma, whose cube root is all but normal.
 
     That normal proposes, with over-relaxation. A Metropolis step corrects for it and for the prior.
     """
-    current, shape = noise, fixed.noise_shape
-    if kind.shared_noise:
-        current, squares, relaxation = noise[0], squares.sum(), 0.0
+    current, squares = kind.noise.free(noise), kind.noise.summed(squares)
+    shape = kind.noise.summed(counts) / 2 + fixed.noise_shape
+    relaxation = kind.noise.free(relaxation)
     typical, variance = (squares / 2 + fixed.noise_rate) / shape, 1 / (9 * shape)
     root = jnp.cbrt(typical / current)
     moved = _relaxed(root, 1 - variance, jnp.sqrt(variance) * variates["noise"], relaxation)
@@ -250,13 +321,13 @@ def _draw_noise(
 
 
 def _rescale(
-    kind: Kind, fixed: Constants, state: State, stretch: Any, variates: dict[str, Any]
+    kind: Kind, fixed: Constants, state: State, stretch: Array, variates: Variates
 ) -> State:
     """Trade scale between the factors and the loadings, which alternating draws do only slowly."""
 
-    def log_weight(loadings: Any, log_det: Any) -> Any:
-        squares = fixed.loading_precision * fixed.free * (loadings - fixed.loading_mean) ** 2
-        return (fixed.concentration - 1 + (len(stretch) + 1) / 2) * log_det - squares.sum() / 2
+    def log_weight(loadings: Array, log_det: Array | float) -> Array:
+        power = fixed.concentration - 1 + (len(stretch) + 1) / 2
+        return power * log_det + _normal_log_prior(fixed, loadings)
 
     if kind.correlated:
         lengths = jnp.linalg.norm(stretch, axis=1)
@@ -264,7 +335,7 @@ def _rescale(
         proposed = state._replace(loadings=state.loadings * lengths, correlations=root @ root.T)
         gain = (
             log_weight(proposed.loadings, _log_det(root))
-            - log_weight(state.loadings, _log_det(_cholesky(state.correlations)))
+            - log_weight(state.loadings, _log_det(cholesky(state.correlations)))
             + fixed.free.sum(0) @ jnp.log(lengths)
         )
     else:
@@ -273,13 +344,9 @@ def _rescale(
     return jax.tree.map(partial(jnp.where, -gain < variates["move_slack"]), proposed, state)
 
 
-def _gram(matrix: Any) -> Any:
+def _gram(matrix: Array) -> Array:
     return matrix.T @ matrix
 
 
-def _cholesky(matrix: Any) -> Any:
-    return jax.lax.linalg.cholesky(matrix, symmetrize_input=False)
-
-
-def _log_det(root: Any) -> Any:
+def _log_det(root: Array) -> Array:
     return 2 * jnp.log(root.diagonal()).sum()

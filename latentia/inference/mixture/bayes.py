@@ -25,7 +25,7 @@ from latentia.models.mixture.clusters import Clusters
 from latentia.models.mixture.covariance import Covariance, pooled_variance
 from latentia.models.mixture.model import ResolvedPriors, resolved_model
 from latentia.models.mixture.priors import MixturePriors, Scales
-from latentia.models.priors import variance_log_prior
+from latentia.models.sites import variance_log_prior
 from latentia.runtime import double_precision, single_threaded_blas
 
 _START_SPREAD = 2.0  # in standard errors

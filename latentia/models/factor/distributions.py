@@ -1,16 +1,19 @@
 """The NumPyro distributions that the factor model needs and NumPyro lacks."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro.distributions as dist
+from jax.typing import ArrayLike
 from numpyro.distributions import constraints
 from scipy.special import multigammaln
 
+from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import require_sound_compiler
-from latentia.models.factor.likelihood import Gaps, complete_terms, incomplete_log_densities
+from latentia.linalg.lowrank import cell_counts, condition_rows, find_patterns
+from latentia.models.tails import tails_with
 
 
 class PooledLoadings(dist.Distribution):
@@ -23,10 +26,10 @@ class PooledLoadings(dist.Distribution):
     variance by about p / n, which swamps the data in a wide table.
     """
 
-    arg_constraints: ClassVar[dict[str, Any]] = {"scale": constraints.positive}
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {"scale": constraints.positive}
     support = constraints.real_matrix
 
-    def __init__(self, scale: Any = 0.5, shape: tuple[int, int] = (1, 1)) -> None:
+    def __init__(self, scale: ArrayLike = 0.5, shape: tuple[int, int] = (1, 1)) -> None:
         self.scale = scale
         super().__init__(event_shape=shape)
 
@@ -34,14 +37,14 @@ class PooledLoadings(dist.Distribution):
     def df(self) -> int:
         return self.event_shape[1] + 2
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         p, q = self.event_shape
         normals = jax.random.normal(key, (*sample_shape, self.df + p, q))
         pool, rows = normals[..., : self.df, :], normals[..., self.df :, :]
         root = jnp.linalg.cholesky(pool.mT @ pool)
         return rows @ jnp.linalg.inv(root) * jnp.reshape(self.scale, (-1, 1))
 
-    def log_prob(self, value: Any) -> Any:
+    def log_prob(self, value: Array) -> Array:
         require_sound_compiler()
         p, q = self.event_shape
         scale = jnp.broadcast_to(self.scale, (p,))
@@ -58,7 +61,7 @@ class PooledLoadings(dist.Distribution):
 class Entries(dist.Distribution):
     """The entries marked in a constant boolean `mask` of an array whose prior is elementwise."""
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
     pytree_data_fields = ("base_dist",)
     pytree_aux_fields = ("mask_shape", "positions")
 
@@ -68,53 +71,59 @@ class Entries(dist.Distribution):
         super().__init__(event_shape=(len(self.positions),))
 
     @property
-    def support(self) -> Any:
-        def marked(bound: Any) -> Any:
+    def support(self) -> constraints.Constraint:
+        def marked(bound: Array) -> Array:
             return self._marked(jnp.broadcast_to(bound, self.mask_shape))
 
         return constraints.independent(jax.tree.map(marked, self.base_dist.support), 1)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
         return self._marked(self.base_dist.expand(self.mask_shape).sample(key, sample_shape))
 
-    def log_prob(self, value: Any) -> Any:
+    def log_prob(self, value: Array) -> Array:
         batch = value.shape[:-1]
         whole = self.base_dist.support.feasible_like(jnp.zeros((*batch, *self.mask_shape)))
         whole = whole.reshape(*batch, -1).at[..., np.array(self.positions, int)].set(value)
         densities = self.base_dist.log_prob(whole.reshape(*batch, *self.mask_shape))
         return self._marked(densities).sum(-1)
 
-    def _marked(self, array: Any) -> Any:
+    def _marked(self, array: Array) -> Array:
         return array.reshape(*array.shape[:-2], -1)[..., np.array(self.positions, int)]
 
 
-class FactorNormal(dist.Distribution):
-    """x ~ N(mean, L L' + Psi). With `gaps`, NaN cells are missing and are integrated out."""
+class FactorRows(dist.Distribution):
+    """x ~ N(mean, L L' + Psi), or Student with that scatter if `df` is given.
 
-    arg_constraints: ClassVar[dict[str, Any]] = {}
-    pytree_data_fields = ("loc", "loadings", "noise_variances")
+    With `gaps`, NaN cells are missing and are integrated out.
+    """
+
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
+    pytree_data_fields = ("loc", "loadings", "noise_variances", "df")
     pytree_aux_fields = ("gaps",)
     support = constraints.real_vector
 
-    def __init__(self, loc: Any, loadings: Any, noise_variances: Any, gaps: bool) -> None:
+    def __init__(
+        self, loc: Array, loadings: Array, noise_variances: Array, df: Array | None, gaps: bool
+    ) -> None:
         self.loc, self.loadings, self.noise_variances = loc, loadings, noise_variances
-        self.gaps = gaps
-        super().__init__(event_shape=loadings.shape[:1], validate_args=False)
+        self.df, self.gaps = df, gaps
+        super().__init__(jnp.shape(loc)[:-1], loadings.shape[:1], validate_args=False)
 
-    def sample(self, key: Any, sample_shape: tuple[int, ...] = ()) -> Any:
-        p, q = self.loadings.shape
-        normals = jax.random.normal(key, (*sample_shape, p + q))
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        (p, q), shape = self.loadings.shape, (*sample_shape, *self.batch_shape)
+        normals = jax.random.normal(key, (*shape, p + q))
+        if self.df is not None:
+            gammas = jax.random.gamma(jax.random.fold_in(key, 1), self.df / 2, (*shape, 1))
+            normals *= jnp.sqrt(self.df / 2 / gammas)
         noise = normals[..., q:] * jnp.sqrt(self.noise_variances)
         return self.loc + normals[..., :q] @ self.loadings.T + noise
 
-    def log_prob(self, value: Any) -> Any:
-        if not self.gaps:
-            constant, distance = complete_terms(
-                value - self.loc, self.loadings, self.noise_variances
-            )
-            return -0.5 * (constant + distance)
-        rows = jnp.reshape(value, (-1, value.shape[-1]))
-        seen = ~jnp.isnan(rows)
-        gaps = Gaps(jnp.where(seen, rows, 0), jnp.arange(len(rows)), seen.astype(rows.dtype))
-        densities = incomplete_log_densities(gaps, self.loc, self.loadings, self.noise_variances)
-        return densities.reshape(value.shape[:-1])
+    def log_prob(self, value: Array) -> Array:
+        centred: Array = jnp.asarray(value) - self.loc
+        rows = centred.reshape(-1, centred.shape[-1])
+        rows, patterns = find_patterns(rows) if self.gaps else (rows, None)
+        found = condition_rows(rows, patterns, self.loadings, self.noise_variances)
+        densities = tails_with(self.df).log_densities(
+            found.constants, found.distances, cell_counts(rows, patterns)
+        )
+        return jnp.reshape(densities, centred.shape[:-1])

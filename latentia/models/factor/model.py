@@ -1,35 +1,46 @@
 """Factor analysis and probabilistic PCA as one generative NumPyro model."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpy.typing import ArrayLike
 from numpyro.distributions import constraints
 
 from latentia.data.scatter import Gathered, scatter_of
 from latentia.errors import warn
+from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import require_sound_compiler
-from latentia.models.factor.distributions import Entries, FactorNormal
-from latentia.models.factor.likelihood import Sufficient, log_likelihood, summarize
-from latentia.models.factor.priors import FactorPriors, ResolvedPriors, is_rotation_invariant
-from latentia.models.priors import sample_array, sample_variances
+from latentia.models.factor.complete import Complete
+from latentia.models.factor.distributions import FactorRows
+from latentia.models.factor.estimate import Estimate
+from latentia.models.factor.exploratory import Exploratory
+from latentia.models.factor.isotropic import Isotropic
+from latentia.models.factor.noise import SHARED
+from latentia.models.factor.observation import Observation
+from latentia.models.factor.pattern import Pattern
+from latentia.models.factor.priors import FactorPriors, require_suitable
+from latentia.models.factor.sites import ResolvedPriors, resolve
+from latentia.models.factor.structure import Structure
+from latentia.models.sites import sample_array, sample_variances
+from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, TailName, checked_df
 
 
 def factor_model(
-    x: Any = None,
+    x: ArrayLike | Gathered | None = None,
     n_factors: int | None = None,
     *,
-    priors: FactorPriors | ResolvedPriors | None = None,
+    priors: FactorPriors | None = None,
     explicit_latent: bool = False,
     shared_noise: bool = False,
-    pattern: Any = None,
-    anchors: Any = None,
+    pattern: ArrayLike | None = None,
+    anchors: ArrayLike | None = None,
     shape: tuple[int, int] | None = None,
     gaps: bool | None = None,
-) -> dict[str, Any]:
+    tails: TailName = "normal",
+    tail_df: float | None = None,
+) -> dict[str, Array]:
     """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi); so x ~ N(mean, L Phi L' + Psi).
 
     Args:
@@ -44,88 +55,136 @@ def factor_model(
         anchors: q distinct column positions whose loadings are made lower triangular. This fixes
             the rotation, speeds NUTS up and leaves the posterior of L L' as it was.
         gaps: whether x may hold NaN. It is looked up if x is a constant and assumed if not.
+        tails: "student" divides each row's covariance by its own u ~ Gamma(v/2, rate v/2).
+        tail_df: v. If left out, it is the site "tail_df".
 
     Returns the sites "mean" (p,), "loadings" (p, q), "noise_variances" (p,), or () if shared, and
     with a pattern "factor_correlations" (q, q). The likelihood is the site "x".
     """
     require_sound_compiler()
-    x, n, p = _as_data(x, shape)
-    if (pattern is None) == (n_factors is None):
-        raise ValueError("Give either n_factors or pattern.")
-    pattern = None if pattern is None else np.asarray(pattern, bool)
-    q = n_factors if pattern is None else pattern.shape[1]
-    assert q is not None
-    if not isinstance(priors, ResolvedPriors):
-        priors = priors or FactorPriors()
-        if priors.units == "relative":
-            _warn_unless_standardised(x)
-        priors = priors._resolve(np.zeros(p), np.ones(p), q, shared_noise, pattern is not None)
-        if anchors is not None and not (pattern is None and is_rotation_invariant(priors.loadings)):
-            raise ValueError("anchors need a prior on loadings that rotation leaves unchanged.")
-
-    noise_shape = () if shared_noise else (p,)
-    sites = {
-        "mean": sample_array("mean", priors.mean, (p,)),
-        "noise_variances": sample_variances(
-            "noise_variances", noise_shape, priors.noise_variances, priors.noise_sds
-        ),
-    }
-    root = jnp.eye(q)
-    if pattern is not None:
-        sites["loadings"] = _patterned_loadings(priors, pattern)
-        sites["factor_correlations"], root = _correlations(priors.factor_correlations, q)
-    elif anchors is not None:
-        sites["loadings"] = _triangular_loadings(priors.loadings, jnp.asarray(anchors), p, q)
-    else:
-        sites["loadings"] = (
-            sample_array("loadings", priors.loadings, (p, q)) if q else jnp.zeros((p, 0))
-        )
-
-    mean, loadings = sites["mean"], sites["loadings"]
-    noise = jnp.broadcast_to(sites["noise_variances"], (p,))
-    uncorrelated = loadings if pattern is None else loadings @ root
-    if isinstance(x, Sufficient):
-        if explicit_latent:
-            raise ValueError("explicit_latent needs the rows themselves, not their moments.")
-        numpyro.factor("x", log_likelihood(x, mean, uncorrelated, noise))
-        return sites
+    data, n, p = _as_data(x, shape)
+    structure, df = _structure(p, n_factors, pattern, shared_noise), checked_df(tails, tail_df)
+    priors, sites = priors or FactorPriors(), structure.sites()
+    require_suitable(priors, structure, df)
+    if priors.units == "relative":
+        _warn_unless_standardised(data)
+    resolved = resolve(priors, sites, structure.noise, np.zeros(p), np.ones(p))
+    if anchors is not None and sites.anchors(resolved, structure.free * 1.0) is None:
+        raise ValueError("anchors need a prior on loadings that rotation leaves unchanged.")
+    if isinstance(data, Complete):
+        if explicit_latent or df != np.inf:
+            option = "explicit_latent" if explicit_latent else "tails='student'"
+            raise ValueError(f"{option} needs the rows themselves, not their moments.")
+        return observed_model(data, structure, resolved, df, anchors)
     if gaps is None:
-        gaps = x is not None and (isinstance(x, jax.core.Tracer) or bool(np.isnan(x).any()))
-    with numpyro.plate("row", n):
-        if explicit_latent:
-            z = numpyro.sample("z", dist.MultivariateNormal(jnp.zeros(q), scale_tril=root))
-            cells = dist.Normal(mean + z @ loadings.T, jnp.sqrt(noise))
-            if gaps:
-                cells, x = cells.mask(~jnp.isnan(x)), jnp.where(jnp.isnan(x), 0, x)
-            numpyro.sample("x", cells.to_event(1), obs=x)
-        else:
-            numpyro.sample("x", FactorNormal(mean, uncorrelated, noise, gaps), obs=x)
+        gaps = data is not None and (
+            isinstance(data, jax.core.Tracer) or bool(np.isnan(data).any())
+        )
+    return rows_model(
+        data, structure, resolved, df, anchors, n=n, gaps=gaps, explicit_latent=explicit_latent
+    )
+
+
+def observed_model(
+    x: Observation,
+    structure: Structure,
+    priors: ResolvedPriors,
+    tail_df: float | None,
+    anchors: ArrayLike | None = None,
+    origin: Array | float = 0.0,
+) -> dict[str, Array]:
+    """The model of an observation of the rows less `origin`, which costs less than the rows."""
+    sites, at = _parameters(structure, priors, tail_df, anchors)
+    numpyro.factor("x", x.log_likelihood(at._replace(mean=at.mean - origin)))
     return sites
 
 
-def _as_data(x: Any, shape: tuple[int, int] | None) -> tuple[Any, int, int]:
+def rows_model(
+    x: Array | None,
+    structure: Structure,
+    priors: ResolvedPriors,
+    tail_df: float | None,
+    anchors: ArrayLike | None = None,
+    origin: Array | float = 0.0,
+    *,
+    n: int = 1,
+    gaps: bool = False,
+    explicit_latent: bool = False,
+) -> dict[str, Array]:
+    """The generative model of the rows x + `origin`, or of n rows to simulate."""
+    sites, at = _parameters(structure, priors, tail_df, anchors)
+    mean, df = at.mean - origin, sites.get("tail_df")
+    with numpyro.plate("row", n if x is None else len(x)):
+        if not explicit_latent:
+            numpyro.sample("x", FactorRows(mean, at.uncorrelated, at.noise, df, gaps), obs=x)
+            return sites
+        u = jnp.ones(()) if df is None else numpyro.sample("u", dist.Gamma(df / 2, df / 2))
+        spread = u[..., None] ** -0.5
+        factors = dist.MultivariateNormal(
+            jnp.zeros(len(at.root)), scale_tril=spread[..., None] * at.root
+        )
+        z = numpyro.sample("z", factors)
+        cells = dist.Normal(mean + z @ at.loadings.T, spread * jnp.sqrt(at.noise))
+        if gaps and x is not None:
+            cells, x = cells.mask(~jnp.isnan(x)), jnp.where(jnp.isnan(x), 0, x)
+        numpyro.sample("x", cells.to_event(1), obs=x)
+    return {**sites, "z": z}
+
+
+def _parameters(
+    structure: Structure, priors: ResolvedPriors, tail_df: float | None, anchors: ArrayLike | None
+) -> tuple[dict[str, Array], Estimate]:
+    p, stated = len(structure.free), (priors.noise_variances, priors.noise_sds)
+    mean = sample_array("mean", priors.mean, (p,))
+    noise = sample_variances("noise_variances", structure.noise.shape(p), *stated)
+    own, root = structure.sites().sample(priors, None if anchors is None else jnp.asarray(anchors))
+    sites = {"mean": mean, "noise_variances": noise, **own}
+    at = Estimate._make([mean, own["loadings"], jnp.broadcast_to(noise, (p,)), root, np.zeros(0)])
+    if tail_df is None:
+        shift = dist.transforms.AffineTransform(PRIOR_SHIFT, 1.0, constraints.positive)
+        default = dist.TransformedDistribution(dist.Gamma(PRIOR_SHAPE, PRIOR_RATE), shift)
+        sites["tail_df"] = numpyro.sample(
+            "tail_df", default if priors.tail_df is None else priors.tail_df
+        )
+        at = at._replace(tail_df=np.ones(1) * sites["tail_df"])
+    elif tail_df < np.inf:
+        sites["tail_df"] = jnp.asarray(tail_df)
+    return sites, at
+
+
+def _structure(p: int, q: int | None, pattern: ArrayLike | None, shared_noise: bool) -> Structure:
+    if q is not None and pattern is None:
+        return Isotropic(p, q) if shared_noise else Exploratory(p, q)
+    if q is not None or pattern is None:
+        raise ValueError("Give either n_factors or pattern.")
+    return (_SharedPattern if shared_noise else Pattern).of(np.asarray(pattern, bool))
+
+
+class _SharedPattern(Pattern):
+    noise = SHARED
+
+
+def _as_data(
+    x: ArrayLike | Gathered | None, shape: tuple[int, int] | None
+) -> tuple[Complete | Array | None, int, int]:
     if (x is None) == (shape is None):
         raise ValueError("Give either the data x, or shape=(n, p) to simulate.")
     if shape is not None:
         return None, *shape
     if isinstance(x, Gathered):
-        x = scatter_of(x)
-        p = len(x.columns)
-        x = summarize(x, np.zeros((0, p)), np.zeros(p), np.ones(p))
-    if isinstance(x, Sufficient):
-        return x, 0, x.rows.shape[1]
-    x = x if isinstance(x, jax.Array) else np.asarray(x, float)
-    if x.ndim != 2:
-        raise ValueError(f"Expected x of shape (n, p); got {x.shape}.")
-    return x, *x.shape
+        p = len(scatter_of(x).columns)
+        return Complete.of(scatter_of(x), np.zeros(p), np.ones(p)), 0, p
+    rows = x if isinstance(x, jax.Array) else np.asarray(x, float)
+    if rows.ndim != 2:
+        raise ValueError(f"Expected x of shape (n, p); got {rows.shape}.")
+    return rows, len(rows), rows.shape[1]
 
 
-def _warn_unless_standardised(x: Any) -> None:
-    if x is None or any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(x)):
+def _warn_unless_standardised(x: Complete | Array | None) -> None:
+    if x is None or isinstance(x, jax.core.Tracer):
         return
-    if isinstance(x, Sufficient):
-        count = x.n_complete
-        center, spread = x.rows[-1] / np.sqrt(count), np.sqrt((x.rows[:-1] ** 2).sum(0) / count)
+    if isinstance(x, Complete):
+        center, spread = x.rows[-1] / np.sqrt(x.n), np.sqrt((x.rows[:-1] ** 2).sum(0) / x.n)
     else:
         center, spread = np.nanmean(np.asarray(x), axis=0), np.nanstd(np.asarray(x), axis=0)
     if (np.abs(center) > 30).any() or (spread > 5).any() or (spread < 0.05).any():
@@ -133,41 +192,3 @@ def _warn_unless_standardised(x: Any) -> None:
             "factor_model's priors are for standardised columns, and these are far from that. "
             "Standardise x, or pass priors=FactorPriors().scaled_to(x)."
         )
-
-
-def _triangular_loadings(prior: dist.Distribution, anchors: Any, p: int, q: int) -> Any:
-    below = np.tril_indices(p, -1, q)
-    diagonal = numpyro.sample(
-        "anchor_loadings", dist.ImproperUniform(constraints.positive, (), (q,))
-    )
-    free = numpyro.sample(
-        "free_loadings", dist.ImproperUniform(constraints.real, (), below[0].shape)
-    )
-    stacked = jnp.zeros((p, q)).at[below].set(free).at[np.diag_indices(q)].set(diagonal)
-    is_anchor = jnp.zeros(p, bool).at[anchors].set(True)
-    place = (q - 1 + jnp.cumsum(~is_anchor)).at[anchors].set(jnp.arange(q))
-    loadings = numpyro.deterministic("loadings", stacked[place])
-    # The Jacobian of L = T Q (Leung and Drton): with it, the choice of anchors does not matter.
-    jacobian = jnp.log(diagonal) @ jnp.arange(q - 1.0, -1, -1)
-    numpyro.factor("loadings_prior", prior.log_prob(loadings).sum() + jacobian)
-    return loadings
-
-
-def _patterned_loadings(priors: ResolvedPriors, pattern: np.ndarray) -> Any:
-    free = numpyro.sample("free_loadings", Entries(priors.loadings, pattern))
-    loadings = jnp.zeros(pattern.shape).at[pattern.nonzero()].set(free)
-    if priors.cross_loadings is not None and not pattern.all():
-        cross = numpyro.sample("cross_loadings", Entries(priors.cross_loadings, ~pattern))
-        loadings = loadings.at[(~pattern).nonzero()].set(cross)
-    return numpyro.deterministic("loadings", loadings)
-
-
-def _correlations(prior: Any, q: int) -> tuple[Any, Any]:
-    """Phi and its Cholesky factor."""
-    if isinstance(prior, dist.Distribution):
-        correlations = numpyro.sample("factor_correlations", prior)
-        return correlations, jnp.linalg.cholesky(correlations)
-    root = jnp.eye(1)
-    if q > 1:
-        root = numpyro.sample("factor_correlations_root", dist.LKJCholesky(q, prior))
-    return numpyro.deterministic("factor_correlations", root @ root.T), root

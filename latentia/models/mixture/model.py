@@ -16,7 +16,8 @@ from latentia.linalg.compiling import require_sound_compiler
 from latentia.models.mixture.clusters import Clusters
 from latentia.models.mixture.covariance import Covariance, CovariancePrior, choose_covariance
 from latentia.models.mixture.priors import MixturePriors, Scales, concentration, scales_followed
-from latentia.models.priors import check_prior_shape, describe_prior, sample_array
+from latentia.models.priors import check_prior_shape, describe_prior
+from latentia.models.sites import sample_array
 
 
 class ResolvedPriors(NamedTuple):

@@ -8,6 +8,7 @@ import numpy as np
 
 from latentia.data.table import Data, as_table
 from latentia.errors import check_choice
+from latentia.models.priors import check_prior, check_prior_shape, describe_prior
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -70,8 +71,6 @@ class MixturePriors:
         concentration(self)
         if not self._given():
             return
-        from latentia.models.priors import check_prior, check_prior_shape
-
         check_prior("means", self.means)
         for name in ("variances", "sds"):
             check_prior(name, getattr(self, name), positive=True)
@@ -98,8 +97,6 @@ class MixturePriors:
         if self.sds is not None:
             del shown["variances"]
         for name, prior in self._given().items():
-            from latentia.models.priors import describe_prior
-
             shown[name] = f"{describe_prior(prior)}, in {self.units} units"
         lines = "".join(f"\n  {name} ~ {text}" for name, text in shown.items())
         return f"MixturePriors (sd is the column's, v the variance within clusters){lines}"

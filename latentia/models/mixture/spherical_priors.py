@@ -12,7 +12,8 @@ from scipy.special import gammaln, logsumexp
 from latentia.linalg.arrays import Array, Arrays
 from latentia.models.mixture.clusters import TINY, Clusters, Totals
 from latentia.models.mixture.priors import VARIANCE_RATE, VARIANCE_SHAPE, MixturePriors
-from latentia.models.priors import describe_prior, sample_variances, variance_log_prior
+from latentia.models.priors import describe_prior
+from latentia.models.sites import sample_variances, variance_log_prior
 from latentia.runtime import double_precision
 
 # Log variances, about that within clusters, where a prior that is not conjugate is tabulated.

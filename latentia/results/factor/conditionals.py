@@ -5,9 +5,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from latentia.inference.factor.alignment import uncorrelated_loadings
-from latentia.inference.factor.conditional import Piece, condition_draws, condition_rows
-from latentia.models.factor.likelihood import find_gaps
-from latentia.results.model_fit import Arrays
+from latentia.linalg.arrays import Array, Arrays
+from latentia.linalg.lowrank import condition_rows, find_patterns
+from latentia.linalg.lowrank_draws import Piece, condition_draws
+from latentia.models.tails import Tails, tails_with
 
 _UNMEASURED = 1e-10
 
@@ -19,6 +20,7 @@ class Conditionals:
         self.means, self.noise = draws["mean"], draws["noise_variances"]
         self.loadings = uncorrelated_loadings(draws)
         self.count, self.p, self.q = self.loadings.shape
+        self.df = draws.get("tail_df")
         correlations = draws.get("factor_correlations")
         self.roots = None if correlations is None else np.linalg.cholesky(correlations)
 
@@ -26,8 +28,19 @@ class Conditionals:
         """(draw, m)."""
         densities = np.empty((self.count, len(values)))
         for piece in self._pieces(values):
-            densities[piece.draws, piece.rows] = piece.log_densities
+            densities[piece.draws, piece.rows] = self._tails(piece.draws).log_densities(
+                piece.constants, piece.distances, piece.cells
+            )
         return densities
+
+    def weights(self, values: np.ndarray) -> np.ndarray:
+        """(m,): E[u | row]."""
+        total = np.zeros(len(values))
+        for piece in self._pieces(values):
+            total[piece.rows] += (
+                self._tails(piece.draws).weights(piece.distances, piece.cells).sum(0)
+            )
+        return total / self.count
 
     def scores(self, bartlett: bool, values: np.ndarray) -> np.ndarray:
         """(m, q). Bartlett's undo the shrinkage I - V, and are NaN where that is singular."""
@@ -55,6 +68,7 @@ class Conditionals:
         first, second = np.zeros((len(values), self.q)), np.zeros((len(values), self.q, self.q))
         for piece in self._pieces(values):
             scores, covariances = self._reported(piece, piece.scores), piece.covariances
+            covariances = covariances * self._spreads(piece)[..., None, None]
             if self.roots is not None:
                 roots = self.roots[piece.draws, None]
                 covariances = roots @ covariances @ roots.mT
@@ -70,33 +84,42 @@ class Conditionals:
         """The mean and variance (m, p) of each missing cell."""
         first, second, gaps = np.zeros(values.shape), np.zeros(values.shape), np.isnan(values)
         for piece in self._pieces(values):
-            rows = np.arange(len(values))[piece.rows]
+            rows, spreads = np.arange(len(values))[piece.rows], self._spreads(piece)
             for j in np.flatnonzero(gaps[rows].any(axis=0)):
                 own = self.loadings[piece.draws, j]
                 # About the first draw's mean, so that a large offset does not swamp the variance.
                 cells = np.matvec(piece.scores, own) + (
                     self.means[piece.draws, j, None] - self.means[0, j]
                 )
-                spread = np.einsum("sa,smab,sb->m", own, piece.covariances, own)
+                spread = np.einsum("sa,smab,sb->sm", own, piece.covariances, own)
+                spread = ((spread + self.noise[piece.draws, j, None]) * spreads).sum(axis=0)
                 first[rows, j] += cells.sum(axis=0) / self.count
                 second[rows, j] += ((cells**2).sum(axis=0) + spread) / self.count
-        return self.means[0] + first, np.maximum(second - first**2, 0) + self.noise.mean(axis=0)
+        return self.means[0] + first, np.maximum(second - first**2, 0)
 
     def complete(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw the missing cells under the first draw."""
         mean, loadings, noise = self.means[0], self.loadings[0], self.noise[0]
         fresh = rng.standard_normal((len(values), self.q)) @ loadings.T
-        fresh += mean + np.sqrt(noise) * rng.standard_normal(values.shape)
-        missing = np.isnan(values)
-        if missing.all():
-            return fresh
-        # A fresh row plus the conditional mean of the difference from it has the conditional law.
-        gaps = find_gaps(values - fresh)
-        shift = condition_rows(gaps.values, gaps, loadings, noise).scores @ loadings.T
-        return np.where(missing, fresh + shift, values)
+        fresh += np.sqrt(noise) * rng.standard_normal(values.shape)
+        missing, distances, cells = np.isnan(values), np.zeros((1, len(values))), np.zeros(1)
+        if not missing.all():
+            # A fresh row less its own conditional mean has the law of the missing cells' error.
+            centred, patterns = find_patterns(values - mean)
+            given, own = (condition_rows(x, patterns, loadings, noise) for x in (centred, fresh))
+            mean, fresh = mean + given.scores @ loadings.T, fresh - own.scores @ loadings.T
+            distances, cells = np.array([given.distances]), (~missing).sum(axis=1)
+        u = self._tails(slice(1)).draw(distances, cells, rng)
+        return np.where(missing, mean + fresh / np.sqrt(u.T), values)
+
+    def _tails(self, draws: slice) -> Tails:
+        return tails_with(None if self.df is None else self.df[draws, None])
+
+    def _spreads(self, piece: Piece) -> np.ndarray:
+        return np.asarray(self._tails(piece.draws).spreads(piece.distances, piece.cells))
 
     def _pieces(self, values: np.ndarray) -> Iterator[Piece]:
         return condition_draws(values, self.means, self.loadings, self.noise)
 
-    def _reported(self, piece: Piece, scores: np.ndarray) -> np.ndarray:
+    def _reported(self, piece: Piece, scores: Array) -> Array:
         return scores if self.roots is None else scores @ self.roots[piece.draws].mT

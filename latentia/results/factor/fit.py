@@ -1,6 +1,5 @@
 """What every factor model has once its parameters are known, estimated or drawn."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Any, ClassVar, Self
@@ -10,12 +9,13 @@ import pandas as pd
 
 from latentia.checks.factors import ROTATION_CODE, rotation_findings
 from latentia.data.scatter import Scatter
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
 from latentia.errors import DataError, check_choice, counted, warn
 from latentia.inference.factor import alignment
-from latentia.inference.factor.rotation import Rotation
+from latentia.inference.factor.rotation import Rotation, RotationName
 from latentia.inference.saturated import Saturated, fit_saturated
 from latentia.inference.standardized import Standardized, standardize
+from latentia.models.factor.structure import Structure
 from latentia.models.gaussian import Gaussian
 from latentia.results.factor.conditionals import Conditionals
 from latentia.results.model_fit import Arrays, ModelFit
@@ -24,18 +24,20 @@ from latentia.runtime import blas_threads_for, require_memory, slices
 from latentia.views import Implied, Intervals, Loadings, Scores, Spectrum, Tables, View
 
 _MOST_EXPORTED = 500  # columns whose covariance is still printed as JSON
+_OUTLIERS_NAMED = 3
 
 
 @stored("factor")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FactorFit(ModelFit):
-    """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi), with p columns and q factors."""
+    """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi), with p columns and q factors.
+
+    For Student rows both covariances are divided by u ~ Gamma(v/2, rate v/2), with v = `tail_df`.
+    """
 
     rotation: str
-    _factors: tuple[str, ...]
-    _shared_noise: bool = False
-    _pattern: np.ndarray | None = None
-    # Of the training data if they had no gaps.
+    _structure: Structure
+    # Of the training data, if they are all that the likelihood needs.
     _moments: Scatter | None = None
 
     _dims: ClassVar[dict[str, tuple[str, ...]]] = {
@@ -46,12 +48,14 @@ class FactorFit(ModelFit):
         "communalities": ("column",),
         "mean": ("column",),
         "factor_correlations": ("factor", "other_factor"),
+        "covariance": ("column", "other_column"),
+        "tail_df": (),
     }
-    _exported: ClassVar[tuple[str, ...]] = ("rotation", *_dims)
+    _exported: ClassVar[tuple[str, ...]] = ("rotation", *list(_dims)[:-2])
 
     @property
     def n_factors(self) -> int:
-        return len(self._factors)
+        return len(self._structure.factors)
 
     @property
     def loadings(self) -> pd.DataFrame:
@@ -98,15 +102,24 @@ class FactorFit(ModelFit):
 
     @property
     def covariance(self) -> pd.DataFrame:
-        """L Phi L' + Psi, (p, p)."""
-        index = self._columns.index
-        return pd.DataFrame(self._covariance(np.arange(len(index))), index=index, columns=index)
+        """L Phi L' + Psi, (p, p); for Student rows, v / (v - 2) times that."""
+        return self._labelled(
+            "covariance", self._scatter(np.arange(len(self._columns)), self._inflation)
+        )
+
+    @property
+    def tail_df(self) -> float:
+        """v, the rows' degrees of freedom. It is infinite for normal rows."""
+        return float(self._means.get("tail_df", np.inf))
 
     @property
     def residual_correlations(self) -> pd.DataFrame:
-        """(sample - implied covariance) over the sample standard deviations, (p, p)."""
+        """(sample - implied covariance) over the sample standard deviations, (p, p).
+
+        For Student rows these are scatters, with each row counted by its `tail_weights`.
+        """
         data, index = self._training_data, self._columns.index
-        implied = self._covariance(np.arange(data.p)) / np.outer(data.scale, data.scale)
+        implied = self._scatter(np.arange(data.p)) / np.outer(data.scale, data.scale)
         sample = self._saturated.covariance
         residuals = (sample - implied) / np.sqrt(np.outer(sample.diagonal(), sample.diagonal()))
         residuals[data.pair_counts() == 0] = np.nan
@@ -118,20 +131,20 @@ class FactorFit(ModelFit):
         return pd.concat([self.loadings, *extras], axis=1)
 
     def rotate(
-        self, name: str, *, normalize: bool | None = None, delta: float | None = None
+        self, name: RotationName, *, normalize: bool | None = None, delta: float | None = None
     ) -> Self:
         """A new fit with the same covariance and likelihood, and its factors rotated.
 
         `name` is none, varimax, quartimax, promax, oblimin or geomin. `normalize` switches Kaiser's
         row scaling, which by default only varimax and promax use. `delta` is geomin's (0.01).
         """
-        if self._pattern is not None:
+        if self._structure.symmetry != "rotation":
             raise ValueError("A confirmatory model is not rotated: its zeros fix the factors.")
         rotation = Rotation(name, normalize, delta)
         parameters = {**self._parameters}
         parameters["loadings"] = np.array(alignment.uncorrelated_loadings(parameters), order="C")
         parameters.pop("factor_correlations", None)
-        settled = alignment.rotate(parameters, rotation, self._shared_noise)
+        settled = alignment.rotate(parameters, rotation, self._structure.noise.tied)
         findings = [found for found in self.findings if found.code != ROTATION_CODE]
         findings += rotation_findings(rotation.name, settled)
         rotated = replace(
@@ -145,14 +158,14 @@ class FactorFit(ModelFit):
     def latent(self, X: Any) -> Gaussian:
         """z given each row of X (n, p): V = (Phi^-1 + L' Psi^-1 L)^-1, mean V L' Psi^-1 (x - mean).
 
-        `.mean` is (n, q). `.covariance` is the (q, q) frame V if all rows share it. With gaps, or
-        on a posterior (where it includes the parameters' uncertainty), it is an array (n, q, q).
+        `.mean` is (n, q). `.covariance` is the (q, q) frame V if all rows share it. With gaps,
+        Student rows or a posterior (whose uncertainty it includes), it is an array (n, q, q).
         """
         table, factors = self._conform(X, "latent"), self._axes["factor"]
         self._warn_if_no_mean()
         moments = self._in_blocks(Conditionals(self._draws).latent_moments, table.values)
         mean = pd.DataFrame(moments[:, 0], index=table.index, columns=factors)
-        if self._n_draws > 1 or table.has_gaps:
+        if self._n_draws > 1 or table.has_gaps or self.tail_df < np.inf:
             return Gaussian(mean, moments[:, 1:])
         return Gaussian(mean, pd.DataFrame(moments[0, 1:], index=factors, columns=factors))
 
@@ -163,11 +176,23 @@ class FactorFit(ModelFit):
         unbiased for z.
         """
         bartlett = check_choice("method", method, ("regression", "bartlett")) == "bartlett"
-        return self._map_rows(X, partial(self._scores, bartlett), self._factors)
+        return self._map_rows(X, partial(self._scores, bartlett), self._structure.factors)
 
     def reconstruction_error(self, X: Any) -> Any:
         """|x - mean - L E[z | x]|^2 over the observed cells of each row of X (n, p)."""
         return self._map_rows(X, self._reconstruction_errors, "reconstruction_error")
+
+    def tail_weights(self, X: Data) -> pd.Series:
+        """E[u | row] = (v + k) / (v + d^2) for each row of X (n, p), small for an outlier.
+
+        d is the Mahalanobis distance of the row's k observed cells.
+        """
+        if self.tail_df == np.inf:
+            raise ValueError("tail_weights needs tails='student': normal rows all have weight 1.")
+        return self._map_rows(X, self._tail_weights, "tail_weight")
+
+    def _tail_weights(self, table: Table) -> np.ndarray:
+        return self._in_blocks(Conditionals(self._draws).weights, table.values)
 
     def _reconstruction_errors(self, table: Table) -> np.ndarray:
         fitted = self._in_blocks(Conditionals(self._draws).reconstruct, table.values)
@@ -206,9 +231,8 @@ class FactorFit(ModelFit):
     def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return Conditionals(draws).missing_moments(values)
 
-    def _chunks(self) -> Iterator[Arrays]:
-        size = 2**21 // max(1, self._draws["loadings"][0].size)
-        return (self._draw(chunk) for chunk in slices(self._n_draws, size))
+    def _chunks(self) -> list[slice]:
+        return slices(self._n_draws, 2**21 // max(1, self._draws["loadings"][0].size))
 
     def _derived(self, draws: Arrays) -> Arrays:
         variances = alignment.implied_variances(draws)
@@ -223,27 +247,48 @@ class FactorFit(ModelFit):
 
     @cached_property
     def _derived_means(self) -> Arrays:
-        sums = [{k: v.sum(axis=0) for k, v in self._derived(c).items()} for c in self._chunks()]
+        sums = [
+            {k: v.sum(axis=0) for k, v in self._derived(self._draw(c)).items()}
+            for c in self._chunks()
+        ]
         return {name: np.sum([part[name] for part in sums], 0) / self._n_draws for name in sums[0]}
 
-    def _covariance(self, columns: np.ndarray) -> np.ndarray:
+    @property
+    def _inflation(self) -> np.ndarray:
+        """(draw,): the covariance over the scatter, v / (v - 2)."""
+        df = self._draws.get("tail_df", np.full(self._n_draws, np.inf))
+        if df.min() <= 2:
+            raise DataError(
+                f"The covariance does not exist: tail_df is as low as {df.min():.2f}, and must be "
+                "above 2. loadings and noise_variances describe the rows' scatter matrix."
+            )
+        return 1 / (1 - 2 / df)
+
+    def _scatter(self, columns: np.ndarray, times: np.ndarray | float = 1.0) -> np.ndarray:
+        """The mean over draws of `times` L Phi L' + Psi, for some columns."""
         size = len(columns)
         require_memory(
             3 * 8 * size**2, f"A {size:,} x {size:,} matrix", "Use the loadings instead."
         )
-        total = np.diag(self._means["noise_variances"][columns])
-        for draws in self._chunks():
+        shares = times * np.ones(self._n_draws) / self._n_draws
+        total = np.diag(shares @ self._draws["noise_variances"][:, columns])
+        for chunk in self._chunks():
+            draws = self._draw(chunk)
             loadings = alignment.uncorrelated_loadings(
                 {**draws, "loadings": draws["loadings"][:, columns]}
             )
+            loadings = loadings * np.sqrt(shares[chunk, None, None])
             stacked = loadings.transpose(1, 0, 2).reshape(size, -1)
             with blas_threads_for(size):
-                total += stacked @ stacked.T / self._n_draws
+                total += stacked @ stacked.T
         return total
 
     @cached_property
     def _training_data(self) -> Standardized:
-        source = self._moments if self._moments is not None else self._rows("Judging the fit")
+        source: Scatter | Table = self._moments or self._rows("Judging the fit")
+        if isinstance(source, Table) and self.tail_df < np.inf:
+            weights = source.counts * self._thinned(len(source))._tail_weights(source)
+            source = replace(source, weights=weights)
         return standardize(source, "the sample correlation matrix")
 
     @cached_property
@@ -252,16 +297,19 @@ class FactorFit(ModelFit):
 
     @property
     def _takes_extra_columns(self) -> bool:
-        return self._pattern is not None
+        return self._structure.names_its_columns
 
     def _coords(self) -> dict[str, pd.Index]:
-        factors = pd.Index(self._factors)
-        return {**super()._coords(), "factor": factors, "other_factor": factors}
+        factors = pd.Index(self._structure.factors)
+        return {
+            **super()._coords(),
+            "factor": factors,
+            "other_factor": factors,
+            "other_column": self._columns.index,
+        }
 
     def _model_name(self) -> str:
-        name = "Probabilistic PCA" if self._shared_noise else "Factor analysis"
-        if self._pattern is not None:
-            name = "Confirmatory factor analysis"
+        name = self._structure.name + " of Student rows" * (self.tail_df < np.inf)
         rotated = self.rotation != "none" and self.n_factors > 1
         return f"{name} with {counted(self.n_factors, 'factor')}" + rotated * f" ({self.rotation})"
 
@@ -273,11 +321,16 @@ class FactorFit(ModelFit):
             "deviation, and a uniqueness is the share of a column's variance that the factors "
             "leave."
         ]
-        found += ["All columns share one noise variance."] * self._shared_noise
+        found += ["All columns share one noise variance."] * self._structure.noise.tied
+        if self.tail_df < np.inf:
+            found.append(
+                "Each row's factors and noise are divided by the root of its own gamma weight, "
+                "which gives Student tails. Loadings and noise describe the scatter matrix."
+            )
         if self.n_factors > 1:
             correlated = "factor_correlations" in self._parameters
             found.append(f"The factors {'may correlate' if correlated else 'are uncorrelated'}.")
-            found += [f"Rotation: {self.rotation}."] * (self._pattern is None)
+            found += [f"Rotation: {self.rotation}."] * (self._structure.symmetry == "rotation")
         return found
 
     def _intervals(self) -> Intervals | None:
@@ -285,9 +338,11 @@ class FactorFit(ModelFit):
 
     def __view__(self) -> View:
         view, zeros, specification = super().__view__(), None, {}
-        if self._pattern is not None:
-            zeros = ~self._pattern & (self._means["loadings"] == 0)
-            own = [", ".join(map(str, self._columns.where(free))) for free in self._pattern.T]
+        if self._structure.names_its_columns:
+            zeros = ~self._structure.free & (self._means["loadings"] == 0)
+            own = [
+                ", ".join(map(str, self._columns.where(free))) for free in self._structure.free.T
+            ]
             specification["Factors"] = pd.DataFrame({"columns": own}, index=self._axes["factor"])
         return replace(
             view,
@@ -301,7 +356,7 @@ class FactorFit(ModelFit):
                 lambda rows: np.asarray(self._thinned(len(rows)).latent(rows).covariance),
             ),
             spectrum=Spectrum(data=lambda: self._training_data),
-            implied=Implied(self._covariance, lambda: self.residual_correlations),
+            implied=Implied(self._scatter, lambda: self.residual_correlations),
         )
 
     def _tables(self) -> Tables:
@@ -312,6 +367,21 @@ class FactorFit(ModelFit):
             tables["Variance explained"] = self.variance_explained.T
         return tables
 
+    def _facts(self) -> list[str]:
+        if self.tail_df == np.inf:
+            return super()._facts()
+        text = f"Student rows with {self.tail_df:.3g} degrees of freedom."
+        if self._data is not None:
+            lowest = self._lowest_weights.items()
+            text += f" Lowest tail weights: {', '.join(f'row {k} ({u:.2g})' for k, u in lowest)}."
+        return [*super()._facts(), text]
+
+    @cached_property
+    def _lowest_weights(self) -> pd.Series:
+        rows, at_mean = self._rows("Naming outliers"), {k: v[None] for k, v in self._means.items()}
+        weights = self._in_blocks(Conditionals(at_mean).weights, rows.values)
+        return pd.Series(weights, rows.index).nsmallest(_OUTLIERS_NAMED)
+
     def _loading_tables(self) -> Tables:
         table = pd.concat(
             [self.standardized_loadings, self.uniquenesses.rename("uniqueness")], axis=1
@@ -319,6 +389,8 @@ class FactorFit(ModelFit):
         return {"Standardised loadings": table}
 
     def _json(self) -> dict[str, object]:
-        labels = {"columns": list(self._columns.labels), "factors": list(self._factors)}
-        small = {"covariance": self.covariance} if len(self._columns) <= _MOST_EXPORTED else {}
-        return {**labels, "n_factors": self.n_factors, **super()._json(), **small}
+        labels = {"columns": list(self._columns.labels), "factors": list(self._structure.factors)}
+        own: dict[str, object] = {"tail_df": self.tail_df} if self.tail_df < np.inf else {}
+        if len(self._columns) <= _MOST_EXPORTED and np.min(self._draws.get("tail_df", np.inf)) > 2:
+            own["covariance"] = self.covariance
+        return {**labels, "n_factors": self.n_factors, **super()._json(), **own}

@@ -11,7 +11,7 @@ from scipy.special import ndtri
 from latentia.checks.indices import fit_indices, undefined_indices
 from latentia.data.scatter import is_constant
 from latentia.data.table import Label
-from latentia.errors import warn
+from latentia.errors import listing, warn
 from latentia.results.factor.fit import FactorFit
 from latentia.results.model_fit import Arrays, MaximumLikelihood
 from latentia.results.storage import stored
@@ -46,13 +46,11 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
     @property
     def fit_indices(self) -> pd.Series:
         """chisq = 2 (saturated - model log L), df, pvalue, rmsea and its 90% interval, cfi, tli,
-        srmr, chisq_bartlett, aic and bic. Without a saturated maximum, they are NaN and it warns.
+        srmr, chisq_bartlett, aic and bic. Those that need a saturated Gaussian maximum are NaN
+        without one, and a warning says why.
         """
-        if np.isnan(self._indices["chisq"]):
-            warn(
-                "The fit indices are not defined: the unrestricted covariance cannot be estimated "
-                "(too few rows, dependent columns, or columns never observed together)."
-            )
+        if self._why_no_indices:
+            warn(f"The fit indices are not defined: {self._why_no_indices}.")
         return self._indices.copy()
 
     def summary(self) -> pd.DataFrame:
@@ -67,25 +65,42 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
         return pd.concat([super().summary(), *beside], axis=1)
 
     @cached_property
-    def _indices(self) -> pd.Series:
-        p = len(self._columns)
-        df = p * (p + 1) // 2 - self.n_parameters
-        found = undefined_indices(df)
+    def _why_no_indices(self) -> str | None:
         assert self._signature is not None
+        p = len(self._columns)
         center, variances = self._signature[1:].reshape(2, p)
-        if self.n_obs > p and not is_constant(variances, center).any():
+        if self.tail_df < np.inf:
+            return "they are for normal rows, not tails='student'. Use BIC, or lt.compare"
+        if self._moments is None and self._data is None:
+            return "with gaps they need the rows, and this fit holds none"
+        unrestricted = "the unrestricted covariance cannot be estimated"
+        if self.n_obs <= p or is_constant(variances, center).any():
+            return f"{unrestricted} from too few rows, or with a constant column"
+        if len(apart := np.argwhere(self._training_data.pair_counts() == 0)):
+            pair = listing(self._columns.where(apart[0]))
+            return f"{unrestricted}, as columns {pair} are never observed together"
+        if not self._saturated.converged:
+            return f"{unrestricted}, as columns are dependent or too rarely observed together"
+        return None
+
+    @cached_property
+    def _indices(self) -> pd.Series:
+        p, structure = len(self._columns), self._structure
+        df = p * (p + 1) // 2 - structure.n_parameters
+        found = undefined_indices(df)
+        if not self._why_no_indices:
             data = self._training_data
-            if data.pair_counts().all() and self._saturated.converged:
-                implied = self._covariance(np.arange(p)) / np.outer(data.scale, data.scale)
-                exploratory = self._pattern is None and not self._shared_noise
-                found = fit_indices(
-                    data,
-                    self._saturated,
-                    self.log_likelihood - data.log_jacobian,
-                    implied,
-                    df,
-                    self.n_factors if exploratory else None,
-                )
+            implied = self._scatter(np.arange(p)) / np.outer(data.scale, data.scale)
+            # Bartlett derived his correction for free loadings and each column's own noise.
+            corrected = structure.symmetry == "rotation" and not structure.noise.tied
+            found = fit_indices(
+                data,
+                self._saturated,
+                self.log_likelihood - data.log_jacobian,
+                implied,
+                df,
+                self.n_factors if corrected else None,
+            )
         return pd.concat([found, pd.Series({"aic": self.aic, "bic": self.bic})])
 
     def _intervals(self) -> Intervals | None:
@@ -105,16 +120,17 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
         cells = estimates.map("{:.4g}".format) + errors.map(" ({:.2g})".format)
         return {
             **super()._loading_tables(),
-            "Loadings in the data's units (standard errors)": cells.where(self._pattern, ""),
+            "Loadings in the data's units (standard errors)": cells.where(self._structure.free, ""),
         }
 
     def _facts(self) -> list[str]:
         # With many gaps the saturated model is a long fit, which a repr should not start.
-        if self._moments is None and self._rows("").values.size > _QUICK_GAP_CELLS:
+        gappy = self._data is not None and self._data.has_gaps
+        if gappy and self.n_obs * len(self._columns) > _QUICK_GAP_CELLS:
             return super()._facts()
+        if self._why_no_indices:
+            return [*super()._facts(), f"No fit indices: {self._why_no_indices}."]
         found = self._indices
-        if np.isnan(found["chisq"]):
-            return super()._facts()
         p_value = f" (p = {found['pvalue']:.3g})" if found["df"] else ""
         return [
             *super()._facts(),

@@ -4,18 +4,24 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentia.checks.diagnosis import Monitored
 from latentia.checks.factors import misfit_findings, vanishing_noise_findings
 from latentia.checks.findings import Finding
 from latentia.checks.predictive import CHECKED_ROWS, checked_columns, tail_statistics
+from latentia.data.weights import as_repeated
 from latentia.inference.factor.alignment import uncorrelated_loadings
-from latentia.inference.factor.conditional import condition_rows
-from latentia.models.factor.likelihood import find_gaps
+from latentia.linalg.lowrank import condition_rows, find_patterns
+from latentia.models.factor.complete import Complete
+from latentia.models.factor.estimate import Estimate
+from latentia.models.tails import tails_with
+from latentia.results.factor.conditionals import Conditionals
 from latentia.results.factor.fit import FactorFit
 from latentia.results.model_fit import Arrays
-from latentia.results.posterior import Posterior
+from latentia.results.posterior import Posterior, central_interval, portfolio_weights
 from latentia.results.storage import stored
+from latentia.runtime import require_memory
 from latentia.views import Intervals, Tables
 
 _MONITORED_COVARIANCES = 100
@@ -24,22 +30,66 @@ _MONITORED_COVARIANCES = 100
 @stored("factor_posterior")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FactorPosterior(Posterior, FactorFit):
-    """`interval` also takes "standardized_loadings", "uniquenesses" and "communalities"."""
+    """`interval` also takes "standardized_loadings", "uniquenesses", "communalities" and
+    "covariance".
+    """
+
+    def portfolio_risk(self, w: ArrayLike) -> pd.Series:
+        """Draws of sd(w'x) = sqrt(w' covariance w), for holdings `w` (p,), one for each draw.
+
+        A Series or a dict is matched to the columns by label.
+        """
+        held = portfolio_weights(w, self._columns)
+        exposures = uncorrelated_loadings(
+            {**self._draws, "loadings": (held @ self._draws["loadings"])[:, None]}
+        )
+        variances = (exposures**2).sum(axis=(1, 2)) + self._draws["noise_variances"] @ held**2
+        return pd.Series(np.sqrt(self._inflation * variances), name="portfolio_risk")
+
+    def _ends(self, name: str, prob: float) -> np.ndarray:
+        if name != "covariance":
+            return super()._ends(name, prob)
+        p, inflation = len(self._columns), self._inflation[:, None]
+        require_memory(
+            5 * 8 * p * p, f"Intervals on {p:,} x {p:,} covariances", "Use portfolio_risk."
+        )
+        loadings, ends = uncorrelated_loadings(self._draws), np.empty((2, p, p))
+        for j in range(p):
+            row = (loadings[:, : j + 1] @ loadings[:, j, :, None])[..., 0]
+            row[:, j] += self._draws["noise_variances"][:, j]
+            ends[:, j, : j + 1] = ends[:, : j + 1, j] = central_interval(inflation * row, prob)
+        return ends
+
+    def _log_likelihoods(self) -> np.ndarray:
+        if self._moments is None:
+            return super()._log_likelihoods()
+        center, identity = self._moments.mean, np.eye(self.n_factors)
+        rows = Complete.of(self._moments, center, np.ones_like(center))
+        draws = zip(
+            self._draws["mean"] - center,
+            uncorrelated_loadings(self._draws),
+            self._draws["noise_variances"],
+        )
+        return np.array(
+            [
+                rows.log_likelihood(Estimate(mean, loadings, noise, identity))
+                for mean, loadings, noise in draws
+            ]
+        )
 
     def _draws_of(self, name: str) -> np.ndarray:
-        if name in self._draws or name not in self._dims:
+        if name in self._draws or name not in self._dims or name == "tail_df":
             return super()._draws_of(name)
         if name == "factor_correlations":
             return np.eye(self.n_factors)[None]
-        return np.concatenate([self._derived(draws)[name] for draws in self._chunks()])
+        return np.concatenate([self._derived(self._draw(c))[name] for c in self._chunks()])
 
     def _monitored(self) -> dict[str, Monitored]:
         """Also the implied covariance, which no alignment can make look better than it is."""
         groups, labels = super()._monitored(), self._columns.labels
-        if self._shared_noise:
-            groups["noise_variances"] = groups["noise_variances"]._replace(
-                draws=groups["noise_variances"].draws[..., :1]
-            )
+        variances = self._structure.noise.shape(len(labels)) or (1,)
+        noise = groups["noise_variances"]
+        groups["noise_variances"] = noise._replace(draws=noise.draws[..., : variances[0]])
         some = checked_columns(len(labels))
         first, second = some[np.array(np.triu_indices(len(some)))]
         chosen = np.random.default_rng(0).permutation(len(first))[:_MONITORED_COVARIANCES]
@@ -58,33 +108,48 @@ class FactorPosterior(Posterior, FactorFit):
         return groups
 
     def _findings(self) -> list[Finding]:
-        assert self._signature is not None
-        shares = self._means["noise_variances"], self._signature[-len(self._columns) :]
-        found = [] if self._shared_noise else vanishing_noise_findings(self._columns, *shares)
-        return found + self._misfit()
+        if self._structure.noise.tied:
+            return self._misfit()
+        shares = self._derived(self._draw(slice(None, None, -(-self._n_draws // 100))))[
+            "uniquenesses"
+        ]
+        return vanishing_noise_findings(self._columns, shares.mean(axis=0)) + self._misfit()
 
     def _misfit(self) -> list[Finding]:
         some = checked_columns(len(self._columns))
+        implied = self._scatter(some)
         if self._moments is not None:
             n, sample = self.n_obs, self._moments.take_columns(list(some)).matrix() / self.n_obs
         else:
-            values = self._rows("Misfit").sample(CHECKED_ROWS, 0).values
-            filled = self._complete(self._draw(self._n_draws - 1), values, np.random.default_rng(0))
-            n, sample = len(filled), np.atleast_2d(np.cov(filled[:, some].T, ddof=0))
-        advice = (
-            "Try more factors" if self._pattern is None else "Try cross-loadings or other factors"
-        )
-        columns, implied = self._columns.take(list(some)), self._covariance(some)
+            values = as_repeated(self._rows("Misfit"), CHECKED_ROWS, 0).values
+            last = Conditionals(self._draw(self._n_draws - 1))
+            filled, seen = (
+                last.complete(values, np.random.default_rng(0)),
+                ~np.isnan(values[:, some]),
+            )
+            weights = last.weights(filled)
+            sample = np.atleast_2d(np.cov(filled[:, some].T, ddof=0, aweights=weights))
+            # A pair that no row holds can show no misfit.
+            n, sample = (
+                len(filled),
+                np.where(seen.T * 1.0 @ seen > 0, sample * weights.mean(), implied),
+            )
+        turns_freely = self._structure.symmetry == "rotation"
+        advice = "Try more factors" if turns_freely else "Try cross-loadings or other factors"
+        columns = self._columns.take(list(some))
         return misfit_findings(columns, sample, implied, n, self.n_factors, advice)
 
     def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
         loadings, noise = uncorrelated_loadings(draws)[0], draws["noise_variances"][0]
-        gaps = find_gaps(values - draws["mean"][0])
-        seen = gaps.observed[gaps.pattern]
-        distances = condition_rows(gaps.values, gaps, loadings, noise).distances
+        rows, patterns = find_patterns(values - draws["mean"][0])
+        distances = np.asarray(condition_rows(rows, patterns, loadings, noise).distances)
+        seen = ~np.isnan(values) * 1.0
+        roots = np.sqrt(tails_with(draws.get("tail_df")).weights(distances, seen.sum(axis=1)))[
+            :, None
+        ]
         some = checked_columns(len(noise))
         spread = np.sqrt((loadings[some] ** 2).sum(axis=1) + noise[some])
-        centred, standard = gaps.values[:, some] / spread, loadings[some] / spread[:, None]
+        centred, standard = roots * rows[:, some] / spread, loadings[some] / spread[:, None]
         counts = seen[:, some].T @ seen[:, some]
         residuals = centred.T @ centred / np.maximum(counts, 1) - standard @ standard.T
         residuals = residuals[np.triu(counts > 0, 1)]

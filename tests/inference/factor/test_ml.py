@@ -10,11 +10,14 @@ from scipy import linalg, optimize, stats
 
 import latentia as lt
 from benchmarks.workloads import factor_data
-from latentia.data.table import as_table
+from latentia.data.sources import as_source
 from latentia.inference.factor import em
-from latentia.inference.factor.direct import Likelihood
-from latentia.inference.factor.structure import Estimate, Structure
+from latentia.inference.factor.direct import Objective
 from latentia.inference.standardized import standardize
+from latentia.models.factor.estimate import Estimate
+from latentia.models.factor.exploratory import Exploratory
+from latentia.models.factor.isotropic import Isotropic
+from latentia.models.factor.pattern import Pattern
 from tests.dense import factor as dense
 
 MODELS = [lt.FactorAnalysis(3), lt.PPCA(2), lt.FactorAnalysis(factors=dense.HS_FACTORS)]
@@ -42,12 +45,19 @@ def test_both_methods_reach_the_dense_likelihoods_maximum(model, table, request)
     assert direct.log_likelihood == pytest.approx(expected.sum(), abs=1e-6)
 
 
-def random_problem(seed, kind, gaps):
+STRUCTURES = {
+    "fa": Exploratory(6, 2),
+    "ppca": Isotropic(6, 2),
+    "cfa": Pattern.of(np.kron(np.ones((3, 1)), np.eye(2)) > 0),
+}
+
+
+def random_problem(seed, kind, gaps, df):
     rng, rows = np.random.default_rng(seed), factor_data(40, 6, 2, seed).rows
     rows[rng.random(rows.shape) < gaps] = np.nan
-    pattern = np.kron(np.ones((3, 1)), np.eye(2)) > 0 if kind == "cfa" else None
-    data = standardize(as_table(rows), "test", kind == "ppca")
-    likelihood = Likelihood(data, Structure(("a", "b"), kind == "ppca", pattern), 1e-6)
+    table = as_source(rows, weights=rng.integers(1, 4, 40) if seed % 2 else None)
+    data = standardize(table, "test", kind == "ppca", df)
+    likelihood = Objective(data.likelihood, STRUCTURES[kind], 1e-6)
     root = np.array([[1, 0], [0.6, 0.8]]) if kind == "cfa" else np.eye(2)
     return likelihood, Estimate(
         rng.normal(size=6), rng.normal(size=(6, 2)), rng.uniform(0.2, 1, 6), root
@@ -55,24 +65,28 @@ def random_problem(seed, kind, gaps):
 
 
 problems = given(
-    st.integers(0, 10**6), st.sampled_from(["fa", "ppca", "cfa"]), st.sampled_from([0, 0.2])
+    st.integers(0, 10**6),
+    st.sampled_from(["fa", "ppca", "cfa"]),
+    st.sampled_from([0, 0.2]),
+    st.sampled_from([np.inf, 3.0, None]),
 )
 
 
 @problems
-def test_em_never_lowers_the_likelihood(seed, kind, gaps):
+def test_em_never_lowers_the_likelihood(seed, kind, gaps, df):
     values = [
-        sums.log_likelihood for _, sums in islice(em.ascent(*random_problem(seed, kind, gaps)), 15)
+        sums.log_likelihood
+        for _, sums in islice(em.ascent(*random_problem(seed, kind, gaps, df)), 15)
     ]
     assert (np.diff(values) > -1e-8).all() and values[-1] > values[0]
 
 
 @problems
-def test_the_gradient_matches_differences(seed, kind, gaps):
-    likelihood, start = random_problem(seed, kind, gaps)
+def test_the_gradient_matches_differences(seed, kind, gaps, df):
+    likelihood, start = random_problem(seed, kind, gaps, df)
     point = likelihood.pack(start)
-    differences = optimize.approx_fprime(point, lambda x: likelihood.objective(x)[0])
-    assert_allclose(likelihood.objective(point)[1], differences, atol=1e-4)
+    differences = optimize.approx_fprime(point, lambda x: likelihood(x)[0])
+    assert_allclose(likelihood(point)[1], differences, atol=1e-4)
 
 
 def test_ppca_spans_the_principal_subspace(hs):

@@ -9,19 +9,13 @@ from scipy.linalg import lapack
 from scipy.optimize import Bounds
 
 from latentia.errors import FitError
-from latentia.inference.factor.structure import Estimate, Optimum
-from latentia.linalg.minimize import (
-    GRADIENT_TOLERANCE,
-    decode_noise,
-    descend,
-    encode_noise,
-    noise_bounds,
-    polish,
-    projected_gradient,
-)
-from latentia.models.gaussian import LOG_TWO_PI
+from latentia.linalg.arrays import LOG_TWO_PI
+from latentia.linalg.minimize import GRADIENT_TOLERANCE, descend, polish, projected_gradient
+from latentia.models.factor.estimate import Estimate, Optimum
+from latentia.models.factor.noise import BY_COLUMN
 from latentia.runtime import slices
 
+_CHEAP_COLUMNS = 200
 _SMALL_NOISE = 1e-3
 _SAME_SUMMIT = 0.01  # in every coded noise variance
 
@@ -36,11 +30,21 @@ class Profile:
         self.covariance = root.T @ root if len(root) >= self.p else None
         self._summits: list[tuple[np.ndarray, Optimum]] = []
 
+    @property
+    def counts(self) -> tuple[int, int]:
+        return (1, 1) if not self.q else (10, 30) if self.p <= _CHEAP_COLUMNS else (2, 6)
+
+    def guess(self, number: int, rng: np.random.Generator) -> Estimate:
+        return self.estimate(self._start(number, rng))
+
+    def summit(self, number: int, rng: np.random.Generator, max_iter: int) -> Optimum:
+        return self.climb(self._start(number, rng), max_iter)
+
     def climb(self, noise: np.ndarray, max_iter: int) -> Optimum:
         """A climb that comes close to an earlier one's optimum ends there."""
         tolerance = GRADIENT_TOLERANCE / 2  # `polished` finds the last digits of the best start
-        bounds = Bounds(*noise_bounds(self.floor))
-        point, converged = np.clip(encode_noise(noise), bounds.lb, bounds.ub), False
+        bounds = Bounds(*BY_COLUMN.bounds(self.floor))
+        point, converged = np.clip(BY_COLUMN.encode(noise), bounds.lb, bounds.ub), False
         if self.covariance is None:
             point, value, converged, max_iter = self._substitute(point, bounds, max_iter)
         if not converged and max_iter > 0:
@@ -49,7 +53,7 @@ class Profile:
             )
         if known := self._summit_near(point):
             return known
-        estimate = self.estimate(decode_noise(point, self.floor)[0])
+        estimate = self.estimate(BY_COLUMN.decode(point, self.floor)[0])
         found = Optimum(estimate, -self.n / 2 * (value + self.p * LOG_TWO_PI), converged)
         if converged:
             self._summits.append((point, found))
@@ -59,9 +63,9 @@ class Profile:
         """The same optimum to nearly all digits, whatever the start and the order of summation."""
         if self.covariance is None or not optimum.converged:
             return optimum
-        bounds = Bounds(*noise_bounds(self.floor))
-        point = polish(self._objective, encode_noise(optimum.estimate.noise), bounds)
-        return optimum._replace(estimate=self.estimate(decode_noise(point, self.floor)[0]))
+        bounds = Bounds(*BY_COLUMN.bounds(self.floor))
+        point = polish(self._objective, BY_COLUMN.encode(optimum.estimate.noise), bounds)
+        return optimum._replace(estimate=self.estimate(BY_COLUMN.decode(point, self.floor)[0]))
 
     def estimate(self, noise: np.ndarray) -> Estimate:
         values, vectors = self._leading(noise)
@@ -69,7 +73,7 @@ class Profile:
         loadings[:, : len(values)] = np.sqrt(noise)[:, None] * vectors * np.sqrt(values - 1)
         return Estimate(np.zeros(self.p), loadings, noise, np.eye(self.q))
 
-    def start(self, number: int, rng: np.random.Generator) -> np.ndarray:
+    def _start(self, number: int, rng: np.random.Generator) -> np.ndarray:
         """Noise variances: first the usual guess, then random ones."""
         if number == 0 and self.covariance is not None:
             unexplained = 1 / np.linalg.inv(self.covariance + 1e-6 * np.eye(self.p)).diagonal()
@@ -96,8 +100,8 @@ class Profile:
         value, gradient = self._objective(point)
         steepness = projected_gradient(point, gradient, bounds)
         while steepness >= GRADIENT_TOLERANCE / 2 and max_iter > 0:
-            noise, slope = decode_noise(point, self.floor)
-            moved = encode_noise(np.maximum(noise * (1 - gradient * noise / slope), self.floor))
+            noise, slope = BY_COLUMN.decode(point, self.floor)
+            moved = BY_COLUMN.encode(np.maximum(noise * (1 - gradient * noise / slope), self.floor))
             new_value, gradient = self._objective(moved)
             new_steepness = projected_gradient(moved, gradient, bounds)
             if not (new_value < value - 1 or new_steepness < steepness / 2):
@@ -136,7 +140,7 @@ class Profile:
         return values, vectors
 
     def _objective(self, coded: np.ndarray) -> tuple[float, np.ndarray]:
-        noise, slope = decode_noise(coded, self.floor)
+        noise, slope = BY_COLUMN.decode(coded, self.floor)
         values, vectors = self._leading(noise)
         if noise.min() > _SMALL_NOISE:
             left_over = self.variances / noise - vectors**2 @ values
@@ -145,26 +149,3 @@ class Profile:
             left_over = ((scaled - scaled @ vectors @ vectors.T) ** 2).sum(axis=0)
         value = np.log(noise).sum() + (np.log(values) + 1).sum() + left_over.sum()
         return value, (1 - (vectors**2).sum(axis=1) - left_over) * slope / noise
-
-
-def one_climb(root: np.ndarray, n: float, q: int) -> Optimum:
-    """A quick optimum: from the usual start alone, with noise variances kept well off zero."""
-    profile = Profile(root, n, q, 0.005)
-    return profile.climb(profile.start(0, np.random.default_rng(0)), 100)
-
-
-def principal_optimum(root: np.ndarray, n: float, q: int) -> Optimum:
-    """PPCA in closed form (Tipping and Bishop, 1999).
-
-    s^2 is the mean of the p - q discarded eigenvalues of S, and L = V_q (Lambda_q - s^2 I)^1/2.
-    """
-    p = root.shape[1]
-    _, singular, axes = np.linalg.svd(root, full_matrices=False)
-    values = singular**2
-    noise = max(values[q:].sum() / max(1, p - q), np.finfo(float).tiny)
-    kept = np.maximum(values[:q], noise)
-    loadings = np.zeros((p, q))
-    loadings[:, : len(kept)] = axes[:q].T * np.sqrt(kept - noise)
-    log_det = np.log(kept).sum() + (p - len(kept)) * np.log(noise)
-    estimate = Estimate(np.zeros(p), loadings, np.full(p, noise), np.eye(q))
-    return Optimum(estimate, -n / 2 * (log_det + p + p * LOG_TWO_PI), True)

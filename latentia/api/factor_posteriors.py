@@ -1,0 +1,136 @@
+"""From checked data, through Gibbs, NUTS or SVI, to a factor model's posterior."""
+
+from typing import Any
+
+from latentia.api.factor_fits import Setting, fields, orient
+from latentia.api.model import DEFAULT_DRAWS, Sampling, draws_to_keep
+from latentia.checks.data import data_findings
+from latentia.checks.factors import support_findings
+from latentia.checks.findings import Finding
+from latentia.data.weights import require_whole
+from latentia.errors import DataError
+from latentia.inference.chains import Draws, Run
+from latentia.inference.factor import gibbs
+from latentia.inference.factor.bayes import BayesianProblem
+from latentia.inference.nuts import run_nuts
+from latentia.inference.svi import run_svi
+from latentia.inference.whitening import prior_parameters
+from latentia.models.factor.sites import is_symmetric
+from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
+from latentia.results.factor.fit import FactorFit
+from latentia.results.factor.posterior import FactorPosterior
+from latentia.results.posterior import diagnosed
+from latentia.runtime import double_precision
+
+# Past this many rows that moments cannot stand for, SVI takes minibatches unasked.
+_MOST_ROWS_A_STEP, _DEFAULT_BATCH = 2_000, 256
+
+
+def markov_chains(
+    setting: Setting, sampling: Sampling, seed: int, progress: bool
+) -> FactorPosterior:
+    problem, count, findings = _prepared(
+        setting, "fit_mcmc", sampling.num_samples, sampling.num_chains
+    )
+    obstacle = gibbs.obstacle(problem.priors, setting.data.n, len(setting.structure.factors))
+    sampler = sampling.sampler
+    if sampler == "auto":
+        sampler = "gibbs" if obstacle is None and gibbs.suits(problem.priors) else "nuts"
+    elif sampler == "gibbs" and obstacle is not None:
+        raise ValueError(f"The Gibbs sampler needs {obstacle}. Use sampler='nuts'.")
+    run = Run(sampling.num_chains, count, sampling.num_warmup, sampling.thin, seed, progress)
+    if sampler == "gibbs":
+        draws = problem.run_gibbs(run)
+    else:
+        draws = run_nuts(
+            problem.model(), problem.start(), target_accept=sampling.target_accept, **run._asdict()
+        )
+    return _posterior(setting, problem, draws, findings, sampler=sampler)
+
+
+def variational(
+    setting: Setting, batch_size: int | None, num_samples: int | None, **options: Any
+) -> FactorPosterior:
+    problem, count, findings = _prepared(setting, "fit_svi", num_samples, 1, 2 * DEFAULT_DRAWS)
+    data = setting.data
+    if batch_size is not None and data.table is None:
+        raise DataError(
+            "batch_size needs the rows in memory. Leave it out: moments give every step all "
+            "of the rows at no cost."
+        )
+    if batch_size is None and len(data.observation.rows) > max(_MOST_ROWS_A_STEP, data.p + 1):
+        batch_size = _DEFAULT_BATCH
+    minibatches = None if batch_size is None else problem.minibatches(batch_size)
+    draws, losses, settled = run_svi(
+        problem.model(), problem.start(), num_samples=count, minibatches=minibatches, **options
+    )
+    return _posterior(
+        setting, problem, draws, findings, sampler="svi", losses=losses, _settled=settled
+    )
+
+
+@double_precision()
+def from_prior(setting: Setting, n_draws: int, seed: int) -> FactorFit:
+    problem = BayesianProblem(setting.data, setting.structure, setting.priors)
+    parameters = problem.in_data_units(prior_parameters(problem.prior_model(), n_draws, seed))
+    return FactorFit(**fields(setting, parameters))
+
+
+def _prepared(
+    setting: Setting,
+    method: str,
+    num_samples: int | None,
+    num_chains: int,
+    default: int = DEFAULT_DRAWS,
+) -> tuple[BayesianProblem, int, list[Finding]]:
+    data, structure = setting.data, setting.structure
+    if data.stream is not None:
+        raise DataError(
+            f"{method} needs the table in memory if cells are missing or the tails are heavy. "
+            "Load it, or a sample of it, or use fit_ml, which takes it a block at a time."
+        )
+    if data.table is not None:
+        require_whole(data.table, method)
+    elif data.n % 1:
+        raise DataError(
+            f"{method} takes weights that count rows, and these sum to {data.n:g}. Use fit_ml."
+        )
+    size = data.p * (len(structure.factors) + 2)
+    count, findings = draws_to_keep(num_samples, num_chains, size, default)
+    problem = BayesianProblem(data, structure, setting.priors)
+    return (
+        problem,
+        count,
+        findings + data_findings(data, structure, gibbs.has_conjugate_noise(problem.priors)),
+    )
+
+
+def _posterior(
+    setting: Setting, problem: BayesianProblem, draws: Draws, findings: list[Finding], **own: Any
+) -> FactorPosterior:
+    parameters, priors, structure = (
+        problem.in_data_units(draws.parameters),
+        problem.priors,
+        setting.structure,
+    )
+    # A prior that prefers one sign has already chosen it.
+    symmetric = all(is_symmetric(prior) for prior in (priors.loadings, priors.cross_loadings))
+    findings = findings + orient(setting, parameters, structure.markers if symmetric else None)
+    fault = structure.unidentified(setting.data.columns)
+    findings += support_findings(fault, problem.rough[1], len(structure.factors))
+    relative = setting.priors.units == "relative"
+    units = "for standardised columns" if relative else "in the data's units"
+    described = {name: f"{text}, {units}" for name, text in priors.describe().items()}
+    if setting.data.tail_df is None:
+        default = f"{PRIOR_SHIFT:g} + Gamma(concentration={PRIOR_SHAPE:g}, rate={PRIOR_RATE:g})"
+        described["tail_df"] = priors.describe().get("tail_df", default)
+    return diagnosed(
+        FactorPosterior(
+            **fields(setting, parameters),
+            **own,
+            findings=findings,
+            priors=described,
+            _how=draws.how,
+            _stats=draws.stats,
+        )
+    )

@@ -1,0 +1,90 @@
+"""`lowrank.condition_rows` under many draws of the parameters at once."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from latentia.linalg.arrays import LOG_TWO_PI, Array
+from latentia.linalg.lowrank import (
+    Patterns,
+    by_row,
+    cell_counts,
+    condition_rows,
+    find_patterns,
+    stiffness,
+)
+from latentia.linalg.small import invert
+from latentia.runtime import slices
+
+_STIFF = 1e6
+_NUMBERS_A_CHUNK = 2**21
+
+
+class Piece(NamedTuple):
+    """Some rows under some draws, for uncorrelated factors."""
+
+    draws: slice
+    rows: slice | np.ndarray
+    scores: Array  # (draw, row, q)
+    covariances: Array  # (draw, row or 1, q, q)
+    constants: Array  # (draw, row or 1), log det(2 pi Sigma)
+    distances: Array  # (draw, row)
+    cells: Array  # (row or 1,), observed
+
+
+def condition_draws(
+    values: np.ndarray, means: np.ndarray, loadings: np.ndarray, noise: np.ndarray
+) -> Iterator[Piece]:
+    """Every row of `values` (m, p; NaN in gaps) under every draw, with no (draw, m, p) array."""
+    count, p, q = loadings.shape
+    rows, patterns = find_patterns(values - means[0])
+    means, cells = means - means[0], by_row(cell_counts(rows, patterns), patterns)
+    for chunk in slices(count, _NUMBERS_A_CHUNK // (p * max(1, q))):
+        if count > 1 and stiffness(loadings[chunk], noise[chunk]) < _STIFF:
+            yield from _many(rows, patterns, chunk, means[chunk], loadings[chunk], noise[chunk])
+            continue
+        for i in range(chunk.start, chunk.stop):
+            found = condition_rows(rows - means[i], patterns, loadings[i], noise[i])
+            shared = (by_row(part, patterns) for part in (found.covariances, found.constants))
+            parts = (part[None] for part in (found.scores, *shared, found.distances))
+            yield Piece._make([slice(i, i + 1), slice(None), *parts, cells])
+
+
+def _many(
+    values: Array,
+    patterns: Patterns | None,
+    chunk: slice,
+    means: np.ndarray,
+    loadings: np.ndarray,
+    noise: np.ndarray,
+) -> Iterator[Piece]:
+    """Woodbury's identity, with draws on the last axis so that every operation is a long one."""
+    _, p, q = loadings.shape
+    weights, means = (1 / noise).T, means.T
+    own = np.ascontiguousarray(loadings.transpose(1, 2, 0))
+    weighted = own * weights[:, None]
+    shifts, weighted_means = weighted * means[:, None], weights * means
+    log_noise, squared_means = LOG_TWO_PI + np.log(noise).T, weighted_means * means
+    full = np.eye(q)[..., None] + np.einsum("jas,jbs->abs", own, weighted)
+    of_row = np.zeros(len(values), int) if patterns is None else patterns.of_row
+    for number, rows in pd.Series(of_row).groupby(of_row).indices.items():
+        seen, x = np.ones(p) if patterns is None else patterns.observed[number], values[rows]
+        missing = seen == 0
+        precision = full - np.einsum("jas,jbs->abs", own[missing], weighted[missing])
+        covariance, log_det = invert(precision)
+        pull = np.tensordot(x, weighted, 1) - np.tensordot(seen, shifts, 1)
+        scores = np.einsum("abs,mbs->mas", covariance, pull)
+        distances = x**2 @ weights - 2 * x @ weighted_means + seen @ squared_means
+        distances -= np.einsum("mas,mas->ms", pull, scores)
+        covariances, constants = covariance.transpose(2, 0, 1), seen @ log_noise + log_det
+        yield Piece(
+            chunk,
+            rows,
+            scores.transpose(2, 0, 1),
+            covariances[:, None],
+            constants[:, None],
+            distances.T,
+            seen.sum(keepdims=True),
+        )

@@ -1,0 +1,104 @@
+"""Gaussian rows with missing cells. Rows that share a pattern cost what their moments cost."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from latentia.linalg.arrays import Array
+from latentia.linalg.lowrank import Conditioned, Patterns, condition_rows, find_patterns
+from latentia.models.factor.complete import Complete
+from latentia.models.factor.estimate import Estimate
+from latentia.models.factor.filling import CellByCell, ThroughFactors
+from latentia.models.factor.observation import (
+    DrawMoments,
+    Expectations,
+    Regress,
+    merge,
+    sum_up,
+)
+
+
+class Gaps(NamedTuple):
+    """`rows` and `ones` have, for each pattern, the cross-products of its `sizes` rows [X, 1]."""
+
+    complete: Complete
+    rows: np.ndarray  # (m, p), 0 in missing cells
+    ones: np.ndarray  # (m,)
+    patterns: Patterns
+    sizes: np.ndarray  # (k,)
+
+    @classmethod
+    def of(cls, complete: Complete, incomplete: np.ndarray, weights: np.ndarray) -> "Gaps":
+        """From standardised rows (m, p) that each have a NaN, and their `weights` (m,)."""
+        values, patterns = find_patterns(incomplete)
+        assert patterns is not None
+        of_row, observed = np.asarray(patterns.of_row), np.asarray(patterns.observed)
+        rows = np.column_stack([values, np.ones(len(values))]) * np.sqrt(weights)[:, None]
+        heights, kept = np.bincount(of_row), np.ones(len(rows), bool)
+        order, ends = np.argsort(of_row, kind="stable"), np.cumsum(heights)
+        for k in np.flatnonzero(heights > observed.sum(axis=1) + 1):
+            own, columns = order[ends[k] - heights[k] : ends[k]], np.append(observed[k] > 0, True)
+            triangle = np.linalg.qr(rows[np.ix_(own, columns)], mode="r")
+            rows[np.ix_(own[: len(triangle)], columns)] = triangle
+            kept[own[len(triangle) :]] = False
+        patterns = Patterns(of_row[kept], observed, observed[of_row[kept]])
+        return cls(
+            complete, rows[kept, :-1], rows[kept, -1], patterns, np.bincount(of_row, weights)
+        )
+
+    @property
+    def n(self) -> float:
+        return self.complete.n + self.sizes.sum()
+
+    @property
+    def first_df(self) -> np.ndarray:
+        return np.zeros(0)
+
+    def log_likelihood(self, estimate: Estimate) -> Array:
+        found = self._conditioned(estimate)
+        own = -0.5 * (self.sizes @ found.constants + found.distances.sum())
+        return self.complete.log_likelihood(estimate) + own
+
+    def expect(self, estimate: Estimate, products: bool = False) -> Expectations:
+        found, loadings = self._conditioned(estimate), estimate.uncorrelated
+        own = sum_up(found, self.patterns, self.ones, self.sizes, loadings, products)
+        return merge(self.complete.expect(estimate), own)
+
+    def pass_work(self, q: int) -> float:
+        return min(self._costs(q).values())
+
+    def moment_draws(
+        self, start: Estimate, rng: np.random.Generator, regress: Regress
+    ) -> DrawMoments:
+        known = np.column_stack([self.complete.rows, self.complete.ones])
+        rows, q = np.column_stack([self.rows, self.ones]), start.root.shape[-1]
+        seen, observed = np.asarray(self.patterns.seen), np.asarray(self.patterns.observed)
+        # The rest of a pattern's rows are zero in every observed cell, and in the column of ones.
+        spare = np.round(self.sizes - np.bincount(self.patterns.of_row)).astype(int)
+        if (costs := self._costs(q))["cells"] < costs["factors"]:
+            cells = CellByCell(rows, seen, observed, spare, known, start)
+            return lambda state: (state, cells.draw(state, rng))
+        factors = ThroughFactors(
+            np.vstack([known, rows]),
+            np.vstack([np.ones_like(self.complete.rows), seen]),
+            np.vstack([np.ones(seen.shape[1]), observed]),
+            np.append(round(self.complete.n) - len(known), spare),
+            q,
+        )
+        return lambda state: factors.fill(state, factors.condition(state), None, rng, regress)
+
+    def _costs(self, q: int) -> dict[str, float]:
+        """Of one pass by each method. Cell by cell mixes poorly where much of a row is missing."""
+        (m, p), missing = self.rows.shape, self.sizes @ (1 - self.patterns.observed)
+        spare = self.sizes - np.bincount(self.patterns.of_row)
+        height = len(self.complete.rows) + m + np.minimum(spare, q + p / 2).sum()
+        scattered = missing.sum() < 0.25 * self.sizes.sum() * p and missing.max() < 0.4 * self.n
+        by_cells = missing.sum() * (2 * p + 30) + p**3 + 2e4 * np.count_nonzero(missing)
+        return {
+            "cells": by_cells if scattered and self.n > p + 1 else np.inf,
+            "factors": height * (p * (q * q + min(p, height) / 2 + 30) + 4 * q**3),
+        }
+
+    def _conditioned(self, estimate: Estimate) -> Conditioned:
+        centred = self.rows - self.ones[:, None] * estimate.mean
+        return condition_rows(centred, self.patterns, estimate.uncorrelated, estimate.noise)

@@ -1,0 +1,100 @@
+"""What a structure gives to NumPyro and to Gibbs, and priors with their defaults filled in."""
+
+from numbers import Real
+from typing import Literal, NamedTuple, Protocol
+
+import numpy as np
+import numpyro.distributions as dist
+
+from latentia.linalg.arrays import Array, Arrays
+from latentia.models.factor.estimate import Estimate
+from latentia.models.factor.noise import Noise
+from latentia.models.factor.priors import MEAN_SCALE, FactorPriors, given_priors, reference_units
+from latentia.models.priors import check_prior_shape, describe_prior
+
+# "pooled" and "isotropic" priors are unchanged by rotation; "entrywise" ones need not be.
+PriorForm = Literal["pooled", "isotropic", "entrywise"]
+
+
+class ResolvedPriors(NamedTuple):
+    """Every prior of one model, in the units that the model is fitted in. A pytree."""
+
+    loadings: dist.Distribution
+    noise_variances: dist.Distribution | None
+    noise_sds: dist.Distribution | None
+    mean: dist.Distribution
+    factor_correlations: dist.Distribution | float | None = None  # a number is LKJ's concentration
+    cross_loadings: dist.Distribution | None = None
+    tail_df: dist.Distribution | None = None  # None is the default
+
+    def describe(self) -> dict[str, str]:
+        return {
+            name: f"LKJ({prior:g})" if isinstance(prior, Real) else describe_prior(prior)
+            for name, prior in self._asdict().items()
+            if prior is not None
+        }
+
+
+class NormalEntries(NamedTuple):
+    """A normal prior on each loading. The arrays are (p, q)."""
+
+    form: PriorForm
+    mean: np.ndarray
+    precision: np.ndarray
+    free: np.ndarray  # 1.0 or 0.0
+
+
+class LoadingSites(Protocol):
+    def completed(self, priors: ResolvedPriors, scale: np.ndarray) -> ResolvedPriors:
+        """With its own priors filled in and checked, for columns whose spreads are `scale`."""
+
+    def anchors(self, priors: ResolvedPriors, loadings: np.ndarray) -> np.ndarray | None:
+        """Columns that can pin a rotation which the posterior leaves free, near `loadings`."""
+
+    def sample(
+        self, priors: ResolvedPriors, anchors: Array | None
+    ) -> tuple[dict[str, Array], Array]:
+        """The loadings and any correlations, by name, and the correlations' Cholesky factor."""
+
+    def start(
+        self, priors: ResolvedPriors, at: Estimate, spread: np.ndarray, anchors: np.ndarray | None
+    ) -> tuple[Arrays, Arrays]:
+        """The values of `sample`'s sites `at` an estimate, and the typical sizes of some."""
+
+    def normal_entries(self, priors: ResolvedPriors) -> NormalEntries:
+        """For Gibbs, which takes only normal and pooled priors."""
+
+
+def resolve(
+    priors: FactorPriors, sites: LoadingSites, noise: Noise, center: np.ndarray, scale: np.ndarray
+) -> ResolvedPriors:
+    """Fill in the defaults for columns with these means and standard deviations, each (p,)."""
+    center, scale = reference_units(priors, center, scale)
+    p = len(center)
+    variance = noise.summed(scale**2) / noise.summed(np.ones(p))
+    scale = np.sqrt(variance) * np.ones(p)
+    on_variances = dist.Exponential(1 / variance) if priors.noise_sds is None else None
+    defaults = ResolvedPriors(None, on_variances, None, dist.Normal(center, MEAN_SCALE * scale))
+    found = sites.completed(defaults._replace(**given_priors(priors)), scale)
+    shapes = {"noise_variances": noise.shape(p), "noise_sds": noise.shape(p), "mean": (p,)}
+    for name, shape in {**shapes, "tail_df": ()}.items():
+        check_prior_shape(name, getattr(found, name), shape)
+    return found
+
+
+def is_symmetric(prior: dist.Distribution | None) -> bool:
+    """Whether a loading and its negative are known to have the same density."""
+    families = dist.Normal | dist.Laplace | dist.Cauchy | dist.StudentT | dist.Logistic
+    return prior is None or (isinstance(prior, families) and not np.any(np.asarray(prior.loc)))
+
+
+def typical_size(name: str, prior: dist.Distribution, size: np.ndarray) -> Arrays:
+    """A site with a restricted support is searched on a scale of its own, and so has none."""
+    bounded = any(hasattr(prior.support, bound) for bound in ("lower_bound", "upper_bound"))
+    return {} if bounded else {name: size}
+
+
+def normal_moments(prior: dist.Normal, shape: tuple[int, ...]) -> np.ndarray:
+    """The mean above the precision, (2, *shape)."""
+    parts = np.asarray(prior.loc, float), np.asarray(prior.scale, float) ** -2
+    return np.array([np.broadcast_to(part, shape) for part in parts])

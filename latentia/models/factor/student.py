@@ -1,0 +1,179 @@
+"""Student rows: u ~ Gamma(v/2, rate v/2), and x | u ~ N(mean, Sigma / u)."""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import digamma, polygamma
+
+from latentia.linalg.arrays import Array
+from latentia.linalg.lowrank import (
+    Conditioned,
+    Patterns,
+    by_row,
+    cell_counts,
+    condition_rows,
+    find_patterns,
+)
+from latentia.models.factor.estimate import Estimate
+from latentia.models.factor.filling import ThroughFactors, completed
+from latentia.models.factor.observation import (
+    Completed,
+    DrawMoments,
+    Expectations,
+    Regress,
+    sum_up,
+)
+from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, StudentTails
+from latentia.runtime import require_memory
+
+_FIRST_DF = 8.0
+_METROPOLIS_STEPS = 3
+
+
+class Student(NamedTuple):
+    rows: np.ndarray  # (m, p), 0 in missing cells
+    patterns: Patterns | None
+    weights: np.ndarray  # (m,)
+    given_df: np.ndarray  # (1,), or (0,) if v is estimated
+
+    @classmethod
+    def of(cls, values: np.ndarray, weights: np.ndarray, df: float | None) -> "Student":
+        rows, patterns = find_patterns(values)
+        return cls(np.asarray(rows), patterns, weights, np.array([] if df is None else [df], float))
+
+    @property
+    def n(self) -> float:
+        return self.weights.sum()
+
+    @property
+    def first_df(self) -> np.ndarray:
+        return np.full(1 - len(self.given_df), _FIRST_DF)
+
+    def log_likelihood(self, estimate: Estimate) -> Array:
+        return self._total(self._conditioned(estimate), self._df(estimate))
+
+    def expect(self, estimate: Estimate, products: bool = False) -> Expectations:
+        found, df, patterns = self._conditioned(estimate), self._df(estimate), self.patterns
+        cells = cell_counts(self.rows, patterns)
+        u = np.asarray(StudentTails(df).weights(found.distances, by_row(cells, patterns)))
+        # Times the root of its u a row is Gaussian, with the same doubt about its factors.
+        roots = np.sqrt(self.weights * u)
+        scaled = found._replace(
+            scores=found.scores * roots[:, None], residuals=found.residuals * roots[:, None]
+        )
+        sizes = np.bincount(
+            by_row(np.arange(len(cells)), patterns) * np.ones_like(u, int), self.weights
+        )
+        sums = sum_up(scaled, patterns, roots, sizes, estimate.uncorrelated, products)
+        tail = sums.tail
+        if not len(self.given_df):
+            near = 1 / (df + found.distances)
+            first = sizes @ (digamma((df + cells) / 2) - digamma(df / 2))
+            first += self.weights @ (np.log(df * near) + 1 - u)
+            second = sizes @ (polygamma(1, (df + cells) / 2) - polygamma(1, df / 2)) / 2
+            second += self.weights @ (1 / df + near * (u - 2))
+            tail = np.array([df * first, df * first + df**2 * second]) / 2
+        return sums._replace(log_likelihood=float(self._total(found, df)), tail=tail)
+
+    def pass_work(self, q: int) -> float:
+        m, p = self.rows.shape
+        with_gaps = self.n * (p * (q * q + 30) + 4 * q**3) if self.patterns else 0
+        return m * (p * (q + min(m, p) / 2 + 10) + 300) + with_gaps
+
+    def moment_draws(
+        self, start: Estimate, rng: np.random.Generator, regress: Regress
+    ) -> DrawMoments:
+        p, q = start.loadings.shape[1:]
+        rows = np.column_stack([self.rows, np.ones(len(self.rows))])
+        if self.patterns is None:
+            columns = np.ascontiguousarray(rows.T)
+            cells, weights, squares = np.array([p]), self.weights, columns[:-1] ** 2
+        else:
+            # Each copy of a row has its own u and its own missing cells.
+            require_memory(100 * self.n * (p + q * q), "Gibbs on these rows", "Use fit_svi.")
+            copies = np.repeat(np.arange(len(rows)), self.weights.astype(int))
+            seen = np.asarray(self.patterns.seen)[copies]
+            factors = ThroughFactors(rows[copies], seen, seen[:0], np.zeros(0, int), q)
+            cells, weights = seen.sum(axis=1), np.ones(len(seen))
+        walk = _Walk(cells, weights, rng)
+
+        def draw(state: Estimate) -> tuple[Estimate, Completed]:
+            if self.patterns is None:
+                distances = _distances(columns, squares, state)
+            else:
+                distances = factors.distances(state, systems := factors.condition(state))
+            if not len(self.given_df):
+                state = state._replace(tail_df=walk.step(state.tail_df, distances))
+            df = self._df(state) * np.ones((len(distances), 1))
+            u = rng.standard_gamma(weights * (df + cells) / 2) * 2 / (df + distances)
+            if self.patterns is None:
+                moments = completed(columns * np.sqrt(u)[:, None])
+            else:
+                state, moments = factors.fill(state, systems, np.sqrt(u), rng, regress)
+            # u and Sigma can grow together, which drawing them in turn does only slowly.
+            stretch = rng.standard_gamma(self.n * df[:, 0] / 2) * 2 / (df[:, 0] * u.sum(axis=1))
+            return state, moments._replace(stretch=stretch)
+
+        return draw
+
+    def _df(self, estimate: Estimate) -> np.ndarray:
+        return self.given_df if len(self.given_df) else estimate.tail_df
+
+    def _conditioned(self, estimate: Estimate) -> Conditioned:
+        centred = self.rows - estimate.mean
+        return condition_rows(centred, self.patterns, estimate.uncorrelated, estimate.noise)
+
+    def _total(self, found: Conditioned, df: Array) -> Array:
+        each = partial(by_row, patterns=self.patterns)
+        cells = each(cell_counts(self.rows, self.patterns))
+        return self.weights @ StudentTails(df).log_densities(
+            each(found.constants), found.distances, cells
+        )
+
+
+class _Walk:
+    """Metropolis steps on log(v - 2) under the default prior, with u integrated out."""
+
+    def __init__(self, cells: np.ndarray, weights: np.ndarray, rng: np.random.Generator) -> None:
+        self._rng, self._weights, self._weighted_cells = rng, weights, weights * cells
+        self._cells, of_row = np.unique(cells * np.ones_like(weights), return_inverse=True)
+        self._sizes = np.bincount(of_row, weights)
+
+    def step(self, df: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        """From `df` (chain, 1), given squared `distances` (chain, m)."""
+        height, spread = self._log_target(df, distances), self._spread(df)
+        for _ in range(_METROPOLIS_STEPS):
+            move = spread * self._rng.standard_normal(df.shape)
+            new = PRIOR_SHIFT + (df - PRIOR_SHIFT) * np.exp(move)
+            new_height, new_spread = self._log_target(new, distances), self._spread(new)
+            uneven = np.log(spread / new_spread) + move**2 * (spread**-2 - new_spread**-2) / 2
+            taken = height - new_height - uneven < self._rng.standard_exponential(df.shape)
+            df, height, spread = np.where(
+                taken, [new, new_height, new_spread], [df, height, spread]
+            )
+        return df
+
+    def _log_target(self, df: np.ndarray, distances: np.ndarray) -> np.ndarray:
+        logs, excess = np.log1p(distances / df), df[:, 0] - PRIOR_SHIFT
+        total = StudentTails(df).normaliser(self._cells) @ self._sizes
+        total -= (df[:, 0] * (logs @ self._weights) + logs @ self._weighted_cells) / 2
+        return (total + PRIOR_SHAPE * np.log(excess) - PRIOR_RATE * excess)[:, None]
+
+    def _spread(self, df: np.ndarray) -> np.ndarray:
+        """2.4 posterior standard deviations, from the leading term of the Fisher information."""
+        information = (self._cells / (df + self._cells)) ** 2 @ self._sizes / 2
+        return 2.4 / np.sqrt(information[:, None] * (1 - PRIOR_SHIFT / df) ** 2 + PRIOR_SHAPE)
+
+
+def _distances(columns: np.ndarray, squares: np.ndarray, state: Estimate) -> np.ndarray:
+    """(chain, m), by Woodbury's identity, for complete rows [X, 1] laid out as `columns`."""
+    loadings, weights = state.uncorrelated, 1 / state.noise
+    weighted = loadings.mT * weights[:, None]
+    lines = np.linalg.solve(
+        np.linalg.cholesky(np.eye(len(state.root[0])) + weighted @ loadings), weighted
+    )
+    lines = np.concatenate([lines, (weights * state.mean)[:, None]], axis=1)
+    found = np.concatenate([lines, -lines @ state.mean[..., None]], axis=2) @ columns
+    total = weights @ squares - 2 * found[:, -1] - np.vecdot(weights, state.mean**2)[:, None]
+    return np.maximum(total - np.einsum("cqm,cqm->cm", found[:, :-1], found[:, :-1]), 0)
