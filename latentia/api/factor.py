@@ -168,7 +168,7 @@ class _FactorModel(Model):
         count = check_count("n_factors", self.n_factors, 0)
         for name, value in (("priors", priors), ("rotation", rotation), ("n_factors", count)):
             object.__setattr__(self, name, value)
-        require_suitable(priors, self._structure(Columns.numbered(0)), self._df)
+        require_suitable(priors, self.factors is None, self._df)
 
     def _listed_columns(self) -> list[Label] | None:
         if self.factors is None:

@@ -65,7 +65,7 @@ def factor_model(
     data, n, p = _as_data(x, shape)
     structure, df = _structure(p, n_factors, pattern, shared_noise), checked_df(tails, tail_df)
     priors, sites = priors or FactorPriors(), structure.sites()
-    require_suitable(priors, structure, df)
+    require_suitable(priors, structure.symmetry == "rotation", df)
     if priors.units == "relative":
         _warn_unless_standardised(data)
     resolved = resolve(priors, sites, structure.noise, np.zeros(p), np.ones(p))

@@ -15,8 +15,6 @@ from latentia.models.priors import UNITS, Units, check_prior, describe_prior
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
 
-    from latentia.models.factor.structure import Structure
-
 POOLED_SCALE = 0.5
 MEAN_SCALE = 10.0
 
@@ -102,9 +100,8 @@ def reference_units(
     return priors._reference
 
 
-def require_suitable(priors: FactorPriors, structure: Structure, tail_df: float | None) -> None:
+def require_suitable(priors: FactorPriors, turns_freely: bool, tail_df: float | None) -> None:
     """Refuse a prior on what the model does not have."""
-    turns_freely = structure.symmetry == "rotation"
     for name in ("factor_correlations", "cross_loadings"):
         if name in given_priors(priors) and turns_freely:
             raise ValueError(f"A prior on {name} needs a confirmatory model (factors=...).")
