@@ -1,8 +1,12 @@
 """The shape of the package: which module may know which, and how much of it."""
 
 import ast
+import subprocess
+import sys
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path
+
+import pytest
 
 import latentia as lt
 
@@ -106,8 +110,29 @@ def test_imports_form_no_circle():
     assert circle(MODULES) == []
 
 
+def test_no_module_uses_the_private_names_of_another():
+    assert {name: found for name, tree in MODULES.items() if (found := borrowed(tree))} == {}
+
+
 def test_these_guards_notice_a_breach():
     late = {"p.a": "from p import b", "p.b": "def f():\n    import p.a"}
     assert set(circle({name: ast.parse(text) for name, text in late.items()})) == set(late)
     text = "from a import _b\nfit._c\ngetattr(fit, '_d')\nself._e + other._e"
     assert borrowed(ast.parse(text)) == {"a._b", "_c", "_d"}
+
+
+@pytest.mark.parametrize("model", ["FactorAnalysis(2)", "PPCA(2)", "SphericalMixture(2)", "FullGaussian()"])
+def test_maximum_likelihood_loads_neither_jax_nor_numpyro(model):
+    program = f"""
+import sys, warnings, numpy as np, latentia as lt
+warnings.simplefilter("ignore")
+rows = lt.load_example("holzinger_swineford")
+for data in (rows, rows.mask(np.random.default_rng(0).random(rows.shape) < 0.1)):
+    fit = lt.{model}.fit_ml(data)
+    repr(fit), fit.summary(), fit.score_samples(data), fit.impute(data)
+print(*{{"jax", "jaxlib", "numpyro"}} & set(sys.modules))
+"""
+    done = subprocess.run(
+        [sys.executable, "-c", program], cwd=PACKAGE.parent, capture_output=True, text=True
+    )
+    assert (done.returncode, done.stdout.split()) == (0, []), done.stderr
