@@ -22,6 +22,7 @@ from numpy.typing import ArrayLike
 import latentia as lt
 from latentia.data.table import Label, is_dask
 from latentia.errors import DataError, check_choice, counted, warn
+from latentia.inference.factor.rotation import RotationName
 
 try:
     from sklearn.base import (
@@ -174,7 +175,7 @@ class FactorAnalysis(_Factors):
 
     n_factors: int | None = None
     _: KW_ONLY
-    rotation: str | None = None
+    rotation: RotationName | None = None
     factors: Mapping[str, Sequence[Label]] | None = None
     priors: "lt.FactorPriors | None" = None
     method: Literal["auto"] | Engine = "auto"
@@ -211,7 +212,7 @@ class PPCA(_Factors):
 
     n_factors: int = 1
     _: KW_ONLY
-    rotation: str | None = None
+    rotation: RotationName | None = None
     priors: "lt.FactorPriors | None" = None
     method: Engine = "ml"
     fit_options: dict[str, object] | None = None

@@ -121,7 +121,9 @@ def test_these_guards_notice_a_breach():
     assert borrowed(ast.parse(text)) == {"a._b", "_c", "_d"}
 
 
-@pytest.mark.parametrize("model", ["FactorAnalysis(2)", "PPCA(2)", "SphericalMixture(2)", "FullGaussian()"])
+@pytest.mark.parametrize(
+    "model", ["FactorAnalysis(2)", "PPCA(2)", "SphericalMixture(2)", "FullGaussian()"]
+)
 def test_maximum_likelihood_loads_neither_jax_nor_numpyro(model):
     program = f"""
 import sys, warnings, numpy as np, latentia as lt

@@ -19,6 +19,13 @@ assert_type(fit.findings[0].severity, Literal["note", "warning", "failure"])
 print(fit.loadigns)  # type: ignore[attr-defined]
 lt.FactorAnalysys(3)  # type: ignore[attr-defined]
 lt.FactorAnalysis(3).fit_ml(scores, sead=1)  # type: ignore[call-arg]
+lt.FactorAnalysis(3, rotation="varymax")  # type: ignore[arg-type]
+lt.PPCA(3, tails="t")  # type: ignore[arg-type]
+lt.PPCA(3).fit_mcmc(scores, sampler="hmc")  # type: ignore[arg-type]
+lt.FactorPriors(units="raw")  # type: ignore[arg-type]
+fit.transform(scores, method="anderson")  # type: ignore[arg-type]
+fit.rotate("equamax")  # type: ignore[arg-type]
+lt.load_example("irises")  # type: ignore[arg-type]
 
 post = lt.PPCA(2).fit_mcmc(scores, sampler="gibbs")
 assert_type(post.diagnose().sampled, bool)

@@ -1,9 +1,9 @@
 """Rank fits to the same data by one criterion."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from operator import eq
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -17,13 +17,18 @@ from latentia.errors import DataError, collected_warnings, listing, warn
 from latentia.results.elpd import Elpd, fingerprint_of, total_and_se
 from latentia.results.model_fit import MaximumLikelihood, ModelFit
 from latentia.results.posterior import Posterior
+from latentia.results.projection import Projection
 from latentia.results.result import Result
 from latentia.views import view_of
+
+Name = TypeVar("Name", bound=Hashable)
 
 _SAME_MOMENTS = 1e-9
 
 
-def compare(fits: Mapping[Any, Result | Elpd], *, test: Data = None, seed: int = 0) -> pd.DataFrame:
+def compare(
+    fits: Mapping[Name, Result | Elpd], *, test: Data = None, seed: int = 0
+) -> pd.DataFrame:
     """One row for each fit, best first. `.attrs["criterion"]` says what ranked them.
 
     - Posteriors, or results of `loo` or `cross_validate`: elpd, with its standard error `se`, its
@@ -66,9 +71,9 @@ def compare(fits: Mapping[Any, Result | Elpd], *, test: Data = None, seed: int =
     return table
 
 
-def _require_same_data(fits: Mapping[Any, Any]) -> None:
+def _require_same_data(fits: Mapping[Name, Result | Elpd]) -> None:
     for name, fit in fits.items():
-        if not (isinstance(fit, ModelFit | Elpd) or hasattr(fit, "reconstruction_error")):
+        if not isinstance(fit, ModelFit | Elpd | Projection):
             raise TypeError(
                 f"{listing([name])} is a {type(fit).__name__}, which compare cannot score."
             )
@@ -80,8 +85,8 @@ def _require_same_data(fits: Mapping[Any, Any]) -> None:
     ]
     for describe, same in marks:
         known = {name: mark for name, fit in fits.items() if (mark := describe(fit)) is not None}
-        first = next(iter(known), None)
         for name, mark in known.items():
+            first = next(iter(known))
             if not same(known[first], mark):
                 raise DataError(
                     f"{listing([first])} and {listing([name])} were fitted to different data "
@@ -118,7 +123,7 @@ def _same_moments(first: np.ndarray, second: np.ndarray) -> bool:
     return close and np.allclose(variances, other_variances, 1e-6, slack**2)
 
 
-def _elpds(fits: Mapping[Any, Any], seed: int) -> dict[Any, Elpd]:
+def _elpds(fits: Mapping[Name, Any], seed: int) -> dict[Name, Elpd]:
     kinds = {name: _criterion_of(fit) for name, fit in fits.items()}
     if len(set(kinds.values())) > 1 or not all(
         isinstance(fit, Posterior | Elpd) for fit in fits.values()
@@ -142,7 +147,7 @@ def _criterion_of(fit: Result | Elpd) -> str:
     return "BIC" if isinstance(fit, MaximumLikelihood) else "held-out rows only"
 
 
-def _by_bic(fits: Mapping[Any, Any]) -> pd.DataFrame:
+def _by_bic(fits: Mapping[Name, Any]) -> pd.DataFrame:
     rows = {
         name: {
             "bic": fit.bic_with_means,
@@ -160,7 +165,7 @@ def _by_bic(fits: Mapping[Any, Any]) -> pd.DataFrame:
     return table
 
 
-def _by_elpd(pointwise: Mapping[Any, np.ndarray], weights: ArrayLike | None) -> pd.DataFrame:
+def _by_elpd(pointwise: Mapping[Name, np.ndarray], weights: ArrayLike | None) -> pd.DataFrame:
     totals = {name: total_and_se(terms, weights) for name, terms in pointwise.items()}
     names = sorted(totals, key=lambda name: -totals[name][0])
     best = pointwise[names[0]]
@@ -188,7 +193,7 @@ def _stacking_weights(terms: np.ndarray, counts: ArrayLike | None) -> np.ndarray
     return (weights / weights.sum()).round(9)
 
 
-def _on_test_rows(fits: Mapping[Any, Any], test: Table) -> tuple[pd.DataFrame, str]:
+def _on_test_rows(fits: Mapping[Name, Any], test: Table) -> tuple[pd.DataFrame, str]:
     if any(isinstance(fit, Elpd) for fit in fits.values()):
         raise ValueError("With test=, pass the fits themselves, not their loo or K-fold results.")
     densities = {

@@ -1,7 +1,7 @@
 """What the model objects share: the checks on their options, K-fold and prior checks."""
 
 from dataclasses import replace
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -48,7 +48,7 @@ class Model:
         folds: Folds = 10,
         weights: Weights | None = None,
         seed: int = 0,
-        **options: Any,
+        **options: object,
     ) -> Elpd:
         """Held-out elpd: each test row's log density under a fit to its fold's training rows.
 

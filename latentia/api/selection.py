@@ -75,7 +75,7 @@ def select(
     weights: Weights | None = None,
     loo: bool = False,
     seed: int = 0,
-    **options: Any,
+    **options: object,
 ) -> Selection[Fit]:
     """Fit `model(count, **options)` to `data` (n, p) for each of `counts`, and recommend one.
 

@@ -1,6 +1,7 @@
 """Small real tables that ship with the package."""
 
 from importlib.resources import files
+from typing import Literal
 
 import pandas as pd
 
@@ -9,7 +10,7 @@ from latentia.errors import check_choice
 _ROW_LABELS = {"holzinger_swineford": ["id", "school"], "iris": ["Species"], "wine": ["cultivar"]}
 
 
-def load_example(name: str) -> pd.DataFrame:
+def load_example(name: Literal["holzinger_swineford", "iris", "wine"]) -> pd.DataFrame:
     """A numeric frame ready to fit, with its identifiers or classes as the index.
 
     - "holzinger_swineford": 301 pupils x 9 tests. Holzinger and Swineford (1939), from lavaan.

@@ -1,14 +1,14 @@
 """NumPyro's NUTS on any model, compiled once for each shape of problem."""
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
+from typing import TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from numpyro.infer.hmc import hmc
+from numpyro.infer.hmc import HMCState, hmc
 
 from latentia.inference.chains import Arrays, Chain, Draws, collect, describe_run, require_finite
 from latentia.inference.whitening import (
@@ -20,12 +20,15 @@ from latentia.inference.whitening import (
     unconstrain,
     whiten_model,
 )
+from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import jit
 from latentia.models.bound import BoundModel
 from latentia.runtime import double_precision
 
 DEFAULT_WARMUP = 500
 DEFAULT_TARGET_ACCEPT = 0.85
+Advanced: TypeAlias = tuple[HMCState, dict[str, Array]]  # with what each step recorded
+
 _MOST_STEPS_A_CALL = 128
 _SECONDS_A_CALL = 0.25
 _START_SPREAD = 1.5  # in posterior standard deviations
@@ -81,13 +84,18 @@ def _chain(
         count = int(np.clip(count * _SECONDS_A_CALL / seconds, 1, _capacity(point)))
 
 
-def _capacity(point: Any) -> int:
+def _capacity(point: Array) -> int:
     return max(1, min(_MOST_STEPS_A_CALL, 2**20 // len(point)))
 
 
 def _kernel(
-    model: BoundModel, whitening: Whitening, target: Any, point: Any, key: Any, num_warmup: int
-) -> tuple[Any, Any]:
+    model: BoundModel,
+    whitening: Whitening,
+    target: Array,
+    point: Array,
+    key: Array,
+    num_warmup: int,
+) -> tuple[HMCState, Callable[[HMCState], HMCState]]:
     initialise, step = hmc(partial(potential, model, whitening), algo="NUTS")
     state = initialise(
         point,
@@ -102,18 +110,28 @@ def _kernel(
 
 @jit("num_warmup")
 def _initial_state(
-    model: BoundModel, whitening: Whitening, target: Any, point: Any, key: Any, num_warmup: int
-) -> Any:
+    model: BoundModel,
+    whitening: Whitening,
+    target: Array,
+    point: Array,
+    key: Array,
+    num_warmup: int,
+) -> HMCState:
     return _kernel(model, whitening, target, point, key, num_warmup)[0]
 
 
 @jit("num_warmup")
 def _advance(
-    model: BoundModel, whitening: Whitening, target: Any, state: Any, count: Any, num_warmup: int
-) -> Any:
+    model: BoundModel,
+    whitening: Whitening,
+    target: Array,
+    state: HMCState,
+    count: int,
+    num_warmup: int,
+) -> Advanced:
     _, step = _kernel(model, whitening, target, state.z, state.rng_key, num_warmup)
 
-    def record(state: Any) -> dict[str, Any]:
+    def record(state: HMCState) -> dict[str, Array]:
         return {
             "u": state.z,
             "diverging": state.diverging,
@@ -124,7 +142,7 @@ def _advance(
             "step_size": state.adapt_state.step_size,
         }
 
-    def iterate(i: Any, carried: Any) -> Any:
+    def iterate(i: Array, carried: Advanced) -> Advanced:
         state = step(carried[0])
         return state, jax.tree.map(lambda old, new: old.at[i].set(new), carried[1], record(state))
 

@@ -6,6 +6,8 @@ from typing import Any
 
 import jax
 
+from latentia.linalg.arrays import Array
+
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True)
@@ -16,14 +18,14 @@ class BoundModel:
     `function` returns a dict of the parameters to keep, and calls its likelihood site "x".
     """
 
-    function: Callable[..., dict[str, Any]] = field(metadata={"static": True})
+    function: Callable[..., dict[str, Array]] = field(metadata={"static": True})
     options: tuple[tuple[str, Hashable], ...] = field(metadata={"static": True})
     arguments: dict[str, Any]
 
-    def __call__(self) -> dict[str, Any]:
+    def __call__(self) -> dict[str, Array]:
         return self.function(**dict(self.options), **self.arguments)
 
-    def with_arguments(self, **arguments: Any) -> "BoundModel":
+    def with_arguments(self, **arguments: object) -> "BoundModel":
         return replace(self, arguments={**self.arguments, **arguments})
 
     def with_options(self, **options: Hashable) -> "BoundModel":

@@ -14,7 +14,10 @@ def estimates(view: View) -> list[Block]:
         for number, (caption, table) in enumerate(view.tables().items())
     ]
     if view.appendix:
-        listed: list[Block] = [grid(*item, folded=True) for item in view.appendix().items()]
+        listed: list[Block] = [
+            grid(caption, table, table.attrs.get("scales", ""), folded=True)
+            for caption, table in view.appendix().items()
+        ]
         blocks += listed or [Paragraph("There are too many parameters to list; run summary().")]
     return blocks
 

@@ -1,5 +1,6 @@
 """A summary says what scale its numbers are on, and they are on it."""
 
+import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
@@ -19,3 +20,15 @@ def test_a_posterior_lists_raw_loadings_and_says_so(posterior):
     table = posterior.summary()
     assert_allclose(table.loc["loadings[7, F1]", "mean"], posterior.loadings.loc[7, "F1"])
     assert "not standardised" in repr(table) and "not standardised" in table._repr_html_()
+
+
+@pytest.mark.parametrize("name", ["ml", "confirmatory"])
+def test_a_factor_summary_says_which_columns_are_standardised(name, request):
+    fit = request.getfixturevalue(name)
+    table = fit.summary()
+    variances = np.diag(fit.covariance)
+    assert_allclose(table["noise_variances"], table["uniquenesses"] * variances)
+    assert_allclose(table[fit.loadings.columns].T, fit.standardized_loadings.T * variances**0.5)
+    raw, standardised = repr(table).splitlines()[-2:]
+    assert raw.startswith("Loadings, noise variances and means are in the data's units")
+    assert standardised.startswith("Uniquenesses and communalities are standardised")

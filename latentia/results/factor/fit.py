@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
@@ -18,11 +18,16 @@ from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.structure import Structure
 from latentia.models.gaussian import Gaussian
 from latentia.results.factor.conditionals import Conditionals
-from latentia.results.model_fit import Arrays, ModelFit
+from latentia.results.model_fit import Arrays, Labelled, ModelFit
+from latentia.results.result import with_scales
 from latentia.results.storage import stored
 from latentia.runtime import blas_threads_for, require_memory, slices
 from latentia.views import Implied, Intervals, Loadings, Scores, Spectrum, Tables, View
 
+SCALES = (
+    "Loadings, noise variances and means are in the data's units (see standardized_loadings).\n"
+    "Uniquenesses and communalities are standardised: shares of a column's variance."
+)
 _MOST_EXPORTED = 500  # columns whose covariance is still printed as JSON
 _OUTLIERS_NAMED = 3
 
@@ -126,9 +131,12 @@ class FactorFit(ModelFit):
         return pd.DataFrame(residuals, index=index, columns=index)
 
     def summary(self) -> pd.DataFrame:
-        """For each column: its loadings, noise variance, uniqueness, communality and mean."""
+        """For each column: its loadings, noise variance, uniqueness, communality and mean.
+
+        Uniquenesses and communalities are standardised; the rest is in the data's units.
+        """
         extras = [self.noise_variances, self.uniquenesses, self.communalities, self.mean]
-        return pd.concat([self.loadings, *extras], axis=1)
+        return with_scales(pd.concat([self.loadings, *extras], axis=1), SCALES)
 
     def rotate(
         self, name: RotationName, *, normalize: bool | None = None, delta: float | None = None
@@ -155,7 +163,7 @@ class FactorFit(ModelFit):
                 warn(message)
         return rotated
 
-    def latent(self, X: Any) -> Gaussian:
+    def latent(self, X: Data) -> Gaussian:
         """z given each row of X (n, p): V = (Phi^-1 + L' Psi^-1 L)^-1, mean V L' Psi^-1 (x - mean).
 
         `.mean` is (n, q). `.covariance` is the (q, q) frame V if all rows share it. With gaps,
@@ -169,7 +177,9 @@ class FactorFit(ModelFit):
             return Gaussian(mean, moments[:, 1:])
         return Gaussian(mean, pd.DataFrame(moments[0, 1:], index=factors, columns=factors))
 
-    def transform(self, X: Any, method: str = "regression") -> Any:
+    def transform(
+        self, X: Data, method: Literal["regression", "bartlett"] = "regression"
+    ) -> pd.DataFrame:
         """Factor scores (n, q) of the rows X (n, p), from their observed cells.
 
         "regression" is E[z | x]. "bartlett" is (L' Psi^-1 L)^-1 L' Psi^-1 (x - mean), which is
@@ -178,7 +188,7 @@ class FactorFit(ModelFit):
         bartlett = check_choice("method", method, ("regression", "bartlett")) == "bartlett"
         return self._map_rows(X, partial(self._scores, bartlett), self._structure.factors)
 
-    def reconstruction_error(self, X: Any) -> Any:
+    def reconstruction_error(self, X: Data) -> pd.Series:
         """|x - mean - L E[z | x]|^2 over the observed cells of each row of X (n, p)."""
         return self._map_rows(X, self._reconstruction_errors, "reconstruction_error")
 
@@ -208,7 +218,7 @@ class FactorFit(ModelFit):
             )
         return scores
 
-    def _map_rows(self, *arguments: Any, **options: Any) -> Any:
+    def _map_rows(self, *arguments: Any, **options: Any) -> Labelled:
         self._warn_if_no_mean()
         return super()._map_rows(*arguments, **options)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
 import pandas as pd
@@ -12,8 +12,9 @@ from latentia.checks.indices import fit_indices, undefined_indices
 from latentia.data.scatter import is_constant
 from latentia.data.table import Label
 from latentia.errors import listing, warn
-from latentia.results.factor.fit import FactorFit
-from latentia.results.model_fit import Arrays, MaximumLikelihood
+from latentia.results.factor.fit import SCALES, FactorFit
+from latentia.results.model_fit import Arrays, Labelled, MaximumLikelihood
+from latentia.results.result import with_scales
 from latentia.results.storage import stored
 from latentia.views import Intervals, Tables
 
@@ -34,7 +35,7 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
     _means_uncounted: ClassVar[bool] = True
 
     @property
-    def standard_errors(self) -> dict[str, Any]:
+    def standard_errors(self) -> dict[str, Labelled]:
         """Of a confirmatory fit's "loadings", "noise_variances" and "factor_correlations"."""
         if self._errors is None:
             raise AttributeError(
@@ -62,7 +63,7 @@ class FactorMLFit(MaximumLikelihood, FactorFit):
             errors["loadings"].add_suffix("_se"),
             errors["noise_variances"].rename("noise_variances_se"),
         ]
-        return pd.concat([super().summary(), *beside], axis=1)
+        return with_scales(pd.concat([super().summary(), *beside], axis=1), SCALES)
 
     @cached_property
     def _why_no_indices(self) -> str | None:

@@ -58,7 +58,7 @@ class MixturePosterior(Posterior, MixtureFit):
         if not len(small := np.flatnonzero(self.n_obs * self._means["weights"] < _SMALL_CLUSTER)):
             return {}
         rows = self._rows("diagnose")
-        held = self._thinned(len(rows))._probabilities(rows)[:, small] > _SURELY
+        held = self._thinned(len(rows)).predict_proba(rows).to_numpy()[:, small] > _SURELY
         alone = np.flatnonzero(rows.counts @ held == 1)
         return {int(small[j]): rows.index[held[:, j].argmax()] for j in alone}
 
