@@ -21,6 +21,7 @@ from numpy.typing import ArrayLike
 
 import latentia as lt
 from latentia.data.table import Label, is_dask
+from latentia.data.weights import checked_weights
 from latentia.errors import DataError, check_choice, counted, warn
 from latentia.inference.factor.rotation import RotationName
 
@@ -72,11 +73,16 @@ class _Estimator(BaseEstimator, Generic[Fit]):
 
     def fit(self, X: ArrayLike, y: object = None) -> Self:
         """Fit rows X (n, p). `y` is ignored."""
+        return self._fitted(X, None)
+
+    def _fitted(self, X: ArrayLike, weights: ArrayLike | None) -> Self:
         model = getattr(lt, self._model_name)(**self._options())
         rows = self._validated(
             X, reset=True, ensure_min_samples=2, ensure_min_features=self._fewest_columns
         )
-        self.result_ = self._fit(model, rows)
+        # scikit-learn matches weights to rows by position, whatever their labels.
+        options = {} if weights is None else {"weights": np.asarray(weights)}
+        self.result_ = self._fit(model, rows, **options)
         for name in self._estimates:
             setattr(self, f"{name}_", np.array(getattr(self.result_, name)))
         return self
@@ -87,8 +93,8 @@ class _Estimator(BaseEstimator, Generic[Fit]):
     def _options(self) -> dict[str, object]:
         return {f.name: getattr(self, f.name) for f in fields(getattr(lt, self._model_name))}
 
-    def _fit(self, model: Any, rows: Rows) -> Fit:
-        return model.fit(rows, seed=self._seed())
+    def _fit(self, model: Any, rows: Rows, **options: object) -> Fit:
+        return model.fit(rows, seed=self._seed(), **options)
 
     def _seed(self) -> int:
         if isinstance(self.random_state, Integral):
@@ -115,6 +121,12 @@ class _Estimator(BaseEstimator, Generic[Fit]):
         return np.array(getattr(self.result_, method)(self._validated(X, reset=False)))
 
 
+class _Weighted(_Estimator[Fit]):
+    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+        """Fit rows X (n, p), each counted `sample_weight` (n,) times. `y` is ignored."""
+        return self._fitted(X, sample_weight)
+
+
 class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
     _per_row: Callable[[str, ArrayLike], np.ndarray]
 
@@ -123,7 +135,7 @@ class _Transformer(ClassNamePrefixFeaturesOutMixin, TransformerMixin):
         return self._per_row("transform", X)
 
 
-class _Density(_Estimator[Fit]):
+class _Density(_Weighted[Fit]):
     priors: object
     method: str
     fit_options: dict[str, object] | None
@@ -132,21 +144,27 @@ class _Density(_Estimator[Fit]):
         """log p(x_i) (n,) of rows X (n, p), over their observed cells."""
         return self._per_row("score_samples", X)
 
-    def score(self, X: ArrayLike, y: object = None) -> float:
+    def score(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> float:
         """The mean log density of rows X (n, p). Higher is better."""
-        return float(self.score_samples(X).mean())
+        scores = self.score_samples(X)
+        if sample_weight is None:
+            return float(scores.mean())
+        counts = checked_weights(np.asarray(sample_weight), pd.RangeIndex(len(scores)))
+        return float(np.average(scores, weights=counts))
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.allow_nan = True
         return tags
 
-    def _fit(self, model: Any, rows: Rows) -> Fit:
+    def _fit(self, model: Any, rows: Rows, **options: object) -> Fit:
         self.method_ = self._engine(model, rows.shape[1])
         if self.method_ == "ml" and self.priors is not None:
             raise ValueError("Maximum likelihood uses no priors. Set method='mcmc' or 'svi'.")
         fit = getattr(model, f"fit_{self.method_}")
-        return fit(rows, seed=self._seed(), **(self.fit_options or {}))
+        return fit(rows, seed=self._seed(), **options, **(self.fit_options or {}))
 
     def _engine(self, model: Any, n_columns: int) -> str:
         return check_choice("method", self.method, _ENGINES)
@@ -248,9 +266,11 @@ class SphericalMixture(DensityMixin, _Density["MixtureFit"]):
         """P(c | x_i) (n, k) of rows X (n, p)."""
         return self._per_row("predict_proba", X)
 
-    def fit_predict(self, X: ArrayLike, y: object = None) -> np.ndarray:
+    def fit_predict(
+        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+    ) -> np.ndarray:
         """Fit rows X (n, p) and give their clusters (n,)."""
-        return self.fit(X).predict(X)
+        return self.fit(X, y, sample_weight).predict(X)
 
 
 class _Projection(_Transformer, _Estimator[Projected]):
@@ -265,7 +285,7 @@ class _Projection(_Transformer, _Estimator[Projected]):
 
 
 @dataclass(eq=False, repr=False)
-class PCA(_Projection["PCAFit"]):
+class PCA(_Weighted["PCAFit"], _Projection["PCAFit"]):
     """`lt.PCA` as a transformer."""
 
     _model_name = "PCA"
