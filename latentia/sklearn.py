@@ -24,6 +24,7 @@ from latentia.data.table import Label, is_dask
 from latentia.data.weights import checked_weights
 from latentia.errors import DataError, check_choice, counted, warn
 from latentia.inference.factor.rotation import RotationName
+from latentia.models.tails import TailName
 
 try:
     from sklearn.base import (
@@ -171,7 +172,7 @@ class _Density(_Weighted[Fit]):
 
 
 class _Factors(_Transformer, _Density["FactorFit"]):
-    _estimates = ("loadings", "noise_variances", "mean", "factor_correlations")
+    _estimates = ("loadings", "noise_variances", "mean", "factor_correlations", "tail_df")
     _fewest_columns = 2
     loadings_: np.ndarray
 
@@ -196,6 +197,8 @@ class FactorAnalysis(_Factors):
     rotation: RotationName | None = None
     factors: Mapping[str, Sequence[Label]] | None = None
     priors: "lt.FactorPriors | None" = None
+    tails: TailName = "normal"
+    tail_df: float | None = None
     method: Literal["auto"] | Engine = "auto"
     fit_options: dict[str, object] | None = None
     random_state: RandomState = 0
@@ -232,6 +235,8 @@ class PPCA(_Factors):
     _: KW_ONLY
     rotation: RotationName | None = None
     priors: "lt.FactorPriors | None" = None
+    tails: TailName = "normal"
+    tail_df: float | None = None
     method: Engine = "ml"
     fit_options: dict[str, object] | None = None
     random_state: RandomState = 0

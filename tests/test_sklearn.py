@@ -1,5 +1,6 @@
 import subprocess
 import sys
+import warnings
 
 import dask.array as da
 import numpy as np
@@ -150,3 +151,22 @@ def test_without_scikit_learn_the_extra_is_named():
     run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert "ImportError" in run.stderr
     assert "latentia[sklearn]" in run.stderr
+
+
+def test_sample_weights_are_counts_matched_by_position(X):
+    counts = np.arange(200) % 3
+    frame, repeated = (
+        pd.DataFrame(X, np.arange(200)[::-1], [*"abcdef"]),
+        np.repeat(X, counts, axis=0),
+    )
+    weighted = estimators.FactorAnalysis(2).fit(frame, sample_weight=pd.Series(counts))
+    theirs = decomposition.FactorAnalysis(2, tol=1e-10, max_iter=20_000, svd_method="lapack")
+    expected = theirs.fit(repeated).score(repeated)
+    assert weighted.score(frame, sample_weight=counts) == pytest.approx(expected, abs=1e-7)
+
+
+def test_grid_search_finds_heavy_tails(heavy):
+    grid = {"tails": ["normal", "student"]}
+    best = GridSearchCV(estimators.PPCA(2), grid, cv=2, error_score="raise")
+    with warnings.catch_warnings(action="ignore", category=lt.LatentiaWarning):
+        assert best.fit(heavy).best_estimator_.tail_df_ < 10

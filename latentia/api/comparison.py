@@ -109,11 +109,12 @@ def _moments(fit: Result | Elpd) -> np.ndarray | None:
 def _count(fit: Result | Elpd) -> float | None:
     if isinstance(fit, Elpd):  # folds may leave rows untested, and are compared by their label
         return None if fit.pareto_k is None else fit.n_obs
-    return int(view_of(fit).data.n_obs) or None
+    data = view_of(fit).data
+    return round(data.n_obs if data.signature is None else data.signature[0]) or None
 
 
 def _same_moments(first: np.ndarray, second: np.ndarray) -> bool:
-    if first.shape != second.shape or first[0] != second[0]:
+    if first.shape != second.shape or not np.isclose(first[0], second[0], 1e-12, 0):
         return False
     (means, variances), (other_means, other_variances) = (
         np.sort(signature[1:].reshape(2, -1)) for signature in (first, second)

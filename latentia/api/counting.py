@@ -1,6 +1,7 @@
 """What `select` needs to know of a family of models, for factors and for clusters."""
 
 from collections.abc import Callable, Collection, Mapping
+from functools import partial
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -9,9 +10,10 @@ import pandas as pd
 from latentia.checks import criteria
 from latentia.checks.findings import Finding, warning
 from latentia.data.scatter import Scatter
-from latentia.data.sources import Rows, as_moments
+from latentia.data.sources import Rows
 from latentia.data.table import Table
 from latentia.errors import listing
+from latentia.inference import standardized
 from latentia.inference.standardized import Standardized
 from latentia.models.factor.exploratory import Exploratory
 from latentia.results.mixture.point import MixtureML
@@ -58,17 +60,18 @@ class Factors:
         family: type[Exploratory],
         seed: int,
     ) -> None:
-        if not isinstance(source, Table):
-            way_out = "Load the table, or a sample of it."
-            source = as_moments(source, "select on streamed rows", way_out)
         data = standardize(source)
-        n_rows = data.complete.n_rows if data.table is None else len(data.table)
-        self.source: Rows | Scatter = source
+        held = (data.sample or data).table  # all the rows, a sample of a stream, or none
+        self.source: Rows | Scatter = data.complete if held is None else source
+        n_rows = data.complete.n_rows if held is None else len(held)
         self.most = min(family(data.p, 0).most_factors(), n_rows - 2)
         # Singular BIC is known only where each column has its own noise.
         self._size, self._singular = (data.n, data.p), not family.noise.tied
-        scree = criteria.parallel_analysis(data, seed)
-        robust = data if data.table is None else standardize(criteria.tamed(data.table))
+        # These criteria read correlations, whatever the model's tails are.
+        normal = partial(standardized.standardize, method="select", common_scale=family.noise.tied)
+        plain = data if data.stream is None and data.tail_df == np.inf else normal(held or source)
+        scree = criteria.parallel_analysis(plain, seed)
+        robust = plain if held is None else normal(criteria.tamed(held))
         count, figures = criteria.structure_rule(robust, scree["noise"], self.most, family)
         self._table = scree.rename(columns={"noise": "noise_eigenvalue"}).join(figures)
         parallel = criteria.leading(scree["eigenvalue"], scree["noise"])

@@ -148,6 +148,21 @@ def given(
     )
 
 
+def drawn_fit(
+    draw: Callable[[int, int], Arrays],
+    columns: Columns,
+    structure: Structure,
+    tail_df: float | None,
+    n_draws: int,
+    seed: int,
+) -> FactorFit:
+    """A fit that holds `draw(n_draws, seed)`, as they come."""
+    parameters = _with_given_df(draw(n_draws, seed), tail_df)
+    return FactorFit(
+        n_obs=0, rotation="none", _columns=columns, _parameters=parameters, _structure=structure
+    )
+
+
 def orient(setting: Setting, parameters: Arrays, markers: tuple[int, ...] | None) -> list[Finding]:
     if setting.structure.symmetry == "rotation":
         settled = alignment.rotate(parameters, setting.rotation, setting.structure.noise.tied)

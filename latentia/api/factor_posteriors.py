@@ -1,8 +1,10 @@
 """From checked data, through Gibbs, NUTS or SVI, to a factor model's posterior."""
 
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
-from latentia.api.factor_fits import Setting, fields, orient
+from latentia.api.factor_fits import Setting, drawn_fit, fields, orient
 from latentia.api.model import DEFAULT_DRAWS, Sampling, draws_to_keep
 from latentia.checks.data import data_findings
 from latentia.checks.factors import support_findings
@@ -14,13 +16,11 @@ from latentia.inference.factor import gibbs
 from latentia.inference.factor.bayes import BayesianProblem
 from latentia.inference.nuts import run_nuts
 from latentia.inference.svi import run_svi
-from latentia.inference.whitening import prior_parameters
 from latentia.models.factor.sites import is_symmetric
 from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.posterior import FactorPosterior
 from latentia.results.posterior import diagnosed
-from latentia.runtime import double_precision
 
 # Past this many rows that moments cannot stand for, SVI takes minibatches unasked.
 _MOST_ROWS_A_STEP, _DEFAULT_BATCH = 2_000, 256
@@ -69,11 +69,15 @@ def variational(
     )
 
 
-@double_precision()
 def from_prior(setting: Setting, n_draws: int, seed: int) -> FactorFit:
-    problem = BayesianProblem(setting.data, setting.structure, setting.priors)
-    parameters = problem.in_data_units(prior_parameters(problem.prior_model(), n_draws, seed))
-    return FactorFit(**fields(setting, parameters))
+    return _prior_of(BayesianProblem(setting.data, setting.structure, setting.priors))(
+        n_draws, seed
+    )
+
+
+def _prior_of(problem: BayesianProblem) -> Callable[[int, int], FactorFit]:
+    data = problem.data
+    return partial(drawn_fit, problem.prior_draws, data.columns, problem.structure, data.tail_df)
 
 
 def _prepared(
@@ -89,12 +93,7 @@ def _prepared(
             f"{method} needs the table in memory if cells are missing or the tails are heavy. "
             "Load it, or a sample of it, or use fit_ml, which takes it a block at a time."
         )
-    if data.table is not None:
-        require_whole(data.table, method)
-    elif data.n % 1:
-        raise DataError(
-            f"{method} takes weights that count rows, and these sum to {data.n:g}. Use fit_ml."
-        )
+    require_whole(data.table or data.n, method)
     size = data.p * (len(structure.factors) + 2)
     count, findings = draws_to_keep(num_samples, num_chains, size, default)
     problem = BayesianProblem(data, structure, setting.priors)
@@ -132,5 +131,6 @@ def _posterior(
             priors=described,
             _how=draws.how,
             _stats=draws.stats,
+            _prior=_prior_of(problem),
         )
     )

@@ -13,6 +13,7 @@ from latentia.checks.findings import announced, failure
 from latentia.checks.gaussian import fixed_prior_findings, row_findings
 from latentia.data.sources import as_source
 from latentia.data.table import Columns, Data, Table
+from latentia.data.weights import Weights, require_whole
 from latentia.errors import DataError, check_count
 from latentia.inference import saturated
 from latentia.inference.chains import Arrays, collect, describe_run
@@ -41,9 +42,12 @@ class FullGaussian(Model):
     mean ~ N(0, 100 Sigma).
     """
 
-    def fit_ml(self, data: Data, seed: int = 0) -> GaussianMLFit:
-        """The sample moments of `data` (n, p) or, with gaps, EM. Nothing in it is random."""
-        standardized = _standardized(data)
+    def fit_ml(self, data: Data, seed: int = 0, *, weights: Weights | None = None) -> GaussianMLFit:
+        """The sample moments of `data` (n, p) or, with gaps, EM. Nothing in it is random.
+
+        `weights` (n,) count how often each row occurs, and may name a column.
+        """
+        standardized = _standardized(data, weights)
         p, n = standardized.p, standardized.n
         found = saturated.fit_saturated(standardized) if n > p else None
         if found is None or np.isnan(found.log_likelihood) or not standardized.pair_counts().all():
@@ -71,14 +75,19 @@ class FullGaussian(Model):
         self,
         data: Data,
         *,
+        weights: Weights | None = None,
         num_chains: int = 4,
         num_samples: int | None = None,
         seed: int = 0,
         thin: int = 1,
         progress: bool = True,
     ) -> GaussianPosterior:
-        """Exact draws given `data` (n, p); with gaps, a Gibbs sampler over the missing cells."""
-        standardized = _standardized(data)
+        """Exact draws given `data` (n, p); with gaps, a Gibbs sampler over the missing cells.
+
+        `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
+        """
+        standardized = _standardized(data, weights)
+        require_whole(standardized.table or standardized.n, "fit_mcmc")
         num_chains, p = check_count("num_chains", num_chains), standardized.p
         count, findings = draws_to_keep(num_samples, num_chains, p * (p + 1))
         generators = np.random.default_rng(seed).spawn(num_chains)
@@ -122,8 +131,8 @@ def _prior_fit(
     return GaussianFit(n_obs=0, _columns=columns, _parameters=parameters)
 
 
-def _standardized(data: Data) -> Standardized:
-    standardized = standardize(as_source(data), "FullGaussian")
+def _standardized(data: Data, weights: Weights | None = None) -> Standardized:
+    standardized = standardize(as_source(data, weights=weights), "FullGaussian")
     what = f"A full covariance of {standardized.p:,} columns"
     require_memory(10 * 8 * standardized.p**2, what, "Use FactorAnalysis.")
     return standardized

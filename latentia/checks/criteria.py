@@ -56,19 +56,21 @@ def singular_bic(log_likelihoods: Mapping[int, float], n: float, p: int) -> dict
 def parallel_analysis(data: Standardized, seed: int = 0) -> pd.DataFrame:
     """Horn's: each eigenvalue of the correlations, and its 95th percentile for independent columns.
 
-    With gaps the correlations are pairwise, and the simulated tables have the same gaps.
+    With gaps the correlations are pairwise, and the simulated tables have the same gaps. A stream
+    with gaps is judged on its sample.
     """
+    data = data.sample or data
     rng, root = np.random.default_rng(seed), data.rough_root[0]
-    size = min(round(data.n) - 1, data.p)
-    cost = data.p * size * (size + len(data.incomplete))
+    size, (patterns, repeats) = min(round(data.n) - 1, data.p), _patterns(data)
+    cost = data.p * size * (size + np.minimum(repeats, data.p).sum())
     count = int(np.clip(_SIMULATION_FLOPS / cost, _FEWEST_SIMULATIONS, _SIMULATIONS))
     simulated = []
     with progress_bar(count, "Parallel analysis") as bar, blas_threads_for(size):
         for _ in range(count):
-            simulated.append(_eigenvalues(_null_root(data, rng))[:size])
+            simulated.append(_eigenvalues(_null_root(data, patterns, repeats, rng), size))
             bar.update()
     columns = {
-        "eigenvalue": _eigenvalues(root)[:size],
+        "eigenvalue": _eigenvalues(root, size),
         "noise": np.quantile(simulated, 0.95, axis=0),
     }
     return pd.DataFrame(columns, index=pd.RangeIndex(1, size + 1, name="factor"))
@@ -114,7 +116,7 @@ def structure_rule(
     too, so any after the last clear drop are left out if no columns load much on them.
     """
     root, n = data.rough_root
-    eigenvalues = pd.Series(_eigenvalues(root), range(1, min(root.shape) + 1)).reindex(noise.index)
+    eigenvalues = pd.Series(_eigenvalues(root, len(noise)), noise.index)
     fit = cache(lambda q: quick_optimum(family(data.p, q), root, n, 1))
     count, drops = min(leading(eigenvalues, noise), most), {}
 
@@ -155,20 +157,35 @@ def _left(root: np.ndarray, optimum: Optimum) -> float:
     return np.linalg.eigvalsh(rows.T @ rows - factors.T @ factors - (basis.T * noise) @ basis)[-1]
 
 
-def _null_root(data: Standardized, rng: np.random.Generator) -> np.ndarray:
-    rows = max(0, round(data.complete.n_obs) - 1)
-    root = (
-        bartlett_factors(rng, rows, data.p, 1)[0].T
-        if rows > data.p
-        else rng.standard_normal((rows, data.p))
-    )
+def _patterns(data: Standardized) -> tuple[np.ndarray, np.ndarray]:
+    """The distinct masks (m, p) of the incomplete rows' observed cells, and how many have each."""
+    seen = ~np.isnan(data.incomplete.values)
+    _, first, which = np.unique(np.packbits(seen, 1), True, True, axis=0)
+    totals = np.bincount(which.ravel(), data.incomplete.counts).cumsum()
+    return seen[first], np.diff(totals.round(), prepend=0).astype(int)
+
+
+def _null_root(
+    data: Standardized, patterns: np.ndarray, repeats: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    def noise(n: int) -> np.ndarray:
+        """At most p rows with the products of n."""
+        if n > data.p:
+            return bartlett_factors(rng, n, data.p, 1)[0].T
+        return rng.standard_normal((n, data.p))
+
+    root = noise(max(0, round(data.complete.n_obs) - 1))
     if not data.has_gaps:
         return root
-    gaps = np.isnan(data.incomplete.values)
-    root = np.vstack([root, np.where(gaps, 0.0, rng.standard_normal(gaps.shape))])
-    return data.pairwise_root(root * np.sqrt(data.counts / (root**2).sum(axis=0)))[0]
+    many = repeats > data.p
+    single = np.repeat(patterns[~many], repeats[~many], axis=0)
+    pooled = (noise(n) * seen for n, seen in zip(repeats[many], patterns[many]))
+    root = np.vstack([root, single * rng.standard_normal(single.shape), *pooled])
+    return data.pairwise_root(root * np.sqrt(data.counts / ((root**2).sum(axis=0) + 1e-300)))[0]
 
 
-def _eigenvalues(root: np.ndarray) -> np.ndarray:
+def _eigenvalues(root: np.ndarray, size: int) -> np.ndarray:
+    """The largest of the correlations. Weighted rows can be fewer than `size`."""
     unit = root / (np.linalg.norm(root, axis=0) + 1e-300)
-    return np.linalg.eigvalsh(unit @ unit.T if len(unit) < unit.shape[1] else unit.T @ unit)[::-1]
+    values = np.linalg.eigvalsh(unit @ unit.T if len(unit) < unit.shape[1] else unit.T @ unit)
+    return np.r_[values[::-1], np.zeros(size)][:size]

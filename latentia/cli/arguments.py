@@ -93,6 +93,8 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         refuse(("n_factors", "rotation", "ppca", "columns"), reason)
     if args.n_obs:
         refuse(("scores", "stream", "weights"), "needs rows, and with --n-obs the file is a matrix")
+        if getattr(args, "tails", None) == "student":
+            refuse(("tails",), "student needs rows, and with --n-obs the file is a matrix")
         refuse(("levels",), "is for answers in rows, and with --n-obs the file is a matrix")
     else:
         refuse(("diagonal",), "applies only to a matrix, with --n-obs")
@@ -136,6 +138,12 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
         help="varimax (default), quartimax, promax, oblimin, geomin or none (default for PPCA)",
     )
     add("--ppca", action="store_true", help="probabilistic PCA: one noise variance for all columns")
+    add(
+        "--tails",
+        type=str.lower,
+        choices=["normal", "student"],
+        help="student makes far rows count for less; default: normal",
+    )
     add(
         "--model",
         action="append",

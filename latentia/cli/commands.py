@@ -100,14 +100,19 @@ def _factor(args: Namespace) -> Job:
             for factor, names in typed.items()
         }
         fit = data.fit(
-            partial(_fit_model, args, lt.FactorAnalysis(factors=factors), **data.weights),
+            partial(
+                _fit_model,
+                args,
+                lt.FactorAnalysis(factors=factors, **given(args, "tails")),
+                **data.weights,
+            ),
             can_stream=streams,
         )
         selection = None
     else:
         data = Input(args, args.columns, args.scale)
         family = lt.PPCA if args.ppca else lt.FactorAnalysis
-        estimate = _estimator(args, family, args.n_factors, given(args, "rotation"))
+        estimate = _estimator(args, family, args.n_factors, given(args, "rotation", "tails"))
         fit, selection = data.fit(partial(estimate, **data.weights), can_stream=streams)
     return Job(
         data, fit, partial(fit.transform, method=args.score_method or "regression"), selection

@@ -72,11 +72,11 @@ class Input:
         if stream or (stream is None and large and can_stream and self._file.streams):
             self._streamed = True
             try:
-                with self._stream(many_passes) as rows:
+                with self._stream(many_passes, must=bool(stream) or size > room) as rows:
                     return function(rows)
             except DataError:
                 # Whether missing cells rule out a stream is known only once they are met.
-                if stream or size > room or not self._file.has_gaps:
+                if stream or size > room or not self._needs_rows:
                     raise
             self._streamed = False
         return function(self._whole)
@@ -109,19 +109,30 @@ class Input:
         correlations = matrix / np.outer(self.scaling[1], self.scaling[1])
         return Moments.from_covariance(correlations, self._args.n_obs)
 
+    @property
+    def _needs_rows(self) -> bool:
+        """Whether moments are known not to be enough."""
+        return self._file.has_gaps or getattr(self._args, "tails", None) == "student"
+
     @contextmanager
-    def _stream(self, many_passes: bool) -> Iterator[Iterable[pd.DataFrame]]:
-        if not many_passes:
-            self._find_scaling(self._file)
-            yield _Passes(lambda: map(self._scaled, self._file))
-            return
-        # Text is parsed once, and each pass then reads plain doubles from a scratch file.
+    def _stream(self, many_passes: bool, must: bool) -> Iterator[Iterable[pd.DataFrame]]:
+        """For many passes text is parsed once more at most, into a scratch file of doubles."""
+        count = 0
+
+        def frames() -> Iterable[pd.DataFrame]:
+            nonlocal count
+            if not (many_passes or self._needs_rows):
+                return self._file
+            if not (many_passes or must):
+                raise DataError("These rows are fitted sooner in memory.")
+            if not count:
+                for count, frame in enumerate(self._file, 1):  # noqa: B007
+                    np.save(scratch, frame.to_numpy())
+            return self._replay(scratch, count)
+
         with tempfile.TemporaryFile() as scratch:
-            count = 0
-            for count, frame in enumerate(self._file, 1):  # noqa: B007
-                np.save(scratch, frame.to_numpy())
-            self._find_scaling(self._replay(scratch, count))
-            yield _Passes(lambda: map(self._scaled, self._replay(scratch, count)))
+            self._find_scaling(frames())
+            yield _Passes(lambda: map(self._scaled, frames()))
 
     def _replay(self, scratch: IO[bytes], count: int) -> Iterator[pd.DataFrame]:
         position, n_rows = 0, 0

@@ -95,9 +95,14 @@ def checked_weights(weights: Weights, index: pd.Index, by_index: bool = False) -
     return values
 
 
-def require_whole(table: Table, method: str) -> None:
-    """A posterior is for the rows repeated, and a row cannot be repeated in part."""
-    if table.weights is not None and (partial := table.weights % 1 != 0).any():
+def require_whole(table: Table | float, method: str) -> None:
+    """A row cannot be repeated in part, as a posterior needs. Moments tell only their total."""
+    if not isinstance(table, Table):
+        if table % 1:
+            raise DataError(
+                f"{method} takes weights that count rows, and these sum to {table:g}. Use fit_ml."
+            )
+    elif table.weights is not None and (partial := table.weights % 1 != 0).any():
         first = np.argmax(partial)
         raise DataError(
             f"{method} takes weights that count rows, in whole numbers, and the weight of row "

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
+from latentia.errors import DataError
 from latentia.inference.chains import Arrays, Chain
 from latentia.inference.standardized import Standardized
 from latentia.linalg.arrays import LOG_TWO_PI
@@ -73,11 +74,7 @@ def draw_gaps(
 
 def fit_saturated(data: Standardized) -> Saturated:
     """Maximum likelihood: the sample moments or, with gaps, EM."""
-    summary, incomplete, weights = (
-        data.summary,
-        data.standard(data.incomplete),
-        data.incomplete.counts,
-    )
+    summary, (incomplete, weights) = data.summary, _incomplete(data)
     mean, root = np.zeros(data.p), data.rough_root[0]
     covariance, converged = root.T @ root, not data.has_gaps
     with single_threaded_blas():
@@ -103,7 +100,8 @@ def fit_saturated(data: Standardized) -> Saturated:
 
 def posterior_chain(data: Standardized, rng: np.random.Generator) -> Chain:
     """Exact, independent draws for complete data; with gaps, a Gibbs sampler over them."""
-    incomplete = np.repeat(data.standard(data.incomplete), data.incomplete.counts.astype(int), 0)
+    rows, weights = _incomplete(data)
+    incomplete = np.repeat(rows, weights.astype(int), 0)
     mean, covariance = rng.standard_normal(data.p), np.eye(data.p) * rng.uniform(0.5, 2, data.p)
     count = 1 if data.has_gaps else max(1, 2**16 // data.p**2)
     while True:
@@ -124,6 +122,15 @@ def conjugate_draws(
     roots = np.linalg.solve(factors, np.linalg.cholesky(scatter).T).mT
     errors = np.matvec(roots, rng.standard_normal((count, p)))
     return {"mean": average * n / weight + errors / np.sqrt(weight), "covariance": roots @ roots.mT}
+
+
+def _incomplete(data: Standardized) -> tuple[np.ndarray, np.ndarray]:
+    if data.stream is not None:
+        raise DataError(
+            "A full covariance needs the table in memory if cells are missing. Load it, or a "
+            "sample of it."
+        )
+    return data.standard(data.incomplete), data.incomplete.counts
 
 
 def _moments(

@@ -130,3 +130,25 @@ def test_incomparable_fits_are_refused(X):
     for other in (fit, FA.cross_validate(X, folds=2), lt.PCA(2).fit(X)):
         with pytest.raises(ValueError, match="one criterion"):
             lt.compare({"a": post, "b": other})
+
+
+@QUIET
+def test_heavy_tails_win_by_every_criterion_where_the_rows_have_them(heavy, student_posterior):
+    models = {"normal": FA, "student": lt.FactorAnalysis(2, tails="student")}
+    by_bic = lt.compare({name: model.fit_ml(heavy) for name, model in models.items()})
+    assert by_bic["n_parameters"].to_dict() == {"student": 24, "normal": 23}
+    by_folds = lt.compare(
+        {name: model.cross_validate(heavy, folds=3) for name, model in models.items()}
+    )
+    by_loo = lt.compare(
+        {"normal": FA.fit_mcmc(heavy, num_samples=250), "student": student_posterior}
+    )
+    assert by_bic.index[0] == by_folds.index[0] == by_loo.index[0] == "student"
+    assert abs(by_loo.loc["student", "elpd"] - by_folds.loc["student", "elpd"]) < 15
+
+
+@pytest.mark.parametrize("fit", [lt.FullGaussian().fit_ml, lt.FullGaussian().fit_mcmc, lt.adequacy])
+def test_a_full_covariance_refuses_blocks_with_gaps(X, fit):
+    X[::5, 0] = np.nan
+    with pytest.raises(lt.DataError, match="in memory"):
+        fit(np.split(X, 2))

@@ -23,7 +23,7 @@ ROWS += 2.5 * (np.arange(120) % 2)[:, None]
 COUNTS = np.arange(120) % 3 + 3 * (ROWS[:, 0] > 2.5)
 REPEATED = np.repeat(ROWS, COUNTS, axis=0)
 MIXTURE = lt.SphericalMixture(2)
-MODELS = [MIXTURE]
+MODELS = [MIXTURE, lt.FactorAnalysis(2), lt.FullGaussian()]
 
 
 def name_of(model):
@@ -104,7 +104,7 @@ def test_a_plot_and_the_report_show_the_repeated_rows(tmp_path):
     assert all(f"{x:.3f}" in page for x in (*REPEATED.mean(axis=0), *REPEATED.std(axis=0)))
 
 
-@pytest.mark.parametrize("model", MODELS, ids=name_of)
+@pytest.mark.parametrize("model", [*MODELS, lt.PPCA(2, tails="student")], ids=name_of)
 def test_bic_and_random_folds(model):
     weighted, repeated = model.fit_ml(ROWS, weights=COUNTS), model.fit_ml(REPEATED)
     assert weighted.bic_with_means == pytest.approx(repeated.bic_with_means, abs=1e-3)
@@ -146,18 +146,42 @@ def test_fits_with_other_weights_are_not_compared():
         lt.compare(fits)
 
 
-@pytest.mark.parametrize("goal", ["structure", "prediction"])
-@pytest.mark.parametrize("family", [lt.SphericalMixture])
-def test_select(family, goal):
-    options = {"counts": [1, 2], "goal": goal}
-    weighted = lt.select(family, ROWS, weights=COUNTS, **options)
-    repeated = lt.select(family, REPEATED, **options)
+@pytest.mark.parametrize(
+    ("family", "options", "gaps"),
+    [
+        (lt.SphericalMixture, {}, 0.1),
+        (lt.SphericalMixture, {"goal": "prediction"}, 0),
+        (lt.FactorAnalysis, {}, 0),
+        (lt.FactorAnalysis, {}, 0.1),
+        (lt.PPCA, {"goal": "prediction"}, 0),
+        (lt.PPCA, {"tails": "student"}, 0.1),
+    ],
+)
+def test_select(family, options, gaps):
+    rows = np.where(np.random.default_rng(1).random(ROWS.shape) < gaps, np.nan, ROWS)
+    weighted = lt.select(family, rows, [1, 2], weights=COUNTS, **options)
+    repeated = lt.select(family, np.repeat(rows, COUNTS, axis=0), [1, 2], **options)
     assert weighted.choices == repeated.choices
-    exact = weighted.table.columns.difference(["warning", "dse", "noise_eigenvalue"])
+    exact = weighted.table.columns.difference(["warning", "dse"])
     pd.testing.assert_frame_equal(weighted.table[exact], repeated.table[exact], rtol=1e-3)
 
 
-@pytest.mark.parametrize("method", ["fit_mcmc", "fit_svi"])
-def test_a_posterior_takes_whole_weights_only(method):
+def test_select_with_fewer_distinct_rows_than_columns():
+    rows, counts = np.random.default_rng(0).normal(size=(8, 12)), np.full(8, 5)
+    weighted = lt.select(lt.PPCA, rows, [1, 2], weights=counts).table
+    repeated = lt.select(lt.PPCA, np.repeat(rows, counts, axis=0), [1, 2]).table
+    names = ["bic", "eigenvalue", "noise_eigenvalue"]
+    assert_allclose(weighted[names], repeated[names])
+
+
+def test_families_are_ranked_together_under_fractional_weights():
+    fits = {name_of(model): model.fit_ml(ROWS, weights=0.3 * COUNTS) for model in MODELS}
+    table = lt.compare(fits)
+    penalty = table["n_parameters"] * np.log(0.3 * COUNTS.sum())
+    assert_allclose(table["bic"], penalty - 2 * table["log_likelihood"])
+
+
+@pytest.mark.parametrize("fit", [MIXTURE.fit_mcmc, MIXTURE.fit_svi, lt.FullGaussian().fit_mcmc])
+def test_a_posterior_takes_whole_weights_only(fit):
     with pytest.raises(lt.DataError, match="whole numbers"):
-        getattr(MIXTURE, method)(ROWS, weights=COUNTS / 2)
+        fit(ROWS, weights=COUNTS / 2)

@@ -158,3 +158,28 @@ def test_what_select_cannot_do_is_refused(X, model, options, error, words):
 def test_prediction_needs_the_rows(X):
     with pytest.raises(lt.DataError, match="needs the rows"):
         lt.select(lt.PPCA, lt.Moments.from_data(X), goal="prediction")
+
+
+@QUIET
+def test_a_student_model_is_counted_by_its_own_likelihood():
+    rows = rough_table(400, 12, 2, 0, tail_df=2.5)
+    normal, student = (
+        lt.select(lt.FactorAnalysis, rows, range(4), tails=tails) for tails in ("normal", "student")
+    )
+    assert normal.choices["BIC"] == 3 and student.choices["BIC"] == student.best == 2
+    assert student.fits[2].tail_df == pytest.approx(2.5, abs=0.6)
+    assert student.table.loc[1, "eigenvalue"] == pytest.approx(
+        np.linalg.eigvalsh(np.corrcoef(rows.T))[-1]
+    )
+    assert lt.select(lt.PPCA, rows, range(4), goal="prediction", folds=3, tails="student").best == 2
+
+
+@QUIET
+@pytest.mark.parametrize(
+    ("recipe", "options"), [({"gaps": 0.1}, {}), ({"tail_df": 4}, {"tails": "student"})]
+)
+def test_blocks_that_moments_cannot_stand_for_are_counted_by_passes(recipe, options):
+    rows = rough_table(300, 8, 2, 0, **recipe)
+    whole, blocks = (lt.select(lt.PPCA, x, range(4), **options) for x in (rows, np.split(rows, 3)))
+    assert blocks.choices == whole.choices
+    assert_allclose(blocks.table["bic"], whole.table["bic"], atol=0.01)

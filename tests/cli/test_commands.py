@@ -259,17 +259,43 @@ def test_a_large_file_is_never_held_whole(run, table, blobs, large, monkeypatch,
     pd.testing.assert_frame_equal(read_scores(), read_scores("whole.csv"), atol=1e-6)
 
 
-@pytest.mark.parametrize("count", ["2", "1:2"])
-def test_a_large_file_with_gaps(run, table, large, count):
+@pytest.mark.parametrize("options", ["2", "1:2", "2 --stream", "1:2 --stream --scale"])
+def test_a_large_file_with_gaps(run, table, large, options, monkeypatch):
     table.iloc[150, 2] = np.nan
     table.to_csv("x.csv", index=False)
-    found = run("factor x.csv --json --factors", count).json
-    assert_allclose(found["loadings"], lt.FactorAnalysis(2).fit_ml(table).loadings, atol=1e-5)
+    parse, passes = TableFile.__iter__, []
+    monkeypatch.setattr(TableFile, "__iter__", lambda file: passes.append(1) or parse(file))
+    found = run("factor x.csv --json --factors", options).json
+    expected = lt.FactorAnalysis(2).fit_ml(table).standardized_loadings
+    assert_allclose(found["standardized_loadings"], expected, atol=1e-4)
+    assert len(passes) <= 2
+
+
+@pytest.mark.parametrize(
+    "options", ["--factors 1:3", "--factors 2 --stream", "--model f=~a:c;g=~d:f"]
+)
+def test_student_tails(run, table, options):
+    table /= np.sqrt(np.random.default_rng(1).gamma(2, 1 / 2, (200, 1)))
+    table.to_csv("x.csv", index=False)
+    found = run("factor x.csv --json --tails student", options).json
+    named = {"factors": {"f": [*"abc"], "g": [*"def"]}} if "model" in options else {}
+    expected = lt.FactorAnalysis(2, tails="student", **named).fit_ml(table)
+    assert found["tail_df"] == pytest.approx(expected.tail_df, rel=1e-3)
+    assert_allclose(found["loadings"], expected.loadings, atol=1e-3)
+
+
+def test_a_gross_row_points_to_the_flag(run, table):
+    table.iloc[3] = 50
+    table.to_csv("x.csv", index=False)
+    assert "--tails student" in run("factor x.csv --factors 1").err
 
 
 @pytest.mark.parametrize(
     ("command", "key"),
     [
+        ("factor --factors 1:3 --scale", "loadings"),
+        ("factor --factors 2 --stream", "loadings"),
+        ("factor --model f=~a:c;g=~d:f", "loadings"),
         ("pca", "components"),
         ("pca --stream --scale", "explained_variance"),
         ("cluster --clusters 1:2 --scale", "means"),

@@ -46,6 +46,8 @@ pytestmark = pytest.mark.usefixtures("table")
         ("pca x.csv --levels a,b --levels c,d", "name the columns of each further list"),
         ("factor x.csv --n-obs 9 --weights a", "--weights needs rows"),
         ("cluster x.csv --method projection --weights a", "--weights does not apply"),
+        ("factor x.csv --n-obs 9 --tails student", "--tails student needs rows"),
+        ("cluster x.csv --tails student", "--tails is not an option of latentia cluster"),
         ("pca x.csv --weights a:c", "takes one column"),
         ("factor x.csv --factors 2 --goal structure", "only while the count is being chosen"),
         ("factor x.csv --goal prediction --stream", "needs all rows in memory"),

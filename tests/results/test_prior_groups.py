@@ -46,3 +46,18 @@ def test_a_loaded_fit_says_that_it_has_no_prior_to_draw_from(X, tmp_path):
     lt.FullGaussian().fit_mcmc(X, **QUICK).save(tmp_path / "fit.nc")
     with pytest.raises(ValueError, match="loaded fit"):
         lt.load(tmp_path / "fit.nc").to_arviz(prior=True)
+
+
+def test_a_factor_models_prior_is_the_stated_one(X):
+    priors = lt.FactorPriors(
+        loadings=dist.Normal(0.0, 0.5), noise_variances=dist.InverseGamma(4.0, 3.0)
+    )
+    model = lt.FactorAnalysis(2, "promax", priors=priors, tails="student")
+    post = model.fit_mcmc(10 * X + 100, num_warmup=20, thin=1, **QUICK)
+    groups = pickle.loads(pickle.dumps(post)).to_arviz(prior=True)
+    prior = groups["prior"]
+    assert_drawn_from(prior["tail_df"], stats.gamma(2, loc=2, scale=10))
+    # Student rows are standardised by a robust scale, which is near the sd for these.
+    scale = 10 * X.std(axis=0)
+    assert_drawn_from(prior["loadings"].values / scale[:, None], stats.norm(0, 0.5))
+    assert abs(groups["prior_predictive"]["x"].mean("row") - prior["mean"]).mean() < 2

@@ -1,7 +1,8 @@
 """Set a factor model up for Gibbs, NUTS and SVI, and bring their draws back to the data's units."""
 
+from collections.abc import Callable, Hashable
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import numpyro.distributions as dist
@@ -11,7 +12,7 @@ from latentia.inference.factor import gibbs
 from latentia.inference.factor.search import rough_estimate
 from latentia.inference.standardized import Standardized
 from latentia.inference.svi import Minibatches
-from latentia.inference.whitening import Start
+from latentia.inference.whitening import Start, prior_parameters
 from latentia.linalg.arrays import Arrays
 from latentia.models.bound import BoundModel
 from latentia.models.factor.estimate import Estimate
@@ -19,6 +20,7 @@ from latentia.models.factor.model import observed_model, rows_model
 from latentia.models.factor.priors import FactorPriors
 from latentia.models.factor.sites import resolve, typical_size
 from latentia.models.factor.structure import Structure, scattered
+from latentia.runtime import double_precision
 
 _START_SPREAD = 0.2
 
@@ -65,9 +67,8 @@ class BayesianProblem:
 
     def model(self) -> BoundModel:
         """The NumPyro model of the observation, with its rotation fixed where it can be."""
-        options = (("structure", self.structure), ("tail_df", self.data.tail_df))
         arguments = {"priors": self.priors, "anchors": self._anchors, "origin": self.origin}
-        return BoundModel(observed_model, options, {"x": self.rows.observation, **arguments})
+        return BoundModel(observed_model, self._options, {"x": self.rows.observation, **arguments})
 
     def minibatches(self, size: int) -> Minibatches:
         table = self.data.table
@@ -76,8 +77,12 @@ class BayesianProblem:
         model = model.with_arguments(x=self.rows.standard(table))
         return Minibatches(model, min(size, len(table)), table.weights, exact_mode=True)
 
-    def prior_model(self) -> BoundModel:
-        return replace(self.model(), function=rows_model).with_arguments(x=None, anchors=None)
+    @property
+    def prior_draws(self) -> Callable[[int, int], Arrays]:
+        """From a number of draws and a seed, in the data's units. It keeps no rows alive."""
+        arguments = {"x": None, "priors": self.priors, "anchors": None, "origin": self.origin}
+        model = BoundModel(rows_model, self._options, arguments)
+        return partial(_prior_draws, model, self.rows.scale, self.data.center - self.origin)
 
     def start(self) -> Start:
         """Values and typical sizes for the sample sites of `model()`."""
@@ -96,17 +101,11 @@ class BayesianProblem:
 
     def in_data_units(self, parameters: Arrays) -> Arrays:
         """Converts in place: a wide model's draws are too large to copy."""
-        scale = self.rows.scale
-        if parameters["noise_variances"].ndim == 2:
-            parameters["noise_variances"] = parameters["noise_variances"][..., None] * np.ones_like(
-                scale
-            )
-        parameters["loadings"] *= scale[:, None]
-        parameters["noise_variances"] *= scale**2
-        parameters["mean"] *= scale
-        parameters["mean"] += self.data.center - self.origin
-        order = ("loadings", "noise_variances", "mean", "factor_correlations", "tail_df")
-        return {name: parameters[name] for name in order if name in parameters}
+        return _in_data_units(parameters, self.rows.scale, self.data.center - self.origin)
+
+    @property
+    def _options(self) -> tuple[tuple[str, Hashable], ...]:
+        return ("structure", self.structure), ("tail_df", self.data.tail_df)
 
     @cached_property
     def _near_mode(self) -> Estimate:
@@ -124,3 +123,21 @@ class BayesianProblem:
             loadings=self.spread[:, None] * estimate.loadings,
             noise=self.spread**2 * estimate.noise,
         )
+
+
+def _in_data_units(parameters: Arrays, scale: np.ndarray, shift: np.ndarray) -> Arrays:
+    if (noise := parameters["noise_variances"]).ndim == 2:
+        parameters["noise_variances"] = noise[..., None] * np.ones_like(scale)
+    parameters["loadings"] *= scale[:, None]
+    parameters["noise_variances"] *= scale**2
+    parameters["mean"] *= scale
+    parameters["mean"] += shift
+    order = ("loadings", "noise_variances", "mean", "factor_correlations", "tail_df")
+    return {name: parameters[name] for name in order if name in parameters}
+
+
+@double_precision()
+def _prior_draws(
+    model: BoundModel, scale: np.ndarray, shift: np.ndarray, n_draws: int, seed: int
+) -> Arrays:
+    return _in_data_units(prior_parameters(model, n_draws, seed), scale, shift)

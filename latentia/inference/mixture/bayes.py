@@ -133,7 +133,8 @@ class Bayes:
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:
         """From a number of draws and a seed. It keeps only one row of the table alive."""
-        return partial(_prior_draws, self._model(self.table.take(slice(1))), self.center, self.unit)
+        model = self._model(replace(self.table.take(slice(1)), weights=None))
+        return partial(_prior_draws, model, self.center, self.unit)
 
     @cached_property
     def _offset(self) -> np.ndarray:

@@ -50,7 +50,7 @@ class MixturePosterior(Posterior, MixtureFit):
                 f"to itself ({listing(lone)}), whose variance is the prior's. Correct or remove "
                 "it: the other rows are left with fewer clusters."
             )
-            found.insert(0, failure("lone_row", "identification", message, lone.values()))
+            found.insert(0, failure("lone_rows", "identification", message, lone.values()))
         return found
 
     def _lone_rows(self) -> dict[int, Hashable]:

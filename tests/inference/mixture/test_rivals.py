@@ -57,15 +57,17 @@ def test_a_far_row_is_alone_where_the_exact_evidence_says_so(B, y, far, shared, 
     model = lt.SphericalMixture(2, shared_variance=shared, priors=PRIORS)
     post = model.fit_mcmc(pd.DataFrame(rows, [*range(100), "typo"]), **QUICK)
     assert post.weights.min() == pytest.approx(2 / 103 if alone else 0.5, abs=0.02)
-    named = [(f.code, f.subjects) for f in post.findings if f.code in ("lone_row", "empty_cluster")]
-    assert named == [("lone_row", ("typo",))] * alone
+    named = [
+        (f.code, f.subjects) for f in post.findings if f.code in ("lone_rows", "empty_cluster")
+    ]
+    assert named == [("lone_rows", ("typo",))] * alone
 
 
 def test_a_far_row_is_found_in_a_table_too_long_to_search_whole(monkeypatch):
     monkeypatch.setattr("latentia.inference.mixture.problem._SAMPLED_ROWS", 200)
     rows = np.random.default_rng(0).normal(size=(3_000, 2)) + 3 * (np.arange(3_000) % 2)[:, None]
     rows[1_234] = 1e4
-    assert found(lt.SphericalMixture(2).fit_mcmc(rows, **QUICK), "lone_row").subjects == (1_234,)
+    assert found(lt.SphericalMixture(2).fit_mcmc(rows, **QUICK), "lone_rows").subjects == (1_234,)
 
 
 @pytest.mark.parametrize("num_chains", [1, 4])
@@ -81,4 +83,4 @@ def test_equal_modes_fail_the_verdict_and_are_described(B, num_chains):
 @pytest.mark.parametrize("seed", range(3))
 def test_a_sound_mixture_has_no_rival(seed):
     post = lt.SphericalMixture(3).fit_mcmc(mixture_data(300, 4, 3, 3.0, seed).rows, **QUICK)
-    assert not found(post, "rival_modes") and not found(post, "lone_row")
+    assert not found(post, "rival_modes") and not found(post, "lone_rows")
