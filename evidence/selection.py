@@ -72,7 +72,7 @@ def success(what, model, tables, counts, truth, target=None, **options):
 def designs(replications=10):
     def cell(n, p, q, recipe):
         tables = (rough_table(n, p, q, 1_000 + seed, **recipe) for seed in range(replications))
-        return picks(lt.FactorAnalysis, tables, range(q + 3)) == q
+        return picks(lt.FactorAnalysis, tables, range(q + 2)) == q
 
     right = {
         kind: pd.concat([cell(*size, recipe) for size in SIZES]) for kind, recipe in KINDS.items()

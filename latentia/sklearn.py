@@ -123,7 +123,9 @@ class _Estimator(BaseEstimator, Generic[Fit]):
 
 
 class _Weighted(_Estimator[Fit]):
-    def fit(self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None) -> Self:
+    def fit(
+        self, X: ArrayLike, y: object = None, *, sample_weight: ArrayLike | None = None
+    ) -> Self:
         """Fit rows X (n, p), each counted `sample_weight` (n,) times. `y` is ignored."""
         return self._fitted(X, sample_weight)
 
@@ -146,7 +148,7 @@ class _Density(_Weighted[Fit]):
         return self._per_row("score_samples", X)
 
     def score(
-        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: object = None, *, sample_weight: ArrayLike | None = None
     ) -> float:
         """The mean log density of rows X (n, p). Higher is better."""
         scores = self.score_samples(X)
@@ -272,10 +274,10 @@ class SphericalMixture(DensityMixin, _Density["MixtureFit"]):
         return self._per_row("predict_proba", X)
 
     def fit_predict(
-        self, X: ArrayLike, y: object = None, sample_weight: ArrayLike | None = None
+        self, X: ArrayLike, y: object = None, *, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
         """Fit rows X (n, p) and give their clusters (n,)."""
-        return self.fit(X, y, sample_weight).predict(X)
+        return self.fit(X, sample_weight=sample_weight).predict(X)
 
 
 class _Projection(_Transformer, _Estimator[Projected]):
