@@ -33,12 +33,17 @@ _NUMBER = {
 }
 _CODE = r"(?P<code>[-+]?(?:0|[1-9]\d{0,2}))"
 # A spreadsheet turns 1-2 or 1.2 into 2-Jan or 1. Feb, which must not pass for an answer.
-_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])t?\b"
+_MONTH = r"(?:jan|feb|m[aä]r|apr|ma[iy]|ju[nl]|aug|sep|o[ck]t|nov|de[cz])(?:[ety]|ch|il)?\b"
 _LABELLED = [
-    re.compile(rf"\(?{_CODE} ?[-=:.)(\N{{EM DASH}}] ?(?!{_MONTH})(?P<label>[^\W\d_]{{2}}.*)"),
-    re.compile(rf"(?=(?P<label>[^\W\d_].*) )[^(]* \({_CODE}\)"),
+    # After a mere space the words need a capital, which "5 or more" and "3 days" lack.
+    re.compile(
+        rf"[(\[]?{_CODE}(?: ?[-=:.()\]\N{{EM DASH}}] ?| (?=(?-i:[A-Z][a-z])))(?!{_MONTH})"
+        r"(?P<label>[^\W\d_]{2}.*)",
+        re.IGNORECASE,
+    ),
+    re.compile(rf"(?P<label>[^\W\d_][^(]*?) (?:[(\[]|[-=] ){_CODE}[)\]]?"),
 ]
-_STARS = re.compile(r"(?<=\d) ?[*\u2217\u204e†‡ᵃᵇᶜ]+$")
+_STARS = re.compile(r"(?:(?<=\d) ?|^)[*\u2217\u204e†‡ᵃᵇᶜ]+$")
 
 
 class Number(NamedTuple):
@@ -61,10 +66,6 @@ def spelling(cell: object) -> str:
     """The form in which cells are compared."""
     text = tidy(cell).casefold()
     return text if text.isascii() else text.translate(_TYPOGRAPHY)
-
-
-def is_missing(cell: Cell) -> bool:
-    return isinstance(cell, str) and spelling(cell) in MISSING
 
 
 def to_number(cell: Cell, decimal: str) -> Number | None:
@@ -98,9 +99,9 @@ def any_number(cell: Cell) -> Number | None:
 
 def labelled_code(cell: Cell) -> tuple[float, str] | None:
     """The number and the words of an answer such as `1 - Not at all` or `Very much (5)`."""
-    text = spelling(cell)
+    text = tidy(cell).translate(_TYPOGRAPHY)
     match = _LABELLED[0].fullmatch(text) or _LABELLED[1].fullmatch(text)
-    return (float(match["code"]), match["label"]) if match else None
+    return (float(match["code"]), match["label"].casefold()) if match else None
 
 
 def without_stars(cell: Cell) -> Cell:

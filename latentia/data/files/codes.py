@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from itertools import product
+from itertools import filterfalse
+from numbers import Real
 
 import numpy as np
 
@@ -78,51 +79,51 @@ class CodeWatch:
 
 
 def _no_answers(labels: Iterable[tuple[float, str]]) -> dict[float, str]:
-    return {code: label for code, label in labels if _NO_ANSWER.search(spelling(label))}
+    return {
+        code: label
+        for code, label in labels
+        if isinstance(code, Real) and _NO_ANSWER.search(spelling(label))
+    }
 
 
 def _far_codes(values: np.ndarray) -> list[float]:
-    """The lowest and highest values, if they look like codes and stand apart from the rest."""
+    """The body of a column grows from its middle, until all that is left stands apart from it."""
     distinct, counts = np.unique(values[np.isfinite(values)], return_counts=True)
-    if len(distinct) < 2 or counts.sum() <= _FEWEST_OTHERS:
+    if counts.sum() <= _FEWEST_OTHERS:
         return []
-    points, times = distinct.tolist(), counts.tolist()
-    last = len(points) - 1
-    lowest, highest = (x[:_MOST_CODES_AT_AN_END] for x in (range(last), range(last, 0, -1)))
-    inner = points[highest[-1] - 1] - points[lowest[-1] + 1]
-    if 2 * inner > points[-1] - points[0] and all(times[i] < _FEWEST_REPEATS for i in (0, last)):
+    points, times, total = distinct.tolist(), counts.tolist(), int(counts.sum())
+    places = range(len(points))
+    outer = sorted({*places[:_MOST_CODES_AT_AN_END], *places[-_MOST_CODES_AT_AN_END:]})
+    inner = places[_MOST_CODES_AT_AN_END:-_MOST_CODES_AT_AN_END]
+    filled = inner and 2 * (points[inner[-1]] - points[inner[0]]) > points[-1] - points[0]
+    if filled and max(times[0], times[-1]) < _FEWEST_REPEATS:
         return []  # as for most measurements, and wide tables have many
-    like = {i: _is_like_a_code(points[i]) for i in (*lowest, *highest)}
+    like = {i: bool(_LIKE_A_CODE.fullmatch(str(_typed(points[i])))) for i in outer}
+    inner = inner or range(usual := min(outer, key=lambda i: (like[i], -times[i])), usual + 1)
+    low, high = inner[0], inner[-1]
 
-    def n_others(low: int, high: int) -> int:
-        return int(counts[low : high + 1].sum())
+    def distance(i: int) -> float:
+        return max(points[low] - points[i], points[i] - points[high])
 
-    def is_apart(i: int, low: int, high: int) -> bool:
-        code, span = points[i], points[high] - points[low]
-        gap = max(points[low] - code, code - points[high])
+    def is_apart(i: int) -> bool:
+        code, gap, span = points[i], distance(i), points[high] - points[low]
         repeats = times[i] >= _FEWEST_REPEATS
         if not like[i]:
-            rare = high - low > 1 and 2 * n_others(low, high) > counts.sum()
-            return bool(rare and gap > (10 if repeats else 1000) * span)
+            rare = high - low > 1 and 2 * n_others > total
+            return rare and gap > (10 if repeats else 1000) * span
         if abs(code) < 9 and (low == high or code == -points[-1]):
             return False  # one of two values, or the end of a scale from -3 to 3
         on_a_scale = span == high - low <= _LONGEST_SCALE and gap > 1
         only_negative = code < 0 <= points[low] and span > _LONGEST_SCALE
-        return gap > span or (repeats and (on_a_scale or only_negative))
+        return gap > span or (repeats and (on_a_scale or only_negative or 2 * gap > span > 20))
 
-    def reach(end: range) -> range:
-        """How many values from this end could be codes."""
-        could = [like[i] or times[i] > 1 or i == end[0] for i in end]
-        return range([*could, False].index(False), -1, -1)
-
-    ends = product(reach(lowest), reach(highest))
-    for n_low, n_high in sorted(ends, key=sum, reverse=True):
-        low, high = n_low, last - n_high
-        outer = [*range(low), *range(high + 1, last + 1)]
-        apart = low <= high and all(is_apart(i, low, high) for i in outer)
-        if apart and n_others(low, high) >= _FEWEST_OTHERS:
-            return [points[i] for i in outer]
-    return []
+    while True:
+        outer = [i for i in outer if not low <= i <= high]
+        n_others = total - sum(times[i] for i in outer)
+        near = next(filterfalse(is_apart, sorted(outer, key=distance)), None)
+        if near is None:
+            return [points[i] for i in outer] if n_others >= _FEWEST_OTHERS else []
+        low, high = min(low, near), max(high, near)
 
 
 def _advice(
@@ -135,10 +136,6 @@ def _advice(
         if len(real) and any(real.min() <= code <= real.max() for code in codes):
             return options.spell("missing", {k: list(map(_typed, v)) for k, v in found.items()})
     return options.spell("missing", list(map(_typed, codes)))
-
-
-def _is_like_a_code(value: float) -> bool:
-    return bool(_LIKE_A_CODE.fullmatch(str(_typed(value))))
 
 
 def _typed(value: float) -> float:

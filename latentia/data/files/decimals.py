@@ -3,21 +3,14 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
-from typing import NamedTuple
 
-from latentia.data.files.cells import Cell, is_missing, tidy, to_number
+from latentia.data.files.cells import MISSING, Cell, spelling, to_number
 from latentia.data.files.options import Options
 from latentia.errors import DataError, listing
 
-_CELLS_LOOKED_AT = 2000
+_CELLS_LOOKED_AT = 300
 _TICKS = re.compile(r"(0|[1-3]?[1-9]|[123]0)(, ?([1-3]?[1-9]|[123]0))*")
 _FEWEST_TICKED_ROWS = 8
-
-
-class Decimals(NamedTuple):
-    mark: str
-    lists: list[int]  # the columns whose cells are lists, and not numbers
-    notes: list[str]
 
 
 def find_decimals(
@@ -25,25 +18,30 @@ def find_decimals(
     names: Sequence[str],
     separator: str | None,
     options: Options,
-) -> Decimals:
-    """A column whose `1,3` may be two ticked boxes has no say in how the others are read."""
-    marked = {j: sample for j, sample in samples.items() if _has_marks(sample)}
-    lists = [j for j, sample in marked.items() if _may_be_lists(sample, separator)]
-    likely = [j for j in lists if _are_likely_lists(samples[j])]
-    others = {names[j]: sample for j, sample in marked.items() if j not in lists}
+) -> tuple[str, list[int], list[str]]:
+    """The mark, the columns of lists, and notes. `1,3` has no say if it may be two ticked boxes."""
+    marked = {j: sample for j, sample in samples.items() if any(_marked_cells(sample))}
+    ticks = {j: found for j, sample in marked.items() if (found := _ticks(sample, separator))}
+    # Some tick one box and some more, and the second is not always 5, as it is in halves.
+    likely = [
+        j
+        for j, lists in ticks.items()
+        if len(samples[j]) >= _FEWEST_TICKED_ROWS
+        and len(set(map(len, lists))) > 1
+        and any(items[1:] not in ([], ["5"]) for items in lists)
+    ]
+    others = {names[j]: sample for j, sample in marked.items() if j not in ticks}
     # With nothing else to go by, 1,3 is a decimal, unless it looks like ticks and is quoted.
     ticked = likely and (others or separator == ",")
-    default = "," if lists and not ticked else "."
-    mark, notes = decimal_mark(others, separator, options, default)
-    if mark == ",":
-        if likely and not options.decimal:
-            notes.append(
-                f"Column {listing(names[j] for j in likely)} may list ticked boxes, as in '1,3', "
-                f"but is read as decimals. Pass {options.spell('decimal', ',')} to confirm that, "
-                f"or else {options.spell('row_labels', [names[j] for j in likely])}."
-            )
-        lists = [j for j in lists if any(str(cell).count(",") > 1 for cell in samples[j])]
-    return Decimals(mark, lists, notes)
+    mark, notes = decimal_mark(others, separator, options, "," if ticks and not ticked else ".")
+    lists = [j for j in ticks if mark == "." or max(map(len, ticks[j])) > 2]
+    if (doubtful := [names[j] for j in likely if j not in lists]) and not options.decimal:
+        notes.append(
+            f"Column {listing(doubtful)} may list ticked boxes, as in '1,3', but is read as "
+            f"decimals. Pass {options.spell('decimal', ',')} to confirm that, or else "
+            f"{options.spell('row_labels', doubtful)}."
+        )
+    return mark, lists, notes
 
 
 def decimal_mark(
@@ -58,7 +56,7 @@ def decimal_mark(
     votes: Counter[str] = Counter()
     doubtful: Counter[str] = Counter()
     doubts: dict[str, tuple[str, str]] = {}
-    for name, cell in _marked_cells(samples):
+    for name, cell in ((k, cell) for k, x in samples.items() for cell in _marked_cells(x)):
         marks = [mark for mark in ".," if to_number(cell, mark)]
         if len(marks) == 1:
             votes[marks[0]] += 1
@@ -84,31 +82,17 @@ def decimal_mark(
     return ".", [f"{doubt}; read as decimals. Pass {point} to confirm that, or else {comma}"]
 
 
-def _has_marks(sample: Sequence[Cell]) -> bool:
-    return any(isinstance(cell, str) and ("." in cell or "," in cell) for cell in set(sample))
+def _marked_cells(sample: Sequence[Cell]) -> Iterable[str]:
+    return (x for x in dict.fromkeys(sample) if isinstance(x, str) and ("." in x or "," in x))
 
 
-def _marked_cells(samples: Mapping[str, Sequence[Cell]]) -> Iterable[tuple[str, str]]:
-    for name, sample in samples.items():
-        for cell in dict.fromkeys(sample):
-            if isinstance(cell, str) and ("." in cell or "," in cell):
-                yield name, cell
-
-
-def _ticks(sample: Sequence[Cell]) -> Iterable[list[str]]:
-    return (tidy(cell).split(",") for cell in dict.fromkeys(sample) if not is_missing(cell))
-
-
-def _may_be_lists(sample: Sequence[Cell], separator: str | None) -> bool:
-    """Small whole numbers, none twice in a cell. Decimals soon show a 3,3, a 2,0 or a 1,75."""
-    if not all(_TICKS.fullmatch(",".join(x)) and len(set(x)) == len(x) for x in _ticks(sample)):
-        return False
-    later = {item for items in _ticks(sample) for item in items[1:]}
-    return bool(later) and (later != {"5"} or separator != ";")
-
-
-def _are_likely_lists(sample: Sequence[Cell]) -> bool:
-    """Some tick one box and some more, and the second is not always 5, as it is in halves."""
-    ticks = list(_ticks(sample))
-    halves = all(items[1:] in ([], ["5"]) for items in ticks)
-    return len(sample) >= _FEWEST_TICKED_ROWS and len(set(map(len, ticks))) > 1 and not halves
+def _ticks(sample: Sequence[Cell], separator: str | None) -> list[list[str]]:
+    """Each distinct cell as a list, if all may be one. Decimals soon show a 3,3, 2,0 or 1,75."""
+    lists = []
+    for text in map(spelling, dict.fromkeys(sample)):
+        if text not in MISSING:
+            lists.append(items := text.split(","))
+            if not _TICKS.fullmatch(text) or len(set(items)) < len(items):
+                return []
+    later = {item for items in lists for item in items[1:]}
+    return lists if later and (later != {"5"} or separator != ";") else []

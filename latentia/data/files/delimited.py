@@ -3,10 +3,9 @@
 import io
 import re
 import string
-import zlib
 from collections import Counter
-from collections.abc import Generator, Iterator
-from contextlib import closing
+from collections.abc import Iterator
+from functools import partial
 from itertools import chain
 from pathlib import Path
 
@@ -33,6 +32,7 @@ _SAMPLE_CELLS_A_LINE = 100
 _HEAD_CHARACTERS = 2**16
 # A table of numbers has too few letters to tell one legacy code page from another.
 _ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
+_detect = partial(chardet.detect, include_encodings=_ENCODINGS, max_bytes=_SAMPLE_BYTES)
 _SEPARATORS = "\t;|, "
 _QUOTED_COMMA = r'"[^",\n]*\d,\d'
 _DAMAGED = "damaged or cut short"
@@ -43,27 +43,35 @@ _EVERY_DIGIT = {"float_precision": "round_trip"} if _ROUNDS else {}
 
 def text_grid(path: Path, options: Options) -> Grid:
     options.allow_only(["separator", "encoding", "header", "skip"], "a text file")
-    with reading(_DAMAGED), xopen(path, "rb", threads=0) as file:
+    with path.open("rb") as raw, reading(_DAMAGED, options), xopen(raw, "rb", threads=0) as file:
         sample = file.read(_SAMPLE_BYTES)
-    encoding = options.encoding or _encoding(sample, options)
+        n_lines = max(sample.count(b"\n") or sample.count(b"\r"), 1)
+        n_rows = n_lines * path.stat().st_size // max(raw.tell(), 1)
+    encoding = options.encoding or _detect(sample)["encoding"]
+    if encoding is None:
+        raise DataError(
+            "This does not look like text. Other files are known by their extension: .xlsx, .xls, "
+            ".parquet, .sav or .dta. Unpack an archive first. If it is text, name its encoding, "
+            f"such as {options.spell('encoding', 'utf-16-le')}."
+        )
 
     def texts(start: int, size: int) -> Iterator[str]:
-        return _texts(path, encoding, options, start, size)
+        """Whole lines from line `start` on, about `size` characters at a time."""
+        with reading(_DAMAGED, options), xopen(path, "rt", encoding=encoding, threads=0) as file:
+            for _ in range(start - 1):
+                file.readline()
+            while text := file.read(min(size, LONGEST_LINE)):
+                text += file.readline(LONGEST_LINE + 1)
+                text += "" if text.endswith("\n") else "\n"
+                if len(text) - text.rfind("\n", 0, -1) - 2 > LONGEST_LINE:
+                    raise _too_long(f"{LONGEST_LINE:,} characters")
+                yield text
 
-    with closing(_texts(path, encoding, options, 1, _SAMPLE_BYTES)) as opening:
-        text = next(opening, "\n")
-    lines = text.split("\n", _SAMPLE_LINES)[:-1]
+    opening = next(texts(1, _SAMPLE_BYTES), "\n")
+    lines = opening.split("\n", _SAMPLE_LINES)[:-1]
     declared = re.fullmatch(r'\ufeff?"?sep=(.)"?[,;\s]*', lines[0], re.I)
     separator = options.separator or (declared[1] if declared else _separator(lines, options))
-    has_commas = separator == ";" or bool(
-        re.search(_QUOTED_COMMA if separator == "," else ",", text)
-    )
-    n_rows = text.count("\n")
-    line_length = len(text) / n_rows
-    if len(sample) == _SAMPLE_BYTES:
-        packed = path.suffix.lower() in (".gz", ".bz2", ".xz", ".zst")
-        stored = len(zlib.compress(sample, 1) if packed else sample)
-        n_rows = max(sample.count(b"\n"), sample.count(b"\r"), 1) * path.stat().st_size // stored
+    has_commas = bool(re.search(_QUOTED_COMMA if separator == "," else ",", opening))
 
     def records() -> Iterator[Record]:
         start = 2 if declared else 1
@@ -73,42 +81,10 @@ def text_grid(path: Path, options: Options) -> Grid:
     def batches(body: Body, request: Request) -> Iterator[Block | list[Record]]:
         # Cells cost far more as strings, and few tell enough unless the decimal mark is in doubt.
         n_cells = BLOCK_CELLS if request.plain or has_commas else BLOCK_CELLS // 8
-        n_lines = max(_FEWEST_BLOCK_LINES, n_cells // body.width)
-        return _batches(texts(body.start, int(n_lines * line_length)), separator, body, request)
+        size = max(_FEWEST_BLOCK_LINES, n_cells // body.width) * len(sample) // n_lines
+        return _batches(texts(body.start, size), separator, body, request)
 
     return Grid(records, batches, n_rows, separator)
-
-
-def _encoding(sample: bytes, options: Options) -> str:
-    found = chardet.detect(sample, include_encodings=_ENCODINGS, max_bytes=_SAMPLE_BYTES)
-    if found["encoding"] is None:
-        raise DataError(
-            "This does not look like text. Files other than text are known by their extension: "
-            ".xlsx, .xls, .parquet, .sav or .dta. If it is text, name its encoding, such as "
-            f"{options.spell('encoding', 'utf-16-le')}."
-        )
-    return found["encoding"]
-
-
-def _texts(
-    path: Path, encoding: str, options: Options, start: int, size: int
-) -> Generator[str, None, None]:
-    """Whole lines from line `start` on, about `size` characters at a time."""
-    with reading(_DAMAGED), xopen(path, "rt", encoding=encoding, threads=0) as file:
-        try:
-            for _ in range(start - 1):
-                file.readline()
-            while text := file.read(min(size, LONGEST_LINE)):
-                text += file.readline(LONGEST_LINE + 1)
-                text += "" if text.endswith("\n") else "\n"
-                if len(text) - text.rfind("\n", 0, -1) - 2 > LONGEST_LINE:
-                    raise _too_long(f"{LONGEST_LINE:,} characters")
-                yield text
-        except UnicodeError as error:
-            raise DataError(
-                f"The text is not {encoding} throughout. Name its encoding, such as "
-                f"{options.spell('encoding', 'cp1252')} or {options.spell('encoding', 'cp932')}."
-            ) from error
 
 
 def _too_long(limit: str) -> DataError:
@@ -185,16 +161,14 @@ def _records(text: str, mark: str, first: int) -> tuple[list[Record], int]:
 
 def _converted(text: str, mark: str, first: int, body: Body, request: Request) -> Block | None:
     """If all lines are regular and their numbers bare, pandas converts those as it parses."""
-    if not request.plain or mark == request.decimal:
+    is_long = len(text.split("\n", _FEWEST_PLAIN_LINES)) > _FEWEST_PLAIN_LINES
+    if not (request.plain and is_long) or mark == request.decimal:
         return None
-    data, plain = text.encode(), set(request.plain)
-    places = range(first, first + _count(data, "\n"))
-    if len(places) < _FEWEST_PLAIN_LINES or any(number in places for number in body.skipped):
-        return None
-    others, gaps = [j for j in range(body.width) if j not in plain], list(COMMON_GAPS)
+    plain, gaps = set(request.plain), list(COMMON_GAPS)
+    others = [j for j in range(body.width) if j not in plain]
     try:
         frame = pd.read_csv(
-            io.BytesIO(data),
+            io.BytesIO(text.encode()),
             sep=mark,
             decimal=request.decimal,
             header=None,
@@ -202,28 +176,26 @@ def _converted(text: str, mark: str, first: int, body: Body, request: Request) -
             na_values=dict.fromkeys(plain, gaps) if others else gaps,
             keep_default_na=False,
             skipinitialspace=True,
+            skip_blank_lines=False,
             low_memory=False,
             **_EVERY_DIGIT,
         )
     except (ValueError, OverflowError):
         return None
-    kinds = frame.dtypes.tolist()
-    if frame.shape != (len(places), body.width) or any(kinds[j].kind not in "fi" for j in plain):
+    places, parsed = range(first, first + len(frame)), [x.to_numpy() for _, x in frame.items()]
+    if len(parsed) != body.width or any(parsed[j].dtype.kind not in "fi" for j in plain):
         return None
-    columns = {j: frame[j].tolist() for j in others}
-    # pandas pads a short line, which then shows only in the count of separators.
-    quoted = sum("".join(column).count(mark) for column in columns.values()) if '"' in text else 0
-    if _count(data, mark) - quoted != len(places) * (body.width - 1):
+    columns, numbers = {j: parsed[j].tolist() for j in others}, {j: parsed[j] for j in plain}
+    if '"' in text and text.count("\n") != len(places):
         return None
-    values = frame.take(request.plain, axis=1).to_numpy()
-    finite = values.dtype.kind == "i" or np.isfinite(values).all()
-    if not finite and (np.isinf(values).any() or np.isnan(values).all(axis=1).any()):
-        return None  # a bad cell or a blank row
-    return Block(places, columns, dict(zip(request.plain, values.T)))
-
-
-def _count(data: bytes, character: str) -> int:
-    return int(np.count_nonzero(np.frombuffer(data, np.uint8) == ord(character)))
+    if others or not all(np.isfinite(x).all() for x in numbers.values()):
+        values = np.array(list(numbers.values()))
+        # pandas pads a short line, which then shows only in the count of separators.
+        quoted = sum("".join(column).count(mark) for column in columns.values())
+        short = text.count(mark) - quoted != len(places) * (body.width - 1)
+        if short or np.isinf(values).any() or np.isnan(values).all(axis=0).any():
+            return None
+    return None if any(x in places for x in body.skipped) else Block(places, columns, numbers)
 
 
 def _separator(lines: list[str], options: Options) -> str:

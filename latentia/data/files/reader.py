@@ -92,9 +92,8 @@ class TableFile:
     def with_own_labels(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The whole table, with labels that are numbers or dates no longer as text."""
         plan, source = self._plan, self._source
-        if source.saved_names:
-            saved = [source.saved_names.get(j, plan.names[j]) for j in plan.numbers]
-            frame.columns = pd.Index(saved)
+        if (saved := source.saved_names) is not None and plan.numbers.keys() <= set(saved):
+            frame.columns = saved.index[pd.Index(saved).get_indexer(list(plan.numbers))]
         if plan.labels:
             frame.index = typed_index(frame.index, [j in source.labels for j in plan.labels])
         return frame
@@ -189,7 +188,10 @@ class TableFile:
                 "the column out if it lists ticked boxes."
             )
         if by_hand and values.shape[1] > 1 and not np.isfinite(values[row]).any():
-            return DataError(f"{where}, in a row of no numbers. If it is units or a note, {skip}.")
+            return DataError(
+                f"{where}, in a row of no numbers. If it is units or a note, {skip}. If another "
+                "table starts there, put a blank line above it."
+            )
         if by_hand and suspects.names_a_summary(cell):
             return DataError(f"{where}. If it sums up the table, {skip}.")
         return DataError(

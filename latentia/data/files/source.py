@@ -1,6 +1,7 @@
 """What every format hands on: rows of cells, or named columns a block at a time."""
 
-from collections.abc import Callable, Container, Hashable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from importlib import import_module
@@ -11,6 +12,7 @@ import numpy as np
 import pandas as pd
 
 from latentia.data.files.cells import Cell
+from latentia.data.files.options import Options
 from latentia.errors import DataError
 
 # Cells as they were typed, or a column that already has a type.
@@ -67,7 +69,7 @@ class Source:
     top: int | None = None  # where a table laid out by hand starts; its rows can be notes or totals
     streams: bool = False  # whether blocks come without the whole file being held
     labels: tuple[int, ...] = ()  # columns that the file itself marks as its index
-    saved_names: Mapping[int, Hashable] = field(default_factory=dict)  # as pandas wrote them
+    saved_names: pd.Series | None = None  # positions, under the labels that pandas saved
     value_labels: Mapping[int, Mapping[float, str]] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)  # a pass may add to them
 
@@ -82,11 +84,16 @@ def import_extra(module: str, extra: str, kind: str) -> ModuleType:
 
 
 @contextmanager
-def reading(fault: str) -> Iterator[None]:
+def reading(fault: str, options: Options) -> Iterator[None]:
     """Around a library's reader, which reports damage through many kinds of exception."""
     try:
         yield
     except (DataError, ImportError, MemoryError, PermissionError):
         raise
     except Exception as error:
+        if isinstance(error, UnicodeError) or re.search("encoding|character set", str(error)):
+            raise DataError(
+                f"The text is not {options.encoding or 'in one known encoding'} throughout. Name "
+                f"its encoding, such as {options.spell('encoding', 'cp1252')}."
+            ) from error
         raise DataError(f"The file is {fault} ({error}).") from error

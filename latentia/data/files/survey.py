@@ -196,7 +196,9 @@ def _words_advice(texts: Iterable[Column], fewest_columns: int, options: Options
         if not isinstance(column, pd.Series) and len(words := set(column)) <= min(
             _MOST_ANSWERS, len(column) - 1
         ):
-            columns.update({cells.tidy(word) for word in words if not cells.is_missing(word)})
+            columns.update(
+                {cells.tidy(word) for word in words if cells.spelling(word) not in cells.MISSING}
+            )
     shared = sorted(word for word, count in columns.items() if count >= fewest_columns)
     if len(shared) < 2:
         return ""

@@ -17,7 +17,8 @@ _COUNTER = re.compile(
     re.IGNORECASE,
 )
 _SUMMARY = re.compile(
-    r"((grand|sub)[ -]?)?totals?:?|sum|summe|gesamt|totaal|totale|mean|average", re.IGNORECASE
+    r"((grand|sub)[ -]?)?totals?:?|sum|summe|gesamt|totaal|totale|mean|average|std|stdev",
+    re.IGNORECASE,
 )
 # Whole numbers that all have so many digits are identifiers: perhaps, most likely, and surely.
 _LONG, _VERY_LONG, _PAST_A_DOUBLE = 9, 11, 16
@@ -33,7 +34,7 @@ def is_identifier(name: str, values: np.ndarray, first: bool) -> bool:
         return False
     named = bool(_IDENTIFIER.fullmatch(name))
     hinted = named or name.casefold().endswith("id") or _COUNTER.fullmatch(name)
-    # Long ones may repeat, if only because floating point has rounded them together.
+    # Long ones may repeat, as those of households do.
     if _shared_digits(values) >= _VERY_LONG or (name and hinted and values.min() >= _LARGE):
         return True
     if named or (first and not name):
@@ -60,17 +61,14 @@ def row_number_notes(columns: dict[str, np.ndarray], options: Options) -> list[s
 
 
 def _shared_digits(values: np.ndarray) -> int:
-    """The length of whole numbers that are equally long and tell the rows apart; else 0."""
+    """The length of whole numbers that are equally long, as identifiers are; else 0."""
     low, high = values.min(), values.max()
     if len(values) < _FEWEST_IN_A_COUNT or low < 10 ** (_LONG - 1) or high >= 1e20:
         return 0
     digits = len(f"{low:.0f}")
     # Large amounts are rounded, or vary in length.
-    if digits < _PAST_A_DOUBLE and (
-        len(np.unique(values)) < len(values) or not (values % 10).any()
-    ):
-        return 0
-    return digits if digits >= _PAST_A_DOUBLE or digits == len(f"{high:.0f}") else 0
+    alike = (values % 10).any() and digits == len(f"{high:.0f}")
+    return digits if alike or digits >= _PAST_A_DOUBLE else 0
 
 
 def _counts_rows(values: np.ndarray) -> bool:

@@ -67,7 +67,7 @@ def parquet_source(path: Path, options: Options) -> Source:
                     yield Block(places, {j: columns[j] for j in request.positions})
                     rows, done = rows[len(batch) :], done + len(batch)
 
-    saved = {name: label for label, name in parquet.column_labels(schema).items()}
+    saved = parquet.column_labels(schema)
     notes = [f"Column {listing(nested)} holds lists, so it is left out."]
     return Source(
         names,
@@ -75,7 +75,7 @@ def parquet_source(path: Path, options: Options) -> Source:
         n_rows,
         streams=True,
         labels=tuple(labels),
-        saved_names={j: saved[name] for j, name in enumerate(fields) if name in saved},
+        saved_names=saved[saved.isin(fields)].map({name: j for j, name in enumerate(fields)}),
         notes=notes if nested and options.columns is None else [],
     )
 
@@ -90,16 +90,8 @@ def statistics_source(path: Path, options: Options) -> Source:
     # pyreadstat knows encodings by iconv's names, which Python's own standard ones nearly are.
     encoding = options.encoding and codecs.lookup(options.encoding).name.replace("_", "-")
     encoding = {"mac-roman": "macintosh", "utf-8-sig": "utf-8"}.get(encoding or "", encoding)
-    with reading(f"damaged, or is not {kind} as its name says"):
-        try:
-            frame, about = read(str(path), encoding=encoding, user_missing=False)
-        except (UnicodeError, pyreadstat.ReadstatError) as error:
-            if not re.search("codec|encoding|character set", str(error)):
-                raise
-            raise DataError(
-                f"Its text cannot be read as {options.encoding or 'the encoding it declares'}. "
-                f"Name the right one, such as {options.spell('encoding', 'cp1252')}."
-            ) from error
+    with reading(f"damaged, or is not {kind} as its name says", options):
+        frame, about = read(str(path), encoding=encoding, user_missing=False)
 
     def column(j: int) -> Column:
         name = frame.columns[j]
@@ -112,15 +104,8 @@ def statistics_source(path: Path, options: Options) -> Source:
         yield Block(range(1, len(frame) + 1), {j: column(j) for j in request.positions})
 
     labels = [about.variable_value_labels.get(name, {}) for name in frame.columns]
-    return Source(
-        [tidy(name) for name in frame.columns],
-        blocks,
-        len(frame),
-        value_labels={
-            j: {code: label for code, label in own.items() if not isinstance(code, str)}
-            for j, own in enumerate(labels)
-        },
-    )
+    names = list(map(tidy, frame.columns))
+    return Source(names, blocks, len(frame), value_labels=dict(enumerate(labels)))
 
 
 def _dated(values: pd.Series, display: str) -> pd.Series:

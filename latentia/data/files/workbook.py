@@ -60,7 +60,7 @@ def sheet_grid(path: Path, options: Options) -> Grid:
     options.allow_only(["header", "skip", "sheet"], "a workbook")
     read = _read_xls if path.suffix.lower() == ".xls" else _read_xlsx
     with (
-        reading("damaged, or is not an Excel workbook as its name says"),
+        reading("damaged, or is not an Excel workbook as its name says", options),
         warnings.catch_warnings(),
     ):
         # openpyxl remarks on styles and extensions, which hold no data.

@@ -38,6 +38,13 @@ def test_the_advice_spares_a_column_in_which_the_code_is_a_value(saved, answers)
     assert read.isna().sum().tolist() == [4, 0, 0, 0, 0]
 
 
+def test_a_repeated_code_beyond_a_wide_range(saved, answers):
+    path = saved(
+        answers.assign(age=[*range(18, 60), 99, 99, 99] * 2 + [30] * 30).to_csv(index=False)
+    )
+    assert "99 lies far from the other values in column 'age'" in read_noting(path)[1]
+
+
 def test_a_code_in_a_late_block(saved, answers, small_blocks):
     answers.iloc[110, 2] = 99
     assert "99 lies far" in read_noting(saved(answers.to_csv(index=False)))[1]
@@ -160,6 +167,8 @@ def test_levels_that_cannot_apply(saved, answers, levels, message):
     "words",
     [
         ["1 - Not at all", 2, 3, 4, "5 - Very much"],
+        ["1 Not at all", 2, 3, 4, "5\nVery much"],
+        ["[1] Never", 2, 3, 4, "Always - 5"],
         ["1=never", "2=rarely", "3=at times", "4=often", "5=always"],
         ["1 (Poor)", 2, "3 (Fair)", 4, "5 (Good)"],
         ["Poor (1)", "So so (2)", "Fair (3)", "Good (4)", "Very good (5)"],
@@ -180,7 +189,9 @@ def test_a_numbered_non_answer_is_named(saved, answers):
     assert read.equals(answers.mask(answers == 5).astype(float))
 
 
-@pytest.mark.parametrize("cell", ["2-Jan", "1. Feb", "3 - 5 years", "5 or more"])
+@pytest.mark.parametrize(
+    "cell", ["2-Jan", "1. Feb", "3 - 5 years", "5 or more", "3 days", "4 June"]
+)
 def test_other_words_beside_a_number_are_refused(saved, answers, cell):
     with pytest.raises(lt.DataError, match=f"holds {cell!r}"):
         lt.read_table(saved(worded(answers, [1, 2, cell, 4, 5]).to_csv(index=False)))

@@ -154,6 +154,12 @@ def test_long_identifiers_keep_every_digit(tmp_path, frame, name, first, suffix)
     assert read.index.tolist() == numbers.tolist()
 
 
+def test_long_identifiers_may_repeat(saved, frame):
+    homes = np.repeat(801_546_314_663 + 977 * np.arange(10), 2)
+    read, _ = read_noting(saved(frame.assign(household=homes).to_csv(index=False)))
+    assert list(read) == list("abc") and read.index.tolist() == homes.tolist()
+
+
 def test_large_amounts_are_fitted(saved, frame):
     frame = frame.assign(sales=np.exp(np.linspace(21, 27, 20)).astype(int))
     assert lt.read_table(saved(frame.to_csv(index=False))).shape == (20, 4)

@@ -286,13 +286,13 @@ def test_a_saved_index_is_kept(tmp_path, frame, index, small_blocks):
         range(6),
         np.arange(6) / 2,
         [f" x  {j}" for j in range(6)],
-        pd.MultiIndex.from_product([list("ab"), list("xyz")]),
+        pd.MultiIndex.from_product([list("ab"), list("xyz")], names=["scale", "item"]),
     ],
 )
 def test_a_fit_accepts_the_parquet_file_that_it_read(tmp_path, X, labels):
     table = pd.DataFrame(X, columns=labels)
     table.to_parquet(path := tmp_path / "a.parquet")
-    assert lt.read_table(path).equals(table)
+    pd.testing.assert_frame_equal(lt.read_table(path), table)
     fitted = as_source(lt.read_table(path)).columns
     for extra_ok in (False, True):
         rows = map_rows(path, fitted, lambda rows: rows.values, range(6), extra_ok=extra_ok)

@@ -155,6 +155,13 @@ def test_a_short_line_in_a_long_file(saved):
         lt.read_table(saved("\n".join(["who,x,y", *lines])))
 
 
+@pytest.mark.parametrize("line", ["1.5,2", "1.5", "1.5,2,x,y"])
+def test_an_odd_line_in_a_long_file_that_ends_in_text(saved, line):
+    lines = ["a,b,who", *["1.5,2,x"] * 600, line, "2,3,z"]
+    with pytest.raises(lt.DataError, match=r"Line 602 has \d cell"):
+        lt.read_table(saved("\n".join(lines)))
+
+
 def test_a_long_file_keeps_every_digit(saved):
     values = np.random.default_rng(1).normal(size=(700, 2)) * [1e-17, 1e5]
     lines = (",".join(map(np.format_float_positional, row)) for row in values)

@@ -67,6 +67,10 @@ CORRELATIONS = {
     "subheadings": APA.replace("1. Calm", "Traits\n1. Calm").replace("3. S", "States,,,,\n3. S"),
     "reliabilities in brackets": APA.replace("\u2014", "(.81)", 2).replace("\u2014", "[.9]", 1),
     "some reliabilities": APA.replace("\u2014", ".81", 2),
+    "p values below": APA.replace("3. Sleep", ",(.001),,,\n3. Sleep"),
+    "a space after the sign": APA.replace("\u2212", "\u2212 "),
+    "a rule below the names": APA.replace(",", "|").replace("4\n", "4\n---|:---:|---|---|---\n", 1),
+    "both triangles, no diagonal": FULL.mask(FULL == 1).to_csv(index=False),
     "a column of reliabilities": LOWER.assign(alpha=[0.8, 0.7, 0.9, 0.85]).to_csv(),
     "SPSS's output": "Correlations\n,,"
     + ",".join(NAMES)
@@ -119,6 +123,19 @@ def test_means_and_deviations_give_covariances(saved, name):
     assert_allclose(moments.mean, MEAN)
     part = lt.read_matrix(path, n_obs=90, columns=["mood", "Calm"])
     assert_allclose(part.covariance, moments.covariance.iloc[[3, 0], [3, 0]])
+
+
+def test_numbered_items_apart_by_spaces(saved):
+    text = "1 2 3\nItem 1 1.00\nItem 2 -.45 1.00\nItem 3 .30 -.20 1.00\n"
+    moments = lt.read_matrix(saved(text), n_obs=90)
+    assert list(moments.columns) == ["Item 1", "Item 2", "Item 3"]
+    assert_allclose(moments.covariance, R[:3, :3])
+
+
+def test_a_column_that_has_no_row_is_left_out(saved):
+    path = saved(STRICT.assign(Items=[5, 4, 6, 3])[["Items", *NAMES]].to_csv())
+    with pytest.warns(lt.LatentiaWarning, match="'Items' has no row"):
+        assert_allclose(lt.read_matrix(path, n_obs=90).covariance, R)
 
 
 def test_variables_may_be_called_like_statistics(saved):
@@ -188,6 +205,13 @@ def test_other_formats(tmp_path, name, write):
     "text, message",
     [
         (APA.replace(".10", "n.s."), "Line 8, column 'Sleep' holds 'n.s.'"),
+        (
+            LOWER.to_csv()
+            .replace("0.45", "0.45a")
+            .replace("0.3,", "0.3b,")
+            .replace("0.52", "0.52a"),
+            "holds '-0.45a'",
+        ),
         (APA.replace(".10", ""), "no entry for columns 'Sleep', 'Mood'"),
         (APA.replace("\u2014,,,", "\u2014,.2,,"), "not symmetric"),
         ((STRICT * 9).to_csv(), "diagonal has no variance"),
