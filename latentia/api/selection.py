@@ -31,6 +31,7 @@ Fit = TypeVar("Fit", bound=MaximumLikelihood, covariant=True)
 _FIRST_RANGE = 8
 _MARGIN = 2  # counts beyond the choice that the default range holds
 _DEFAULT_FOLDS = 5
+_SMALL_WEIGHT = 0.5  # on average
 
 
 class Countable(Protocol[Fit]):
@@ -190,6 +191,7 @@ def _judged(
     table = table.assign(warning=notes).loc[rows]
     findings = [
         *_unfitted({count: refused[count] for count in asked if count in refused}),
+        *_small_weights(family.source),
         *own.findings,
         *_doubts(family, table, choices, rule, best),
     ]
@@ -202,6 +204,16 @@ def _unfitted(refused: dict[int, str]) -> list[Finding]:
     which = f"counts {sorted(refused)} were" if len(refused) > 1 else f"count {min(refused)} was"
     text = f"The {which} not fitted. {refused[min(refused)]}"
     return [warning("counts_refused", "identification", text, refused)]
+
+
+def _small_weights(source: Rows | Scatter) -> list[Finding]:
+    if not isinstance(source, Table) or source.n_obs > _SMALL_WEIGHT * len(source):
+        return []
+    text = (
+        f"Weights are counts, so the criteria take these {len(source):,} rows for "
+        f"{source.n_obs:.4g}. If the weights are shares, multiply them by the number of cases."
+    )
+    return [warning("small_weights", "data", text)]
 
 
 def _doubts(

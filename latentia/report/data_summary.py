@@ -29,7 +29,7 @@ def describe_data(data: Training) -> list[Block]:
     if len(names) > MOST_ROWS:
         notes.append(f"Showing the first {MOST_ROWS} of {len(names):,} columns.")
     rows = held.take_columns(range(min(len(names), MOST_ROWS))).sample(_MOST_DESCRIBED_ROWS, 0)
-    if len(rows) < len(held) or (not held.is_weighted and len(rows) < n):
+    if max(len(rows), rows.n_obs) < n - 0.5:
         notes.append(f"These figures are of a random {len(rows):,} rows.")
     frame = rows.frame()
 
