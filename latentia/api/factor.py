@@ -43,6 +43,7 @@ class _FactorModel(Model):
     tail_df: float | None
     factors: Mapping[str, Sequence[Label]] | None = None
     _family: ClassVar[type[Exploratory]] = Exploratory
+    _rotation_asked = True
 
     def fit_ml(
         self,
@@ -166,6 +167,7 @@ class _FactorModel(Model):
             raise TypeError(f"priors must be a FactorPriors, not {type(priors).__name__}.")
         rotation = Rotation(default_rotation if self.rotation is None else self.rotation).name
         count = check_count("n_factors", self.n_factors, 0)
+        object.__setattr__(self, "_rotation_asked", self.rotation is not None)
         for name, value in (("priors", priors), ("rotation", rotation), ("n_factors", count)):
             object.__setattr__(self, name, value)
         require_suitable(priors, self.factors is None, self._df)
@@ -188,7 +190,9 @@ class _FactorModel(Model):
     def _setting(self, data: Data, weights: Weights | None = None) -> fits.Setting:
         rows = self._standardized(as_source(data, self._listed_columns(), weights=weights))
         rotation, priors = Rotation(self.rotation or "none"), self.priors or FactorPriors()
-        return fits.Setting(rows, self._structure(rows.columns), priors, rotation)
+        return fits.Setting(
+            rows, self._structure(rows.columns), priors, rotation, self._rotation_asked
+        )
 
     def _used_columns(self, data: Data, method: str, weights: Weights | None) -> Table:
         return in_memory(as_source(data, self._listed_columns(), weights=weights), method)

@@ -13,6 +13,7 @@ from latentia.checks.findings import Finding
 from latentia.data.table import Columns
 from latentia.errors import DataError, listing
 from latentia.inference.factor import alignment, information, search
+from latentia.inference.factor.overlap import undetermined
 from latentia.inference.factor.rotation import Rotation
 from latentia.inference.standardized import Standardized
 from latentia.linalg.arrays import Arrays
@@ -28,6 +29,7 @@ class Setting(NamedTuple):
     structure: Structure
     priors: FactorPriors
     rotation: Rotation
+    rotation_asked: bool = True  # or else it is only the default
 
 
 def maximum_likelihood(setting: Setting, plan: search.Plan) -> FactorMLFit:
@@ -63,7 +65,10 @@ def maximum_likelihood(setting: Setting, plan: search.Plan) -> FactorMLFit:
             setting.priors.cross_loadings is not None,
         )
     parameters = {name: values[None, None] for name, values in parameters.items()}
-    findings += orient(setting, parameters, structure.markers)
+    findings += checks.overlap_findings(
+        data.columns, undetermined(data, structure, estimate), False
+    )
+    findings += orient(setting, parameters, alignment.alike_in_likelihood(structure))
     return FactorMLFit(
         **fields(setting, parameters),
         findings=findings,
@@ -163,12 +168,17 @@ def drawn_fit(
     )
 
 
-def orient(setting: Setting, parameters: Arrays, markers: tuple[int, ...] | None) -> list[Finding]:
-    if setting.structure.symmetry == "rotation":
-        settled = alignment.rotate(parameters, setting.rotation, setting.structure.noise.tied)
-        return checks.rotation_findings(setting.rotation.name, settled)
-    alignment.align_signs(parameters, setting.data.scale, markers)
-    return []
+def orient(setting: Setting, parameters: Arrays, groups: list[alignment.Alike]) -> list[Finding]:
+    """Align the draws in place, over what `groups` say that their density is indifferent to."""
+    structure, rotation = setting.structure, setting.rotation.name
+    if structure.symmetry == "rotation" and groups == alignment.alike_in_likelihood(structure):
+        settled = alignment.rotate(parameters, setting.rotation, structure.noise.tied)
+        return checks.rotation_findings(rotation, settled)
+    alignment.align(parameters, setting.data.scale, groups, structure.markers)
+    if structure.symmetry != "rotation":
+        return []
+    unused = setting.rotation_asked and rotation != "none" and len(structure.factors) > 1
+    return checks.fixed_axes_findings(rotation if unused else None)
 
 
 def fields(setting: Setting, parameters: Arrays) -> dict[str, Any]:

@@ -4,19 +4,24 @@ from collections.abc import Callable
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from latentia.api.factor_fits import Setting, drawn_fit, fields, orient
 from latentia.api.model import DEFAULT_DRAWS, Sampling, draws_to_keep
 from latentia.checks.data import data_findings
-from latentia.checks.factors import support_findings
+from latentia.checks.factors import AXES_CODE, overlap_findings, rival_findings, support_findings
 from latentia.checks.findings import Finding
 from latentia.data.weights import require_whole
 from latentia.errors import DataError
 from latentia.inference.chains import Draws, Run
 from latentia.inference.factor import gibbs
 from latentia.inference.factor.bayes import BayesianProblem
+from latentia.inference.factor.overlap import undetermined
+from latentia.inference.factor.rotation import Rotation
 from latentia.inference.nuts import run_nuts
 from latentia.inference.svi import run_svi
-from latentia.models.factor.sites import is_symmetric
+from latentia.linalg.arrays import Arrays
+from latentia.models.factor.estimate import Estimate
 from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.posterior import FactorPosterior
@@ -43,9 +48,13 @@ def markov_chains(
         draws = problem.run_gibbs(run)
     else:
         draws = run_nuts(
-            problem.model(), problem.start(), target_accept=sampling.target_accept, **run._asdict()
+            problem.model(),
+            problem.start(),
+            chain_starts=problem.chain_starts(run.num_chains),
+            target_accept=sampling.target_accept,
+            **run._asdict(),
         )
-    return _posterior(setting, problem, draws, findings, sampler=sampler)
+    return _posterior(setting, problem, draws, findings, run.num_chains, sampler=sampler)
 
 
 def variational(
@@ -65,7 +74,7 @@ def variational(
         problem.model(), problem.start(), num_samples=count, minibatches=minibatches, **options
     )
     return _posterior(
-        setting, problem, draws, findings, sampler="svi", losses=losses, _settled=settled
+        setting, problem, draws, findings, 1, sampler="svi", losses=losses, _settled=settled
     )
 
 
@@ -104,19 +113,38 @@ def _prepared(
     )
 
 
+def _identification(problem: BayesianProblem, parameters: Arrays) -> list[Finding]:
+    data, structure = problem.data, problem.structure
+    fault = structure.unidentified(data.columns)
+    found = support_findings(fault, problem.rough[1], len(structure.factors))
+    if not fault:
+        last = {name: values[0, -1] for name, values in parameters.items()}
+        at = Estimate(
+            (last["mean"] - data.center) / data.scale,
+            last["loadings"] * structure.free / data.scale[:, None],
+            last["noise_variances"] / data.scale**2,
+            np.linalg.cholesky(last.get("factor_correlations", np.eye(len(structure.factors)))),
+        )
+        found += overlap_findings(data.columns, undetermined(data, structure, at), True)
+    return found
+
+
 def _posterior(
-    setting: Setting, problem: BayesianProblem, draws: Draws, findings: list[Finding], **own: Any
+    setting: Setting,
+    problem: BayesianProblem,
+    draws: Draws,
+    findings: list[Finding],
+    n_started: int = 0,
+    **own: Any,
 ) -> FactorPosterior:
-    parameters, priors, structure = (
-        problem.in_data_units(draws.parameters),
-        problem.priors,
-        setting.structure,
-    )
-    # A prior that prefers one sign has already chosen it.
-    symmetric = all(is_symmetric(prior) for prior in (priors.loadings, priors.cross_loadings))
-    findings = findings + orient(setting, parameters, structure.markers if symmetric else None)
-    fault = structure.unidentified(setting.data.columns)
-    findings += support_findings(fault, problem.rough[1], len(structure.factors))
+    """The engine began in the best `n_started` of the posterior's modes."""
+    parameters, priors, data = problem.in_data_units(draws.parameters), problem.priors, setting.data
+    rivals = problem.modes.neglected(parameters["loadings"], data.scale, n_started)
+    findings = findings + rival_findings(data.columns, rivals)
+    findings += _identification(problem, parameters)
+    findings += orient(setting, parameters, problem.alike)
+    if any(found.code == AXES_CODE for found in findings):
+        setting = setting._replace(rotation=Rotation("none"))
     relative = setting.priors.units == "relative"
     units = "for standardised columns" if relative else "in the data's units"
     described = {name: f"{text}, {units}" for name, text in priors.describe().items()}

@@ -1,15 +1,21 @@
 """What can be wrong with a fitted factor model: its optimum, its factors and its residuals."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from latentia.checks.findings import Finding, failure, note, warning
 from latentia.data.table import Columns, Label
 from latentia.errors import counted, listing
+from latentia.inference.factor.overlap import Undetermined
 from latentia.models.tails import DF_RANGE
 
-ROTATION_CODE = "rotation_not_converged"
+if TYPE_CHECKING:
+    from latentia.inference.factor.rivals import Rival
+
+ROTATION_CODE, AXES_CODE = "rotation_not_converged", "axes_fixed_by_prior"
+_RIVALS_DESCRIBED = 4
 _COLLINEAR_FACTORS = 1e-3
 _POOR_SRMR = 0.08
 _LARGE_RESIDUAL = 0.1
@@ -56,6 +62,69 @@ def tail_findings(df: float) -> list[Finding]:
 def rotation_findings(name: str, converged: bool) -> list[Finding]:
     text = f"The {name} rotation did not converge. Try fewer factors, or another rotation."
     return [] if converged else [warning(ROTATION_CODE, "sampling", text)]
+
+
+def fixed_axes_findings(unused: str | None) -> list[Finding]:
+    """Of a posterior whose prior is changed by rotation. `unused` is a rotation asked for."""
+    text = "The prior on loadings fixes the factors' axes, so the draws are not rotated"
+    if unused is None:
+        return [note(AXES_CODE, "identification", f"{text}.")]
+    text += f" by {unused}. Pass rotation='none', or use a prior that rotation leaves unchanged."
+    return [warning(AXES_CODE, "identification", text)]
+
+
+def left_axes_findings() -> list[Finding]:
+    text = (
+        "The prior on loadings fixed the factors' axes, and this rotation has left them. The "
+        "covariance is the same, but the prior's signs, means and scales do not hold for these "
+        "loadings."
+    )
+    return [warning(AXES_CODE, "identification", text)]
+
+
+def overlap_findings(
+    columns: Columns, found: Undetermined | None, posterior: bool
+) -> list[Finding]:
+    if found is None:
+        return []
+    one, other, shared = (columns.where(mask) for mask in found[:3])
+    link = f"only column {listing(shared)} links them" if shared else "no column links them"
+    how = "never" if found.by_design else "rarely or never"
+    why = "" if found.by_design else ", too weakly for these data"
+    text = (
+        f"Column {listing(one)} is {how} observed together with column {listing(other)}, and "
+        f"{link}{why}. So the signs or sizes of their loadings, and the covariances between the "
+        "two sets, are undetermined. Add rows or shared columns that measure every factor, or fit "
+        "the sets apart."
+    )
+    severity = failure if posterior else warning
+    return [severity("unlinked_columns", "identification", text, [*one, *other])]
+
+
+def rival_findings(columns: Columns, rivals: Sequence["Rival"]) -> list[Finding]:
+    """For modes that the draws do not weigh rightly; the best comes first."""
+
+    def described(rival: "Rival") -> str:
+        changes = {"more": rival.gained, "less": rival.lost}
+        parts = [
+            f"{k} of column {listing(columns.where(v))}" for k, v in changes.items() if v.any()
+        ]
+        what = f"explains {' and '.join(parts)}"
+        if not parts:
+            what = f"has other loadings on column {listing(columns.where(rival.moved))}"
+        return f"about {rival.share:.0%} {what}"
+
+    if not rivals:
+        return []
+    others = "".join(f"; {described(rival)}" for rival in rivals[1:_RIVALS_DESCRIBED])
+    text = (
+        "The draws do not cover the posterior's modes in the right proportions, so the estimates "
+        f"and intervals mislead. Of the {counted(len(rivals), 'mode')} found, about "
+        f"{rivals[0].share:.0%} of the mass is in the best{others}. Try another number of factors "
+        "(see lt.select), or a model or prior that says which columns each factor is for."
+    )
+    concerned = np.any([rival.moved | rival.gained | rival.lost for rival in rivals], axis=0)
+    return [failure("rival_modes", "sampling", text, columns.where(concerned))]
 
 
 def confirmatory_findings(

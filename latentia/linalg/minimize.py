@@ -23,6 +23,7 @@ def descend(
     max_iter: int,
     tolerance: float = GRADIENT_TOLERANCE / 100,
     stop: Callable[[np.ndarray], object] = lambda point: False,
+    restarts: int = _RESTARTS,
 ) -> tuple[np.ndarray, float, bool]:
     """The point reached, the value there, and whether its gradient is within tolerance."""
 
@@ -31,7 +32,7 @@ def descend(
             raise StopIteration
 
     point = np.clip(start, bounds.lb, bounds.ub)
-    for _ in range(_RESTARTS):
+    for _ in range(restarts):
         # ftol ends the search only once the value has stopped changing in its last digits.
         options = {"maxiter": max_iter, "maxfun": 20 * max_iter, "gtol": tolerance, "ftol": 1e-16}
         found = minimize(

@@ -2,19 +2,59 @@
 
 Raw draws wander through rotations and average to zero. Each is turned onto one reference by
 Procrustes, then taken to its own nearest optimum of the criterion, so that intervals and factor
-correlations carry the uncertainty of the rotation too.
+correlations carry the uncertainty of the rotation too. Where the model or the prior fixes the axes,
+draws are moved only in the ways that leave the posterior's density as it is.
 """
 
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
+from scipy.optimize import linear_sum_assignment
 
 from latentia.inference.chains import Arrays
 from latentia.inference.factor.rotation import Rotation
+from latentia.models.factor.structure import Structure
 from latentia.runtime import map_in_threads, slices
 
 _RANDOM_STARTS = 30
 _REFERENCE_DRAWS = 100
 _POINT_TOLERANCE, _DRAW_TOLERANCE = 1e-9, 3e-4
 _NUMBERS_A_BLOCK = 2**16
+
+
+class Alike(NamedTuple):
+    """Factors that can be exchanged without changing a density, and what else can be done."""
+
+    factors: tuple[int, ...]
+    flips: bool
+    turns: bool
+
+
+def alike_in_likelihood(structure: Structure) -> list[Alike]:
+    factors, flips = tuple(range(len(structure.factors))), structure.symmetry != "none"
+    if structure.symmetry == "rotation":
+        return [Alike(factors, True, True)]
+    return [Alike((k,), flips, flips) for k in factors]
+
+
+def matching(draws: np.ndarray, reference: np.ndarray, groups: Sequence[Alike]) -> np.ndarray:
+    """(draw, q, q): the allowed move of each of `draws` (draw, p, q) towards `reference`."""
+    agreement = draws.mT @ reference
+    moves = np.zeros_like(agreement)
+    for factors, flips, turns in groups:
+        block = (slice(None), *np.ix_(factors, factors))
+        own = agreement[block]
+        signs = _signs(own) if flips else np.ones_like(own)
+        if len(factors) < 2:
+            moves[block] = signs
+        elif turns:
+            left, _, right = np.linalg.svd(own)
+            moves[block] = left @ right
+        else:
+            orders = [linear_sum_assignment(one, maximize=True)[1] for one in own * signs]
+            moves[block] = np.eye(len(factors))[orders] * signs
+    return moves
 
 
 def uncorrelated_loadings(draws: Arrays) -> np.ndarray:
@@ -77,24 +117,43 @@ def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
     return bool(settled and unsettled <= 0.01 * len(loadings))
 
 
-def align_signs(parameters: Arrays, scale: np.ndarray, markers: tuple[int, ...] | None) -> None:
-    """Flip confirmatory factors in place so that all draws agree.
+def align(
+    parameters: Arrays, scale: np.ndarray, groups: Sequence[Alike], markers: tuple[int, ...] | None
+) -> None:
+    """Make all draws agree, in place, by the moves that `groups` allow and no others.
 
-    With `markers`, one column for each factor, those columns' loadings are positive on average.
+    Like factors are ordered by size. A sign that is free makes the loading of that factor's column
+    in `markers` positive on average, or without them the sum of its loadings.
     """
-    standard = parameters["loadings"] / scale[:, None]
-    reference = standard[0].mean(axis=0)
+    *lead, p, q = parameters["loadings"].shape
+    loadings = parameters["loadings"].reshape(-1, p, q)
+    some = slice(None, None, -(-len(loadings) // _REFERENCE_DRAWS))
+    standard = loadings[some] / scale[:, None]
+    reference = standard[0]
     for _ in range(3):
-        signs = _signs((standard * reference).sum(axis=-2))
-        reference = (standard * signs[..., None, :]).mean(axis=(0, 1))
-    if markers is None:
-        signs *= _signs(signs.mean(axis=(0, 1)))
-    else:
-        signs *= _signs(reference[list(markers), range(len(markers))])
-    # Adding zero turns the -0.0 of a flipped fixed loading back into 0.0.
-    parameters["loadings"] = parameters["loadings"] * signs[..., None, :] + 0.0
-    flips = signs[..., None, :] * signs[..., None]
-    parameters["factor_correlations"] = _unit_diagonal(parameters["factor_correlations"] * flips)
+        reference = (standard @ matching(standard, reference, groups)).mean(axis=0)
+    noise = parameters["noise_variances"].reshape(-1, p)[some].mean(axis=0) / scale**2
+    convention = np.eye(q)
+    for factors, _, turns in groups:
+        own = reference[:, factors]
+        axes = np.eye(len(factors))[np.argsort(-(own**2).sum(axis=0), kind="stable")]
+        if turns:
+            axes = np.linalg.svd(own / np.sqrt(noise)[:, None], full_matrices=len(factors) > p)[2]
+        convention[np.ix_(factors, factors)] = axes.T
+    shown = reference @ convention
+    signs = _signs(shown.sum(axis=0) if markers is None else shown[list(markers), range(q)])
+    for factors, flips, _ in groups:
+        convention[:, factors] *= signs[list(factors)] if flips else 1
+    moves = np.empty((len(loadings), q, q))
+    for block in slices(len(loadings), max(1, _NUMBERS_A_BLOCK // (p * q))):
+        moves[block] = matching(loadings[block], reference / scale[:, None], groups) @ convention
+        # Adding zero turns the -0.0 of a flipped fixed loading back into 0.0.
+        loadings[block] = loadings[block] @ moves[block] + 0.0
+    parameters["loadings"] = loadings.reshape(*lead, p, q)
+    if "factor_correlations" in parameters:
+        moves = moves.reshape(*lead, q, q)
+        moved = moves.mT @ parameters["factor_correlations"] @ moves
+        parameters["factor_correlations"] = _unit_diagonal(moved)
 
 
 def _consensus(draws: np.ndarray) -> np.ndarray:

@@ -3,12 +3,16 @@
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from functools import cached_property, partial
+from itertools import cycle, islice
 
 import numpy as np
 import numpyro.distributions as dist
 
 from latentia.inference.chains import Draws, Run
 from latentia.inference.factor import gibbs
+from latentia.inference.factor.alignment import Alike, alike_in_likelihood
+from latentia.inference.factor.density import Prior
+from latentia.inference.factor.rivals import Modes, find_modes
 from latentia.inference.factor.search import rough_estimate
 from latentia.inference.standardized import Standardized
 from latentia.inference.svi import Minibatches
@@ -17,12 +21,13 @@ from latentia.linalg.arrays import Arrays
 from latentia.models.bound import BoundModel
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.model import observed_model, rows_model
-from latentia.models.factor.priors import FactorPriors
+from latentia.models.factor.priors import FactorPriors, given_priors
 from latentia.models.factor.sites import resolve, typical_size
 from latentia.models.factor.structure import Structure, scattered
 from latentia.runtime import double_precision
 
-_START_SPREAD = 0.2
+# Of chains about a mode. With rivals, each must stay in its own mode's basin.
+_START_SPREAD, _RIVAL_SPREAD = 0.2, 0.02
 
 
 class BayesianProblem:
@@ -38,27 +43,39 @@ class BayesianProblem:
             self.rows, self.origin = replace(data, scale=np.ones(data.p)), data.center
         self.spread = data.scale / self.rows.scale
         self.priors = resolve(priors, self.sites, structure.noise, self.origin, self.spread)
+        self.prior = Prior(structure, self.priors, self.origin, self.spread)
+        self._stated = bool(given_priors(priors).keys() - {"tail_df"})
 
     @cached_property
     def rough(self) -> tuple[Estimate, int]:
-        """A standardised estimate near the mode, and the number of factors the data support."""
-        estimate, supported = rough_estimate(self.data, self.structure)
-        shrunk = 0.95 * estimate.root @ estimate.root.T + 0.05 * np.eye(len(estimate.root))
-        noise = np.maximum(estimate.noise, self.structure.noise.least_start)
-        return estimate._replace(noise=noise, root=np.linalg.cholesky(shrunk)), supported
+        """A standardised estimate near an optimum, and the number of factors the data support."""
+        return rough_estimate(self.data, self.structure)
+
+    @cached_property
+    def alike(self) -> list[Alike]:
+        """What the posterior is indifferent to. The default priors break no symmetry."""
+        return self.prior.alike() if self._stated else alike_in_likelihood(self.structure)
+
+    @cached_property
+    def modes(self) -> Modes:
+        (rough, supported), q = self.rough, len(self.structure.factors)
+        # A factor that fits noise has many summits, all of them too low to hold a chain.
+        if not q or (supported < q and not self._stated):
+            return Modes([rough], np.zeros(1), self.alike)
+        return find_modes(self.data, rough, self.prior, self.alike, self._stated)
 
     def run_gibbs(self, run: Run) -> Draws:
-        rng, centre = np.random.default_rng([run.seed, 1]), self.rough[0]
+        rng, centres = np.random.default_rng([run.seed, 1]), self._centres(run.num_chains)
+        spread = _START_SPREAD if len(self.modes.comparable) == 1 else _RIVAL_SPREAD
         starts = [
-            self._in_prior_units(scattered(centre, self.structure, rng, _START_SPREAD))
-            for _ in range(run.num_chains)
+            self._in_prior_units(scattered(at, self.structure, rng, spread)) for at in centres
         ]
         mean = dist.Normal(np.asarray(self.priors.mean.loc) - self.origin, self.priors.mean.scale)
         draws = gibbs.run_gibbs(
             self.rows.observation,
             self.structure,
             self.priors._replace(mean=mean),
-            self._in_prior_units(centre),
+            self._in_prior_units(centres[0]),
             starts,
             run,
         )
@@ -86,7 +103,15 @@ class BayesianProblem:
 
     def start(self) -> Start:
         """Values and typical sizes for the sample sites of `model()`."""
-        at, noise = self._near_mode, self.structure.noise.free(self._near_mode.noise)
+        return self._start(self._near_mode)
+
+    def chain_starts(self, num_chains: int) -> list[Arrays]:
+        """Site values in each of the rival modes in turn; none if there is just one mode."""
+        centres = self._centres(num_chains) * (len(self.modes.comparable) > 1)
+        return [self._start(self._near(centre)).values for centre in centres]
+
+    def _start(self, at: Estimate) -> Start:
+        noise = self.structure.noise.free(at.noise)
         values, sizes = self.sites.start(self.priors, at, self.spread, self._anchors)
         values["mean"] = self.origin + at.mean
         if self.priors.noise_sds is None:
@@ -109,9 +134,21 @@ class BayesianProblem:
 
     @cached_property
     def _near_mode(self) -> Estimate:
+        return self._near(self._centres(1)[0])
+
+    def _near(self, centre: Estimate) -> Estimate:
         # A factor with no loadings at all would sit on a saddle.
-        rng = np.random.default_rng(0)
-        return self._in_prior_units(scattered(self.rough[0], self.structure, rng, 0.01))
+        moved = scattered(centre, self.structure, np.random.default_rng(0), 0.01)
+        return self._in_prior_units(self.prior.inside(moved))
+
+    def _centres(self, count: int) -> list[Estimate]:
+        """For `count` chains: the comparable modes in turn, each drawn in from the boundary."""
+        found = []
+        for at in islice(cycle(self.modes.comparable), count):
+            root = np.linalg.cholesky(0.95 * at.root @ at.root.T + 0.05 * np.eye(len(at.root)))
+            noise = np.maximum(at.noise, self.structure.noise.least_start)
+            found.append(at._replace(noise=noise, root=root, tail_df=self.rough[0].tail_df))
+        return found
 
     @cached_property
     def _anchors(self) -> np.ndarray | None:

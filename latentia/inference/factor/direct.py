@@ -19,9 +19,19 @@ class Objective:
     Row k of the correlations' Cholesky factor is (its slants, 1), scaled to unit length.
     """
 
-    def __init__(self, likelihood: Likelihood, structure: Structure, floor: float) -> None:
+    def __init__(
+        self,
+        likelihood: Likelihood,
+        structure: Structure,
+        floor: float,
+        free: np.ndarray | None = None,
+    ) -> None:
         self.likelihood, self.structure, self.floor = likelihood, structure, floor
-        self.free, self.slanted, self.noise = structure.free, structure.correlated, structure.noise
+        self.free, self.slanted, self.noise = (
+            structure.free if free is None else free,
+            structure.correlated,
+            structure.noise,
+        )
         p, anywhere = len(self.free), (-np.inf, np.inf)
         parts = [
             (p, anywhere),
@@ -56,12 +66,22 @@ class Objective:
 
     def slope(self, point: np.ndarray, sums: Expectations) -> np.ndarray:
         estimate = self.unpack(point)
-        partial, root = gradient(estimate, sums), estimate.root
+        return self.chained(point, estimate, gradient(estimate, sums))
+
+    def chained(self, point: np.ndarray, estimate: Estimate, partial: Estimate) -> np.ndarray:
+        """The gradient of -2 f / n at `point`, from f's `partial` derivatives at its `estimate`."""
+        root = estimate.root
         coded = np.split(point, self.splits)[2]
         noise = self.noise.summed(partial.noise) * self.noise.decode(coded, self.floor)[1]
         tangent = partial.root - root * (partial.root * root).sum(axis=1, keepdims=True)
         slants = (tangent * root.diagonal()[:, None])[self.slanted]
-        parts = [partial.mean, partial.loadings[self.free], noise, slants, sums.tail[0]]
+        parts = [
+            partial.mean,
+            partial.loadings[self.free],
+            noise,
+            slants,
+            partial.tail_df * estimate.tail_df,
+        ]
         return -2 / self.likelihood.n * np.concatenate(parts)
 
     def climb(self, start: Estimate, max_iter: int) -> Optimum:

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from latentia.inference.chains import Chain, Draws, Run, collect, describe_run, require_finite
 from latentia.inference.convergence import rhat_and_ess
 from latentia.inference.factor.alignment import uncorrelated_loadings
+from latentia.inference.factor.ridge import ridge_variates
 from latentia.inference.factor.sweep import Constants, Kind, State, regress, run_sweeps
 from latentia.linalg.arrays import Arrays
 from latentia.linalg.lowrank import stable_conditioning
@@ -136,6 +137,7 @@ class _Sampler:
         entries, conjugate = structure.sites().normal_entries(priors), has_conjugate_noise(priors)
         correlated = priors.factor_correlations is not None
         self.kind = Kind(entries.form, correlated, self.noise, conjugate)
+        self.has_ridge = entries.form == "entrywise" and entries.free.all() and q > correlated
         self.pool_df = priors.loadings.df if entries.form == "pooled" else 0
         move_df = {"pooled": self.n + self.pool_df, "isotropic": self.n - p}
         self.move_df = move_df.get(entries.form, self.n if correlated else 0)
@@ -250,6 +252,8 @@ class _Sampler:
                 factors = factors[..., ::-1, ::-1].mT
             variates["move"] = np.linalg.inv(factors)
             variates["move_slack"] = rng.standard_exponential(lead)
+        if self.has_ridge:
+            variates |= ridge_variates(rng, lead, q, self.kind.correlated)
         if self.collapses:
             steps = (*lead, _MOST_COLLAPSED_STEPS)
             variates["column"] = rng.choice(p, steps, p=self.chances)

@@ -1,6 +1,7 @@
 """Maximum likelihood from several starts, by whichever method suits the data and the model."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
@@ -11,7 +12,7 @@ from latentia.inference.factor.direct import Objective
 from latentia.inference.standardized import Standardized
 from latentia.models.factor.complete import Complete
 from latentia.models.factor.estimate import Estimate, Optimum
-from latentia.models.factor.structure import Structure, scattered
+from latentia.models.factor.structure import Starts, Structure, scattered
 from latentia.runtime import blas_threads_for, progress_bar
 
 DEFAULT_FLOOR = 1e-6
@@ -20,7 +21,7 @@ _SAME_OPTIMUM = 1e-6  # in log-likelihood a row
 # With more gaps than this and fewer rows to a pair, pairwise summits can miss an optimum.
 _MANY_GAPS, _FEW_PAIRS = 0.1, 5_000
 _EM_TRIAL_STEPS = 80
-_START_FLOOR = 0.005
+START_FLOOR = 0.005
 _TRACY_WIDOM_99 = 2.02
 
 
@@ -99,16 +100,20 @@ def quick_optimum(
     structure: Structure, root: np.ndarray, n: float, most_starts: int = 4
 ) -> Optimum:
     """For n rows with the covariance R'R, with the noise kept well off zero."""
-    floor, rng = structure.noise.floor(_START_FLOOR), np.random.default_rng(0)
+    floor, rng = structure.noise.floor(START_FLOOR), np.random.default_rng(0)
     starts = structure.starts(root, n, floor)
+    objective = Objective(Complete.of_root(root, n), structure, floor)
+    return _best(partial(quick_summit, starts, objective, rng=rng), 1, most_starts, floor, n)
 
-    def attempt(number: int) -> Optimum:
-        if (summit := starts.summit(number, rng, 100)) is not None:
-            return summit
-        start = scattered(starts.guess(number, rng), structure, rng, 0.02)
-        return Objective(Complete.of_root(root, n), structure, floor).climb(start, 200)
 
-    return _best(attempt, 1, most_starts, floor, n)
+def quick_summit(
+    starts: Starts, objective: Objective, number: int, rng: np.random.Generator
+) -> Optimum:
+    if (summit := starts.summit(number, rng, 100)) is not None:
+        return summit
+    return objective.climb(
+        scattered(starts.guess(number, rng), objective.structure, rng, 0.02), 200
+    )
 
 
 def rough_estimate(data: Standardized, structure: Structure) -> tuple[Estimate, int]:

@@ -16,8 +16,8 @@ from latentia.models.factor.priors import POOLED_SCALE
 from latentia.models.factor.sites import (
     NormalEntries,
     ResolvedPriors,
-    is_symmetric,
     normal_moments,
+    support_limits,
     typical_size,
 )
 from latentia.models.priors import check_prior_shape
@@ -74,6 +74,12 @@ class ExploratorySites(NamedTuple):
         invariant = self.q and is_rotation_invariant(prior)
         return NormalEntries("isotropic" if invariant else "entrywise", mean, precision, ones)
 
+    def log_prior(self, priors: ResolvedPriors, loadings: Array, root: Array) -> Array:
+        return priors.loadings.log_prob(loadings).sum()
+
+    def limits(self, priors: ResolvedPriors) -> np.ndarray:
+        return support_limits(priors.loadings, (self.p, self.q))
+
     def _triangular(self, prior: dist.Distribution, anchors: Array) -> Array:
         p, q = self
         below = np.tril_indices(p, -1, q)
@@ -97,6 +103,6 @@ def is_rotation_invariant(prior: dist.Distribution) -> bool:
     """Whether L and L Q have the same density for every rotation Q."""
     if isinstance(prior, PooledLoadings):
         return True
-    if type(prior) is not dist.Normal or not is_symmetric(prior):
+    if type(prior) is not dist.Normal or np.any(np.asarray(prior.loc)):
         return False
     return not np.ptp(np.atleast_2d(prior.scale), axis=-1).any()

@@ -14,6 +14,7 @@ from latentia.models.factor.sites import (
     NormalEntries,
     ResolvedPriors,
     normal_moments,
+    support_limits,
     typical_size,
 )
 from latentia.models.priors import check_prior_shape
@@ -77,6 +78,18 @@ class PatternSites(NamedTuple):
         for _, prior, mask in self._parts(priors):
             moments, free[mask] = np.where(mask, normal_moments(prior, shape), moments), 1
         return NormalEntries("entrywise", moments[0], moments[1], free)
+
+    def log_prior(self, priors: ResolvedPriors, loadings: Array, root: Array) -> Array:
+        parts, on_correlations = self._parts(priors), priors.factor_correlations
+        total = sum(Entries(prior, mask).log_prob(loadings[mask]) for _, prior, mask in parts)
+        if isinstance(on_correlations, dist.Distribution):
+            return total + on_correlations.log_prob(root @ root.T)
+        assert on_correlations is not None
+        return total + 2 * ((on_correlations - 1) * jnp.log(jnp.abs(root.diagonal()))).sum()
+
+    def limits(self, priors: ResolvedPriors) -> np.ndarray:
+        parts = self._parts(priors)
+        return np.sum([np.where(m, support_limits(prior, m.shape), 0) for _, prior, m in parts], 0)
 
     def _parts(self, priors: ResolvedPriors) -> list[tuple[str, dist.Distribution, np.ndarray]]:
         parts = [("free_loadings", priors.loadings, self.free)]

@@ -64,6 +64,12 @@ class LoadingSites(Protocol):
     def normal_entries(self, priors: ResolvedPriors) -> NormalEntries:
         """For Gibbs, which takes only normal and pooled priors."""
 
+    def log_prior(self, priors: ResolvedPriors, loadings: Array, root: Array) -> Array:
+        """The density of the loadings and the correlations `root` @ `root`', up to a constant."""
+
+    def limits(self, priors: ResolvedPriors) -> np.ndarray:
+        """(2, p, q): the least and the most that each loading can be. Both are 0 if it is held."""
+
 
 def resolve(
     priors: FactorPriors, sites: LoadingSites, noise: Noise, center: np.ndarray, scale: np.ndarray
@@ -82,10 +88,11 @@ def resolve(
     return found
 
 
-def is_symmetric(prior: dist.Distribution | None) -> bool:
-    """Whether a loading and its negative are known to have the same density."""
-    families = dist.Normal | dist.Laplace | dist.Cauchy | dist.StudentT | dist.Logistic
-    return prior is None or (isinstance(prior, families) and not np.any(np.asarray(prior.loc)))
+def support_limits(prior: dist.Distribution, shape: tuple[int, ...]) -> np.ndarray:
+    """The lower bounds above the upper ones, (2, *shape)."""
+    support = getattr(prior.support, "base_constraint", prior.support)
+    ends = getattr(support, "lower_bound", -np.inf), getattr(support, "upper_bound", np.inf)
+    return np.array([np.broadcast_to(end, shape) for end in ends], float)
 
 
 def typical_size(name: str, prior: dist.Distribution, size: np.ndarray) -> Arrays:

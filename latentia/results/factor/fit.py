@@ -7,7 +7,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 
-from latentia.checks.factors import ROTATION_CODE, rotation_findings
+from latentia.checks.factors import AXES_CODE, ROTATION_CODE, left_axes_findings, rotation_findings
 from latentia.data.scatter import Scatter
 from latentia.data.table import Data, Table
 from latentia.errors import DataError, check_choice, counted, warn
@@ -145,16 +145,24 @@ class FactorFit(ModelFit):
 
         `name` is none, varimax, quartimax, promax, oblimin or geomin. `normalize` switches Kaiser's
         row scaling, which by default only varimax and promax use. `delta` is geomin's (0.01).
+        If the prior fixed the axes, "none" keeps them, and any other rotation warns.
         """
         if self._structure.symmetry != "rotation":
             raise ValueError("A confirmatory model is not rotated: its zeros fix the factors.")
         rotation = Rotation(name, normalize, delta)
+        prior_fixed_axes = any(found.code == AXES_CODE for found in self.findings)
+        if prior_fixed_axes and (self.n_factors == 1 or name == self.rotation == "none"):
+            return self
         parameters = {**self._parameters}
         parameters["loadings"] = np.array(alignment.uncorrelated_loadings(parameters), order="C")
         parameters.pop("factor_correlations", None)
         settled = alignment.rotate(parameters, rotation, self._structure.noise.tied)
-        findings = [found for found in self.findings if found.code != ROTATION_CODE]
-        findings += rotation_findings(rotation.name, settled)
+        findings = [
+            found for found in self.findings if found.code not in (ROTATION_CODE, AXES_CODE)
+        ]
+        findings += (
+            rotation_findings(rotation.name, settled) + left_axes_findings() * prior_fixed_axes
+        )
         rotated = replace(
             self, _parameters=parameters, rotation=rotation.label, findings=findings
         )._diagnosed()
