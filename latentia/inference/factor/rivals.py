@@ -101,7 +101,8 @@ def find_modes(
     reach = _WITHIN_REACH + (not data.is_summarised) * (_ROUGHNESS * n + np.sqrt(n))
 
     def distinct(found: Sequence[Optimum], reach: float, alike: Sequence[Alike]) -> list[Optimum]:
-        found, kept = sorted(found, key=lambda optimum: -optimum.log_likelihood), []
+        found = sorted(found, key=lambda optimum: -optimum.log_likelihood)
+        kept: list[Optimum] = []
         for optimum in found:
             own = optimum.estimate.loadings[None]
             new = all(n * _distances(own, other.estimate, alike)[0] > _APART for other in kept)
@@ -265,7 +266,7 @@ class _Posterior(Objective):
         heights, size = np.array([mode.log_likelihood for mode in modes]), len(self.bounds.lb)
         near = np.flatnonzero(heights >= heights.max() - _WITHIN_REACH)
         if len(near) > 1 and size <= _MOST_CURVED and size * cells <= _MOST_CURVATURE_WORK:
-            widths = np.array([self._log_width(modes[at].estimate, groups) for at in near])
+            widths = np.array([self._log_width(modes[at].estimate, groups) for at in near.tolist()])
             heights[near] += widths - widths[0]
         return heights
 
