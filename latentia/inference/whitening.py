@@ -21,7 +21,7 @@ from latentia.models.bound import BoundModel
 from latentia.runtime import single_threaded_blas, slices
 
 _MOST_DENSE_PARAMETERS = 2_500
-_DIFFERENCE_STEP = 1e-5
+_DIFFERENCE_STEP = 1e-6
 
 Sites = dict[str, Array]
 
@@ -86,9 +86,8 @@ def whiten_model(model: BoundModel, start: Start) -> Whitening:
             return Whitening(layout, mode, unit)
         # Differences of the compiled gradient cost less than compiling a Hessian.
         step = _DIFFERENCE_STEP * np.sqrt(start.n_obs)
-        shifts = step * np.eye(len(mode))
-        columns = [objective(best.x + h)[1] - objective(best.x - h)[1] for h in shifts]
-    hessian = np.array(columns) / (2 * step)
+        columns = [objective(best.x + h)[1] - best.jac for h in step * np.eye(len(mode))]
+    hessian = np.array(columns) / step
     curvature, axes = np.linalg.eigh((hessian + hessian.T) / 2)
     # A direction that the data leave flat is given the typical size, not an infinite one.
     spread = np.maximum(np.abs(curvature), 1 / start.n_obs) ** -0.5

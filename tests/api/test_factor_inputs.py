@@ -166,7 +166,7 @@ assert jax.numpy.ones(1).dtype == "float32"
 post = lt.FactorAnalysis(3).fit_mcmc(lt.load_example("holzinger_swineford"))
 assert post.draws["loadings"].shape[0] == 4 and "4 chains in" in repr(post)
 assert post.draws["loadings"].dtype == "float64" and jax.numpy.ones(1).dtype == "float32"
-assert dict(jax.config.values) == settings
+assert settings.items() <= jax.config.values.items()  # NumPyro's imports define new ones
 assert os.environ.get("XLA_FLAGS") == environment.get("XLA_FLAGS")
 """
     subprocess.run([sys.executable, "-c", program], check=True)

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 
+from latentia.errors import FitError
 from latentia.inference.chains import Chain, Draws, Run, collect, describe_run, require_finite
 from latentia.inference.convergence import rhat_and_ess
 from latentia.inference.factor.alignment import uncorrelated_loadings
@@ -21,26 +22,27 @@ from latentia.models.factor.observation import Completed, Observation, Regressio
 from latentia.models.factor.sites import ResolvedPriors
 from latentia.models.factor.structure import Structure
 from latentia.models.priors import describe_prior
-from latentia.runtime import double_precision
+from latentia.runtime import double_precision, slices
 
 DEFAULT_WARMUP = 250
 _MOST_SWEEPS_A_CALL = 125
 _MOST_COLLAPSED_STEPS = 6
 _MOST_THINNING = 25
 # Autocorrelation times, in draws. Thinning aims at the first if a sweep costs less than aligning
-# and checking a draw, and otherwise at the second. Past the third, the chains are run again.
-_AIMED_TIME_IF_CHEAP, _AIMED_TIME, _LONGEST_TIME = 1.25, 3.0, 4.5
+# and checking a draw, and otherwise at the second. Past the third, the chains run on.
+_AIMED_TIME_IF_CHEAP, _AIMED_TIME, _LONGEST_TIME = 1.25, 3.0, 3.75
+_LARGEST_RHAT, _WARMUP_TIMES = 1.009, 20
 _CHEAP_SWEEP = 20_000  # multiplications
-_FEWEST_SWEEPS_TO_JUDGE = 100
+_FEWEST_SWEEPS_TO_JUDGE, _DRAWS_TO_JUDGE_RHAT = 100, 1_000
 _WATCHED_COLUMNS = 32
 _MOST_RELAXATION = 0.95
 # The share of sweeps without over-relaxation, which far from the posterior can stall a chain.
 _PLAIN_SWEEPS = 0.05
-_SWEEPS_A_PASS = (2, 6)
-_WARMUP_PASSES = 60
+_SWEEPS_A_PASS = 6
+_WARMUP_PASSES = 50
 _LIKELY_CAUSE = "A noise variance probably ran to zero; look for columns that others determine."
-# In multiplications. Chains whose passes are lighter than this share each call to NumPy.
-_HEAVY_PASS, _SWEEP_OVERHEAD, _WORK_A_BLOCK = 2e6, 1e5, 2e7
+# In multiplications: the most that chains in step share in one pass, and in one block of passes.
+_WORK_A_CALL, _WORK_A_BLOCK = 6e6, 2e7
 
 
 def obstacle(priors: ResolvedPriors, n: float, q: int) -> str | None:
@@ -83,26 +85,38 @@ def run_gibbs(
     """`centre` is a rough optimum, used only to tune. All arguments share the priors' units."""
     _, num_samples, num_warmup, thin, seed, progress = run
     sampler = _Sampler(data, structure, priors, centre)
-    groups = [starts] if 0 < sampler.pass_work < _HEAVY_PASS else [[start] for start in starts]
+    room = _WORK_A_CALL // sampler.pass_work if sampler.pass_work else 1
+    size = max(
+        k for k in range(1, len(starts) + 1) if k == 1 or (k <= room and not len(starts) % k)
+    )
+    groups = [starts[part] for part in slices(len(starts), size)]
     generators = np.random.default_rng(seed).spawn(len(groups))
     chains = [sampler.chains(group, rng) for group, rng in zip(groups, generators)]
-    sample = partial(collect, chains, together=len(groups[0]), progress=progress)
+    sample = partial(collect, chains, together=size, progress=progress)
     num_warmup = sampler.warmup if num_warmup is None else num_warmup
     most, discard, judged = thin or sampler.most_thinning, num_warmup, 4 * num_warmup // 5
-    if thin is None and judged >= _FEWEST_SWEEPS_TO_JUDGE:
+    # Sweeps that share a pass are too alike for a warm-up to tell how well they mix.
+    if thin is None and judged >= _FEWEST_SWEEPS_TO_JUDGE and not sampler.pass_work:
         early = sample(judged, discard=discard - judged, keep=_watched)
-        thin, discard = (
-            min(most, int(np.ceil(_autocorrelation_time(early) / sampler.aimed_time))),
-            0,
-        )
-    thin = thin or 1
+        thin, discard = min(most, int(np.ceil(_mixing(early)[0] / sampler.aimed_time))), 0
+    thin = thin or sampler.least_thinning
     parameters = sample(num_samples, discard=discard, thin=thin)
-    while thin < most and (time := _autocorrelation_time(_watched(parameters))) > _LONGEST_TIME:
-        # The draws so far become warm-up, which a chain that mixes slowly needs more of anyway.
-        num_warmup += thin * num_samples
-        thin = min(most, int(np.ceil(thin * time / sampler.aimed_time)))
-        parameters.clear()
-        parameters = sample(num_samples, thin=thin)
+    while thin < most:
+        time, rhat = _mixing(_watched(parameters))
+        if time <= _LONGEST_TIME and rhat < _LARGEST_RHAT:
+            break
+        # Keep what the draws so far give at the new spacing, after the longer warm-up it needs.
+        before, thin = (
+            thin,
+            min(most, max(thin + 1, round(thin * max(1.3, time / sampler.aimed_time)))),
+        )
+        first = int(np.clip(np.ceil(_WARMUP_TIMES * time - num_warmup / before), 0, num_samples))
+        kept = np.arange(first, num_samples, thin / before).astype(int).clip(max=num_samples - 1)
+        num_warmup += first * before
+        for name, values in sample(max(1, num_samples - len(kept)), thin=thin).items():
+            parameters[name] = np.concatenate([parameters[name][:, kept], values], axis=1)[
+                :, -num_samples:
+            ]
     stats = {"acceptance_rate": parameters.pop("acceptance_rate")}
     require_finite(parameters, _LIKELY_CAUSE)
     how = describe_run("Gibbs", len(starts), num_warmup, num_samples, len(groups))
@@ -122,10 +136,12 @@ def _watched(draws: Arrays) -> Arrays:
     }
 
 
-def _autocorrelation_time(watched: Arrays) -> float:
-    """Draws for each independent one, at worst; 1 if there are too few to tell."""
-    _, ess = rhat_and_ess(watched["values"])
-    return float(np.nan_to_num(watched["values"][..., 0].size / ess.min(), nan=1))
+def _mixing(watched: Arrays) -> tuple[float, float]:
+    """Draws for each independent one, and R-hat, at worst; 1 if there are too few to tell."""
+    rhat, ess = rhat_and_ess(watched["values"])
+    time, worst = np.nan_to_num([watched["values"][..., 0].size / ess.min(), rhat.max()], nan=1)
+    # A short run's R-hat is large by chance, and no thinning mends that.
+    return time, worst if watched["values"].shape[1] >= _DRAWS_TO_JUDGE_RHAT else 1.0
 
 
 class _Sampler:
@@ -170,14 +186,14 @@ class _Sampler:
         self.sweeps = int(np.clip(2**19 // ((height + p) * (q + 3)), 1, _MOST_SWEEPS_A_CALL))
         self.most_thinning = int(np.clip(2e7 // work, 2, _MOST_THINNING))
         self.aimed_time = _AIMED_TIME_IF_CHEAP if work < _CHEAP_SWEEP else _AIMED_TIME
-        self.passes, self.warmup = 1, DEFAULT_WARMUP
+        self.passes, self.warmup, self.least_thinning = 1, DEFAULT_WARMUP, 1
         if self.pass_work:
             most = self.sweeps
-            self.sweeps = int(np.clip(self.pass_work / (work + _SWEEP_OVERHEAD), *_SWEEPS_A_PASS))
+            self.sweeps = int(np.clip(_WORK_A_CALL // work, 2, _SWEEPS_A_PASS))
             self.passes = max(1, int(min(most // self.sweeps, _WORK_A_BLOCK // self.pass_work)))
             self.warmup = max(DEFAULT_WARMUP, _WARMUP_PASSES * self.sweeps)
             self.most_thinning *= self.sweeps // 2
-            self.aimed_time = _AIMED_TIME
+            self.aimed_time, self.least_thinning = _AIMED_TIME, max(1, self.sweeps // 3)
 
     def chains(self, starts: Sequence[Estimate], rng: np.random.Generator) -> Chain:
         """Chains that move in step. A block's arrays start with (sweep, chain)."""
@@ -187,11 +203,11 @@ class _Sampler:
             blocks, variates = [], None
             for number in range(self.passes):
                 state, moments = draw_moments(state)
-                variates = variates or self._variates(rng, count, moments)
-                own = {name: values[number] for name, values in variates.items()}
-                states, accepted = jax.device_get(
-                    run_sweeps(self.kind, self.constants, moments, _as_state(state), own)
+                variates = variates or jax.device_put(self._variates(rng, count, moments))
+                moved = run_sweeps(
+                    self.kind, self.constants, moments, _as_state(state), variates, number
                 )
+                states, accepted = State._make(map(np.asarray, moved[0])), np.asarray(moved[1])
                 state = _as_estimate(State(*(values[:, -1] for values in states)), state)
                 blocks.append((*states, accepted, np.repeat(state.tail_df, self.sweeps, axis=1)))
             names = (
@@ -215,7 +231,7 @@ class _Sampler:
     def _regress(self, rng: np.random.Generator, state: Estimate, sums: Regressions) -> Estimate:
         variates = self._column_variates(rng, (len(state.mean),), self.q + 1)
         moved = regress(self.kind, self.constants, sums, _as_state(state), variates)
-        return _as_estimate(jax.device_get(moved), state)
+        return _as_estimate(State._make(map(np.asarray, moved)), state)
 
     def _column_variates(
         self, rng: np.random.Generator, lead: tuple[int, ...], size: int
@@ -273,7 +289,8 @@ def _as_state(estimate: Estimate) -> State:
 
 
 def _as_estimate(state: State, before: Estimate) -> Estimate:
-    require_finite({"noise_variances": np.asarray(state.noise)[:, None]}, _LIKELY_CAUSE)
+    if not np.isfinite(state.noise.sum() + state.loadings.sum()):
+        raise FitError(f"A draw is not finite. {_LIKELY_CAUSE}")
     return Estimate._make([*state[:3], np.linalg.cholesky(state.correlations), before.tail_df])
 
 

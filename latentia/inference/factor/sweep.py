@@ -59,9 +59,12 @@ class State(NamedTuple):
 
 @quick_jit
 def run_sweeps(
-    kind: Kind, fixed: Constants, moments: Completed, states: State, variates: Variates
+    kind: Kind, fixed: Constants, moments: Completed, states: State, variates: Variates, number: int
 ) -> tuple[State, Array]:
-    """For each chain, the state after each sweep, and its share of accepted noise proposals."""
+    """For each chain, the state after each sweep, and its share of accepted noise proposals.
+
+    `variates` start with (pass, chain, sweep), and this is pass `number`.
+    """
 
     def chain(own: tuple[Completed, State, Variates]) -> tuple[State, Array]:
         rows: Array
@@ -77,7 +80,7 @@ def run_sweeps(
 
         return jax.lax.scan(step, state, variates)[1]
 
-    return jax.lax.map(chain, (moments, states, variates))
+    return jax.lax.map(chain, (moments, states, {k: v[number] for k, v in variates.items()}))
 
 
 @quick_jit

@@ -92,7 +92,7 @@ class Gaps(NamedTuple):
         (m, p), missing = self.rows.shape, self.sizes @ (1 - self.patterns.observed)
         spare = self.sizes - np.bincount(self.patterns.of_row)
         height = len(self.complete.rows) + m + np.minimum(spare, q + p / 2).sum()
-        scattered = missing.sum() < 0.25 * self.sizes.sum() * p and missing.max() < 0.4 * self.n
+        scattered = missing.sum() < 0.35 * self.sizes.sum() * p and missing.max() < 0.4 * self.n
         by_cells = missing.sum() * (2 * p + 30) + p**3 + 2e4 * np.count_nonzero(missing)
         return {
             "cells": by_cells if scattered and self.n > p + 1 else np.inf,
