@@ -10,6 +10,7 @@ from benchmarks import (
     mixture,
     r_peers,
     reading,
+    real_tables,
     runner,
     sampling,
     scale,
@@ -18,7 +19,7 @@ from benchmarks import (
 from latentia.runtime import core_count
 
 _PACKAGES = ("jax", "numpyro", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "dask")
-_MODULES = (sampling, likelihood, startup, mixture, baselines, growth, scale, reading)
+_MODULES = (sampling, likelihood, real_tables, startup, mixture, baselines, growth, scale, reading)
 
 
 def _footer():

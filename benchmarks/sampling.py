@@ -150,7 +150,7 @@ def _described(timing, which):
     return f"{_rate(timing, which):,.1f} ({describe(timing)})"
 
 
-def _row(what, peer, ours, theirs, which, least, aim="", same_priors=True):
+def ess_row(what, peer, ours, theirs, which, least, aim="", same_priors=True):
     a, b = ours.answer, theirs.answer
     errors = np.abs(a.means - b.means) / np.sqrt(a.sds**2 / a.ess + b.sds**2 / b.ess)
     check, agrees = (
@@ -162,7 +162,7 @@ def _row(what, peer, ours, theirs, which, least, aim="", same_priors=True):
         check, agrees = f"the priors differ; means within {shift:.2f} posterior sds", shift < 1
     ratio = _rate(ours, which) / _rate(theirs, which)
     return Row(
-        f"ESS per second on FA-medium, {what}, {which} call{'s' * (which == 'later')}",
+        f"ESS per second on {what}, {which} call{'s' * (which == 'later')}",
         peer,
         _described(ours, which),
         _described(theirs, which),
@@ -176,7 +176,9 @@ def _row(what, peer, ours, theirs, which, least, aim="", same_priors=True):
 def gibbs():
     ours, default, theirs = measure(_ours, "auto"), measure(_ours, "auto", False), _mcmcpack()
     return [
-        _row(what, "MCMCpack", timing, theirs, *target, same_priors=timing is ours)
+        ess_row(
+            f"FA-medium, {what}", "MCMCpack", timing, theirs, *target, same_priors=timing is ours
+        )
         for what, timing in (("default sampler", ours), ("default sampler and priors", default))
         for target in (("first", 50), ("later", 200, " (aim: 1,000)"))
     ]
@@ -184,13 +186,16 @@ def gibbs():
 
 def nuts():
     ours, theirs = measure(_ours, "nuts", repeats=2), measure_jax_once(_textbook_numpyro)
-    return [_row("NUTS", "textbook NumPyro, z sampled", ours, theirs, "later", 200)]
+    return [ess_row("FA-medium, NUTS", "textbook NumPyro, z sampled", ours, theirs, "later", 200)]
 
 
 def pymc():
     ours, theirs = measure(_ours, "auto"), measure(_pymc_nutpie)
     peer = "PyMC and nutpie, on sufficient statistics"
-    return [_row("default sampler", peer, ours, theirs, call, None) for call in ("first", "later")]
+    return [
+        ess_row("FA-medium, default sampler", peer, ours, theirs, call, None)
+        for call in ("first", "later")
+    ]
 
 
 def _ours_on_bfi(complete):

@@ -1,3 +1,4 @@
+import warnings
 from functools import partial
 
 import jax
@@ -6,6 +7,7 @@ import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
 from numpyro.infer import MCMC, NUTS
+from scipy import linalg
 
 import latentia as lt
 from benchmarks.workloads import FACTOR_SHAPES, factor_data
@@ -45,7 +47,7 @@ def test_gibbs_and_nuts_agree_with_gaps(gappy, model):
     dense.assert_same_law(dense.invariants(gibbs.draws), dense.invariants(nuts.draws))
 
 
-@pytest.mark.parametrize("kind", ["fa", "cfa"])
+@pytest.mark.parametrize("kind", ["fa", "cfa", "forms", "student-mar"])
 @pytest.mark.long
 def test_gibbs_is_calibrated(kind):
     assert calibration.rank_p_value(partial(evidence.replicate, kind, "gibbs"), 60) > 0.001
@@ -172,3 +174,99 @@ def test_an_interrupt_stops_every_chain():
         with pytest.raises(KeyboardInterrupt):
             collect(chains, 1, discard=10**7, progress=False)
         assert not finished
+
+
+@SHORT
+@pytest.mark.long
+@pytest.mark.parametrize(
+    "tails, share, weighted",
+    [("normal", 0.15, True), ("normal", 0.5, False), ("student", 0, True), ("student", 0.3, True)],
+)
+def test_each_observations_gibbs_agrees_with_plain_numpyro(tails, share, weighted):
+    """The peer gets the rows repeated. Gaps depend on the first column, which is always seen."""
+    rng, rows = np.random.default_rng(0), factor_data(80, 5, 1).rows
+    rows /= np.sqrt(rng.gamma(2, 1 / 2, (80, 1))) if tails == "student" else 1
+    rows[:, 1:][rng.random((80, 4)) < share * np.where(rows[:, :1] > 0, 1.5, 0.5)] = np.nan
+    counts = rng.integers(1, 4, 80) if weighted else np.ones(80, int)
+    priors = lt.FactorPriors(units="absolute").scaled_to(np.array([[-1.0] * 5, [1.0] * 5]))
+    gibbs = lt.FactorAnalysis(1, priors=priors, tails=tails).fit_mcmc(
+        rows, weights=counts, num_samples=2_000
+    )
+    with jax.enable_x64(True):
+        model = partial(factor_model, np.repeat(rows, counts, axis=0), 1, tails=tails)
+        plain = MCMC(NUTS(model), num_warmup=300, num_samples=3_000, progress_bar=False)
+        plain.run(jax.random.key(0))
+        textbook = jax.device_get(plain.get_samples(group_by_chain=True))
+    assert gibbs.sampler == "gibbs"
+    dense.assert_same_law(dense.invariants(gibbs.draws), dense.invariants(textbook))
+
+
+@SHORT
+@pytest.mark.long
+def test_nuts_and_svi_agree_with_gibbs_on_student_rows_with_gaps(heavy, student_posterior):
+    model = lt.FactorAnalysis(2, tails="student")
+    nuts = model.fit_mcmc(heavy, "nuts", num_chains=2, num_samples=400, num_warmup=200)
+    dense.assert_same_law(dense.invariants(student_posterior.draws), dense.invariants(nuts.draws))
+    exact, found = student_posterior.summary(), model.fit_svi(heavy, 100).summary()
+    assert (abs(found["mean"] - exact["mean"]) / exact["sd"]).max() < 0.5
+
+
+@pytest.mark.parametrize("tails", ["normal", "student"])
+def test_weights_give_the_maximum_of_the_repeated_rows(heavy, tails):
+    model, counts = lt.FactorAnalysis(2, tails=tails), np.arange(400) % 3
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", ".* this Gaussian fit")
+        weighted = model.fit_ml(heavy, weights=counts)
+        repeated = model.fit_ml(np.repeat(heavy, counts, axis=0))
+    assert weighted.n_obs == repeated.n_obs and weighted.bic == pytest.approx(
+        repeated.bic, abs=1e-5
+    )
+    assert_allclose(weighted.loadings, repeated.loadings, atol=1e-4)
+    assert_allclose(weighted.residual_correlations, repeated.residual_correlations, atol=1e-4)
+
+
+def test_weights_give_the_posterior_of_the_repeated_rows(X):
+    counts = np.arange(200) % 3
+    repeated = FA.fit_mcmc(np.repeat(X, counts, axis=0), seed=1)
+    dense.assert_same_law(
+        dense.invariants(FA.fit_mcmc(X, weights=counts).draws), dense.invariants(repeated.draws)
+    )
+    exact, found = repeated.summary(), FA.fit_svi(X, 40, weights=counts).summary()
+    assert (abs(found["mean"] - exact["mean"]) / exact["sd"]).max() < 0.5
+    assert abs(np.median(found["sd"] / exact["sd"]) - 1) < 0.1
+    with pytest.raises(lt.DataError, match="whole numbers"):
+        FA.fit_mcmc(X, weights=counts + 0.5)
+
+
+@SHORT
+@pytest.mark.parametrize("tails", ["normal", "student"])
+def test_other_gaps_in_a_table_of_one_shape_compile_nothing(X, tails, compilations):
+    for seed in range(3):
+        compilations.clear()
+        rows = np.where(np.random.default_rng(seed).random(X.shape) < 0.1, np.nan, X)
+        lt.FactorAnalysis(2, tails=tails).fit_mcmc(rows, num_samples=10, num_warmup=0, thin=1)
+        assert not (seed and compilations)
+
+
+@SHORT
+@pytest.mark.long
+def test_a_wide_table_with_no_complete_row_is_sampled():
+    rows, loadings, _ = factor_data(80, 2_000, 2)
+    rows[np.random.default_rng(0).random(rows.shape) < 0.6] = np.nan
+    post = FA.fit_mcmc(rows, num_chains=2, num_samples=50, thin=2)
+    assert np.sin(linalg.subspace_angles(post.loadings, loadings)).max() < 0.35
+    assert post.noise_variances.mean() == pytest.approx(0.5, abs=0.08)
+
+
+@SHORT
+def test_check_guide_passes_a_good_guide_and_fails_a_poor_one(X, tmp_path):
+    rows = factor_data(5_000, 6, 2).rows
+    good = FA.fit_svi(rows)
+    good.save(tmp_path / "fit.nc")
+    assert (
+        good.check_guide().ok and lt.load(tmp_path / "fit.nc").check_guide() == good.check_guide()
+    )
+    from_moments = FA.fit_svi(lt.Moments.from_data(rows)).check_guide()
+    assert from_moments.pareto_k == pytest.approx(good.check_guide().pareto_k, abs=1e-3)
+    with pytest.warns(lt.LatentiaWarning, match="far from the posterior"):
+        assert FA.fit_svi(X[:15]).check_guide().pareto_k > 0.7
