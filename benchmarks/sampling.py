@@ -4,14 +4,16 @@ Every side has the same standardised rows and all the cores. Loadings are N(0, 1
 variances InverseGamma(1, 0.5), the priors that all of the peers can state.
 """
 
+import time
 from functools import cache
 from typing import NamedTuple
+from unittest import mock
 
 import numpy as np
 
 from benchmarks.harness import Row, describe, measure, measure_jax_once
 from benchmarks.r_peers import measure_r
-from benchmarks.workloads import FACTOR_SHAPES, bfi, factor_data
+from benchmarks.workloads import FACTOR_SHAPES, bfi, factor_data, gaps_data
 from latentia.runtime import core_count, single_threaded_blas
 
 N, P, Q = FACTOR_SHAPES["FA-medium"]
@@ -222,4 +224,54 @@ def gaps():
     ]
 
 
-CASES = {"mcmc-gibbs": gibbs, "mcmc-nuts": nuts, "mcmc-pymc": pymc, "mcmc-gaps": gaps}
+def _search_and_whole(tall):
+    """CPU seconds in the search for rival modes, and in the whole default call."""
+    import latentia as lt
+    from latentia.inference.factor import bayes
+
+    rows, search = gaps_data(25_000) if tall else _rows(), bayes.find_modes
+
+    def call():
+        spent = []
+
+        def timed(*arguments):
+            began = time.process_time()
+            modes = search(*arguments)
+            spent.append(time.process_time() - began)
+            return modes
+
+        began = time.process_time()
+        with mock.patch.object(bayes, "find_modes", timed):
+            post = lt.FactorAnalysis(Q).fit_mcmc(rows, progress=False)
+        return spent[0], time.process_time() - began, post.diagnose().ok
+
+    return call, tuple
+
+
+def rivals():
+    rows = []
+    for name, tall in (("FA-medium", False), ("GAPS-tall", True)):
+        search, whole, ok = measure(_search_and_whole, tall).answer
+        added = search / (whole - search)
+        rows.append(
+            Row(
+                f"CPU time of the search for rival modes on {name}, later calls",
+                "the rest of a default posterior",
+                f"{search:.3g} s",
+                f"{whole - search:.3g} s",
+                1 / added,
+                "adds at most a fifth",
+                bool(ok and added <= 0.2),
+                f"adds {added:.1%}; " + ("no rival found" if ok else "the diagnosis fails"),
+            )
+        )
+    return rows
+
+
+CASES = {
+    "mcmc-rivals": rivals,
+    "mcmc-gibbs": gibbs,
+    "mcmc-nuts": nuts,
+    "mcmc-pymc": pymc,
+    "mcmc-gaps": gaps,
+}

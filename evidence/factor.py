@@ -17,6 +17,7 @@ from latentia.models import PooledLoadings
 
 N, P, Q = 40, 6, 2
 PATTERN = np.kron(np.eye(Q), np.ones((3, 1)))
+CROSS_SCALE = 0.2
 GAPS = np.random.default_rng(0).random((N, P)) < 0.15
 # By the rank of a row's first cell, which is always seen: only the upper half of the rows has gaps.
 GAPS_BY_RANK = np.zeros((N, P), bool)
@@ -24,7 +25,7 @@ GAPS_BY_RANK[N // 2 :, 1:] = np.random.default_rng(0).random((N // 2, P - 1)) < 
 FORMS_BY_RANK = np.arange(P) % 3 == (3 * np.arange(N) // N)[:, None]
 FORMS_BY_RANK[:, 0] = False
 MANY_GAPS = np.random.default_rng(0).random((N, P)) < 0.55
-CONFIRMATORY, ISOTROPIC = ("cfa", "sparse", "student-cfa"), ("ppca", "student-mar")
+CONFIRMATORY, ISOTROPIC = ("cfa", "sparse", "student-cfa", "cross"), ("ppca", "student-mar")
 MODELS = {
     "fa": "factor analysis",
     "gaps": "factor analysis with gaps",
@@ -37,6 +38,8 @@ MODELS = {
     "student": "factor analysis of Student rows",
     "student-mar": "PPCA of Student rows with gaps that depend on another column",
     "student-cfa": "confirmatory factor analysis of Student rows",
+    "cross": "confirmatory factor analysis with small cross-loadings",
+    "axes": "factor analysis with a prior that fixes the axes",
 }
 
 
@@ -51,7 +54,13 @@ def simulate(kind, rng):
     if kind in CONFIRMATORY:
         priors["loadings"] = dist.Normal(0.0, 1.0)
         correlation = rng.uniform(-1, 1)
-        loadings = loadings * PATTERN @ np.linalg.cholesky([[1, correlation], [correlation, 1]])
+        loadings *= PATTERN + CROSS_SCALE * (kind == "cross") * (1 - PATTERN)
+        if kind == "cross":
+            priors["cross_loadings"] = dist.Normal(0.0, CROSS_SCALE)
+        loadings = loadings @ np.linalg.cholesky([[1, correlation], [correlation, 1]])
+    elif kind == "axes":
+        priors["loadings"] = dist.Normal(PATTERN, 0.5)
+        loadings = PATTERN + 0.5 * loadings
     elif kind == "normal":
         priors.update(loadings=dist.Normal(0.0, 1.0), noise_variances=dist.InverseGamma(3.0, 2.0))
         noise = stats.invgamma(3.0, scale=2.0).rvs(P, random_state=rng)
@@ -69,8 +78,11 @@ def simulate(kind, rng):
     return model, rng.normal(0, 10, P), loadings, noise, df
 
 
-def identified(rows, mean, loadings, noise, df):
-    """Quantities that no rotation changes. The last, the deviance of all seen cells, is keenest."""
+def identified(rows, on_ridge, mean, loadings, noise, df):
+    """Quantities that no rotation changes. The last, the deviance of all seen cells, is keenest.
+
+    `on_ridge` adds some that only the prior settles, and that no change of sign alters.
+    """
     common = loadings @ loadings.T
     covariance = common + np.diag(noise)
     # Each row's own covariance, with 1 on the diagonal for a gap: that adds nothing to the sum.
@@ -92,6 +104,7 @@ def identified(rows, mean, loadings, noise, df):
         common[1, -1],
         common.trace(),
         *[df] * (df < np.inf),
+        *[loadings[0, 1] ** 2, loadings[-1, 0] ** 2, loadings[0, 0] * loadings[-1, 0]] * on_ridge,
         fit,
     ]
 
@@ -122,7 +135,7 @@ def replicate(kind, sampler, rng, drop_incomplete=False):
     draws = {name: values.values[0] for name, values in post.draws.items()}
     if kind in CONFIRMATORY:
         draws["loadings"] = draws["loadings"] @ np.linalg.cholesky(draws["factor_correlations"])
-    of = partial(identified, rows)
+    of = partial(identified, rows, kind in ("cross", "axes"))
     found = map(
         of,
         draws["mean"],

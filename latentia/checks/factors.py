@@ -89,13 +89,12 @@ def overlap_findings(
         return []
     one, other, shared = (columns.where(mask) for mask in found[:3])
     link = f"only column {listing(shared)} links them" if shared else "no column links them"
-    how = "never" if found.by_design else "rarely or never"
-    why = "" if found.by_design else ", too weakly for these data"
+    rows, why = ("No row holds", "") if found.by_design else ("Few or no rows hold", ", weakly")
     text = (
-        f"Column {listing(one)} is {how} observed together with column {listing(other)}, and "
-        f"{link}{why}. So the signs or sizes of their loadings, and the covariances between the "
-        "two sets, are undetermined. Add rows or shared columns that measure every factor, or fit "
-        "the sets apart."
+        f"{rows} column {listing(one)} together with column {listing(other)}, and {link}{why}. "
+        "Columns that are never observed together leave the signs or sizes of their loadings, and "
+        "the covariances between them, undetermined. Add rows or shared columns that measure "
+        "every factor, or fit the two sets apart."
     )
     severity = failure if posterior else warning
     return [severity("unlinked_columns", "identification", text, [*one, *other])]
