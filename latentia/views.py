@@ -90,6 +90,7 @@ class Spectrum(NamedTuple):
 class Implied(NamedTuple):
     covariance: Callable[[np.ndarray], np.ndarray]  # (r, r), of the columns at r positions
     residuals: Callable[[], pd.DataFrame]  # (p, p), as correlations
+    adjusted: Callable[[Table], Table] | None = None  # rows less what their own means explain
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -34,7 +34,16 @@ LAYERS = [
     "__main__",
 ]
 # Other libraries' names, which have no public spelling.
-FOREIGN = {"_asdict", "_fields", "_replace", "_make", "_getframe", "_meta", "_backends"}
+FOREIGN = {
+    "_asdict",
+    "_fields",
+    "_replace",
+    "_make",
+    "_getframe",
+    "_meta",
+    "_backends",
+    "_PYRO_STACK",
+}
 
 
 def read(package):

@@ -23,6 +23,7 @@ from latentia.data.weights import Weights
 from latentia.errors import check_choice, check_count, listing
 from latentia.inference.factor.rotation import Rotation, RotationName
 from latentia.inference.factor.search import DEFAULT_FLOOR, DEFAULT_MAX_ITER, Plan
+from latentia.inference.foreign import OwnRun
 from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.isotropic import Isotropic
@@ -139,6 +140,20 @@ class _FactorModel(Model):
                 progress=progress,
             )
         )
+
+    def from_draws(
+        self, mcmc: OwnRun, data: Data, mean: ArrayLike | str | None = None
+    ) -> FactorPosterior:
+        """Your own NumPyro run of `factor_model` as a posterior: aligned, checked, with LOO.
+
+        `mcmc` is the `MCMC` object, or a dict of draws (chain, draw, ...). `data` (n, p) is the
+        table exactly as the run saw it, and this model states the run's factors, tails and priors.
+        If the run's mean varies by row, `mean` holds those means (chain, draw, n, p), or (n, p)
+        if they are known, or names a site that holds them.
+        """
+        from latentia.api.factor_draws import from_draws
+
+        return announced(from_draws(self._setting, mcmc, data, mean))
 
     def with_parameters(
         self,

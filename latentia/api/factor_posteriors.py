@@ -78,6 +78,14 @@ def variational(
     )
 
 
+def adopted(setting: Setting, draws: Draws, findings: list[Finding]) -> FactorPosterior:
+    """Of a run made elsewhere, in the data's units."""
+    chains, count = draws.parameters["mean"].shape[:2]
+    problem, _, found = _prepared(setting, "from_draws", count, chains)
+    problem.to_prior_units(draws.parameters)
+    return _posterior(setting, problem, draws, findings + found, sampler="own")
+
+
 def from_prior(setting: Setting, n_draws: int, seed: int) -> FactorFit:
     return _prior_of(BayesianProblem(setting.data, setting.structure, setting.priors))(
         n_draws, seed

@@ -17,11 +17,14 @@ from latentia.api.model import (
     draws_to_keep,
 )
 from latentia.checks.findings import announced
+from latentia.checks.foreign import unlike_findings
+from latentia.data.margins import Margins
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_rows, in_memory
 from latentia.data.table import Columns, Data, Label, Table, as_table
 from latentia.data.weights import Weights, require_whole
 from latentia.errors import DataError, check_count, counted
+from latentia.inference.foreign import ForeignRun, OwnRun
 from latentia.inference.mixture.partitions import by_distances, by_kmeans, project
 from latentia.inference.mixture.problem import Problem, prepare
 from latentia.inference.mixture.search import maximum_likelihood
@@ -43,6 +46,7 @@ if TYPE_CHECKING:
 
 _SVI_DRAWS = 4_000
 _WEIGHT_SUM_TOLERANCE = 1e-6
+_DRAWN_SUM_TOLERANCE = 1e-4  # draws may be in single precision
 
 
 @dataclass(frozen=True, repr=False)
@@ -183,6 +187,35 @@ class SphericalMixture(Model):
                 bayes, self._priors, run, findings, sampler="svi", losses=losses, _settled=settled
             )
         )
+
+    def from_draws(self, mcmc: OwnRun, data: Data, mean: None = None) -> MixturePosterior:
+        """Your own NumPyro run of `mixture_model` as a posterior: relabelled, checked, with LOO.
+
+        `mcmc` is the `MCMC` object, or a dict of draws (chain, draw, ...). `data` (n, d) is the
+        table exactly as the run saw it. `mean` is for factor models only.
+        """
+        if mean is not None:
+            raise ValueError("mean= is for factor models; a mixture's rows have their clusters'.")
+        table, run = self._all_rows(data, "from_draws", None), ForeignRun(mcmc, "means")
+        k, seen = self.n_clusters, Margins.of(table)
+        means, weights = run.take("means", (k, len(table.columns))), run.take("weights", (k,))
+        variances = run.take_positive("variances", (1 if self.shared_variance else k,)) * np.ones(k)
+        if weights.min() < 0 or np.abs(weights.sum(axis=-1) - 1).max() > _DRAWN_SUM_TOLERANCE:
+            raise DataError("The draws of 'weights' must not be negative, and must sum to 1.")
+        weights /= weights.sum(axis=-1, keepdims=True)
+        center = np.vecmat(weights, means)
+        spread = np.vecmat(weights, (means - center[..., None, :]) ** 2 + variances[..., None])
+        findings = unlike_findings(
+            table.columns,
+            seen.counts,
+            (seen.means, seen.variances),
+            (center, spread),
+            True,
+            table.has_gaps,
+        )
+        bayes = self._bayes(table, 0)
+        adopted = bayes.adopted(run.draws(Clusters(weights, means, variances)._asdict()))
+        return announced(from_run(bayes, self._priors, adopted, findings, sampler="own"))
 
     def with_parameters(
         self,

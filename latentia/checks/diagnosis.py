@@ -16,7 +16,7 @@ LEAST_ESS = 400
 MOST_MONITORED = 2_000
 _DIFFERENT_MODES_RHAT = 1.2
 # What is found from the aligned draws, and so is found anew after a rotation.
-MIXING_CODES = ("too_few_draws", "high_rhat", "low_ess", "divergences")
+MIXING_CODES = ("too_few_draws", "high_rhat", "low_ess", "divergences", "divergences_unchecked")
 
 
 class Monitored(NamedTuple):
@@ -36,7 +36,7 @@ class Diagnosis:
 
     findings: list[Finding]
     table: pd.DataFrame
-    divergences: int
+    divergences: int | None  # None if the draws came without a record of them
 
     @property
     def reasons(self) -> list[str]:
@@ -68,9 +68,11 @@ class Diagnosis:
     @property
     def verdicts(self) -> list[str]:
         """The three verdicts, a line each."""
+        count = self.divergences
+        divergences = "divergences unchecked" if count is None else counted(count, "divergence")
         figures = (
             f" Largest R-hat {self.max_rhat:.3f}, smallest bulk ESS {self.min_ess:,.0f}, "
-            f"{counted(self.divergences, 'divergence')}."
+            f"{divergences}."
         )
         return [
             f"Sampling: {'passed' if self.sampled else 'FAILED'}."
@@ -119,7 +121,7 @@ def convergence_table(groups: dict[str, Monitored]) -> pd.DataFrame:
     return pd.DataFrame(list(rows.values()), index=list(rows), columns=columns)
 
 
-def mixing_findings(table: pd.DataFrame, divergences: int, num_chains: int) -> list[Finding]:
+def mixing_findings(table: pd.DataFrame, divergences: int | None, num_chains: int) -> list[Finding]:
     if table[["max_rhat", "min_ess"]].isna().any(axis=None):
         return [
             failure(
@@ -166,6 +168,9 @@ def mixing_findings(table: pd.DataFrame, divergences: int, num_chains: int) -> l
                 "posterior. Raise target_accept (to 0.95, say), or try sampler='gibbs'.",
             )
         )
+    if divergences is None:
+        text = "Divergences are unchecked: the draws came without a record of them."
+        found.append(note("divergences_unchecked", "sampling", text))
     if num_chains == 1:
         found.append(
             note(

@@ -1,8 +1,11 @@
 """NumPyro sites that every family shares, and the two ways to state a prior on a spread."""
 
+from contextlib import suppress
+
 import jax.numpy as jnp
 import numpyro
 import numpyro.distributions as dist
+from numpyro import handlers, primitives
 
 from latentia.linalg.arrays import Array
 
@@ -15,7 +18,7 @@ def sample_variances(
 ) -> Array:
     """The site `name`, from a prior on variances or, by way of `<name>_sqrt`, on their roots."""
     if on_sd is not None:
-        return numpyro.deterministic(name, sample_array(f"{name}_sqrt", on_sd, shape) ** 2)
+        return derived(name, sample_array(f"{name}_sqrt", on_sd, shape) ** 2, f"{name}_sqrt")
     assert on_variance is not None
     return sample_array(name, on_variance, shape)
 
@@ -35,3 +38,38 @@ def sample_array(name: str, prior: dist.Distribution, shape: tuple[int, ...]) ->
     """One site of the given shape, with `prior` broadcast to it."""
     batch = shape[: len(shape) - prior.event_dim]
     return numpyro.sample(name, prior.expand(batch).to_event(len(batch)))
+
+
+def derived(name: str, value: Array, *sources: str) -> Array:
+    """The deterministic site `name`, computed from the sample sites `sources`.
+
+    `condition`, `do` and `Predictive` pass over such a site in silence, so a value given for it
+    alone is refused.
+    """
+    found = numpyro.deterministic(name, value)
+    if found is value and sources and _is_given(name) and not any(map(_is_given, sources)):
+        raise ValueError(
+            f"The site {name!r} is computed here, not sampled, so the value given for it would be "
+            f"ignored. Give {' and '.join(map(repr, sources))} instead."
+        )
+    return found
+
+
+def plate_shape() -> tuple[int | None, ...]:
+    """The batch shape of the plates that enclose the caller, with None where there is no plate."""
+    plates = [found for found in primitives._PYRO_STACK if isinstance(found, numpyro.plate)]
+    sizes = {plate.dim: plate.subsample_size for plate in plates}
+    return tuple(sizes.get(dim) for dim in range(min(sizes, default=0), 0))
+
+
+def _is_given(name: str) -> bool:
+    """Whether a handler would set a sample site of this name. No trace sees the question."""
+    site = {"type": "sample", "name": name, "value": None, "is_observed": True}
+    for handler in reversed(primitives._PYRO_STACK):
+        if isinstance(handler, handlers.scope | handlers.condition | handlers.substitute):
+            # A function of sites may expect a distribution, which this one lacks.
+            with suppress(KeyError):
+                handler.process_message(site)
+        elif isinstance(handler, handlers.do) and site["name"] in (handler.data or {}):
+            return True
+    return site["value"] is not None

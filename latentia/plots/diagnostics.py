@@ -97,6 +97,7 @@ def _residuals(
         table, sampled = subsets.rows_to_show(
             fitted, data, "residual_correlations", _MOST_PAIRWISE_ROWS, 0
         )
+        table = implied.adjusted(table) if implied.adjusted else table
         sample = _pairwise_covariance(table.values[:, columns])
         notes += sampled + ["Each pair uses the rows that have both."] * table.has_gaps
     sds = np.sqrt(np.where(sample.diagonal() > 0, sample.diagonal(), np.nan))

@@ -88,6 +88,7 @@ class Pointwise(NamedTuple):
     """What LOO needs of a posterior."""
 
     table: Table
+    rows: np.ndarray  # (n, ...), as the functions below take them
     n_draws: int
     log_densities: OfRows  # (draw, m)
     at_mean: OfRows  # (1, m), under the posterior mean
@@ -105,14 +106,14 @@ def psis_loo(fit: Pointwise, subsample: int | None, seed: int, approximate: bool
     chosen = np.sort(np.random.default_rng(seed).choice(n, size, replace=False))
     with progress_bar(size, "LOO") as bar:
         terms, within, pareto_k = fit.in_blocks(
-            lambda block: _smoothed_terms(fit, block, bar.update), table.values[chosen]
+            lambda block: _smoothed_terms(fit, block, bar.update), fit.rows[chosen]
         ).T
     counts = table.counts[chosen]
     effective = float(np.average(within - terms, weights=counts) * table.n_obs)
     subsampling_se = 0.0
     if size < n:
         # The difference estimator (Magnusson and others, 2020), about the posterior mean's density.
-        rough = fit.in_blocks(lambda block: fit.at_mean(block)[0], table.values)
+        rough = fit.in_blocks(lambda block: fit.at_mean(block)[0], fit.rows)
         errors = terms - rough[chosen]
         shift = np.average(errors, weights=counts)
         spread = (counts * (errors - shift)).std(ddof=1)

@@ -9,6 +9,7 @@ from latentia.results.adequacy import Adequacy
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.ml import FactorMLFit
 from latentia.results.factor.posterior import FactorPosterior
+from latentia.results.factor.row_means import RowMeansPosterior
 from latentia.results.gaussian import GaussianMLFit, GaussianPosterior
 from latentia.results.kernel_pca import KernelPCAFit
 from latentia.results.mixture.fit import MixtureFit
@@ -24,6 +25,7 @@ CLASSES: dict[str, type] = {
     "factor": FactorFit,
     "factor_ml": FactorMLFit,
     "factor_posterior": FactorPosterior,
+    "factor_row_means": RowMeansPosterior,
     "gaussian_ml": GaussianMLFit,
     "gaussian_posterior": GaussianPosterior,
     "kernel": Kernel,

@@ -39,14 +39,19 @@ if TYPE_CHECKING:
 
 _MOST_LISTED = 5_000
 _PRIOR_DRAWS, _PRIOR_CELLS = 500, 2**25
-_ENGINES = {"gibbs": "Gibbs sampler", "nuts": "NUTS", "svi": "variational posterior"}
+_ENGINES = {
+    "gibbs": "Gibbs sampler",
+    "nuts": "NUTS",
+    "svi": "variational posterior",
+    "own": "your own run",
+}
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Posterior(ModelFit):
     """Estimates are posterior means of aligned draws, and predictions average over the draws."""
 
-    sampler: Literal["gibbs", "nuts", "svi"]
+    sampler: Literal["gibbs", "nuts", "svi", "own"]
     priors: dict[str, str]  # as they were used
     _how: str
     _stats: Arrays
@@ -98,15 +103,9 @@ class Posterior(ModelFit):
         With more than 10,000 rows, or with `subsample`, it is exact on a random subsample and
         estimated for the rest; `subsampling_se` is the error that this adds.
         """
-        at_mean = {name: values[None] for name, values in self._means.items()}
-        pointwise = Pointwise(
-            self._rows("LOO"),
-            self._n_draws,
-            partial(self._log_densities, self._draws),
-            partial(self._log_densities, at_mean),
-            self._in_blocks,
+        return announced(
+            psis_loo(self._pointwise(), subsample, seed, approximate=self.sampler == "svi")
         )
-        return announced(psis_loo(pointwise, subsample, seed, approximate=self.sampler == "svi"))
 
     def check_guide(self) -> GuideCheck:
         """Judge SVI's approximation by the Pareto k of p(theta, x) / guide(theta) over its draws.
@@ -170,8 +169,22 @@ class Posterior(ModelFit):
         return xr.DataTree.from_dict(groups)
 
     @property
-    def _divergences(self) -> int:
+    def _divergences(self) -> int | None:
+        if self.sampler == "own" and "diverging" not in self._stats:
+            return None
         return int(np.sum(self._stats.get("diverging", 0)))
+
+    def _pointwise(self) -> Pointwise:
+        at_mean = {name: values[None] for name, values in self._means.items()}
+        rows = self._rows("LOO")
+        return Pointwise(
+            rows,
+            rows.values,
+            self._n_draws,
+            partial(self._log_densities, self._draws),
+            partial(self._log_densities, at_mean),
+            self._in_blocks,
+        )
 
     def _diagnosed(self) -> Self:
         table = convergence_table({} if self.sampler == "svi" else self._monitored())

@@ -132,6 +132,13 @@ class BayesianProblem:
     def _options(self) -> tuple[tuple[str, Hashable], ...]:
         return ("structure", self.structure), ("tail_df", self.data.tail_df)
 
+    def to_prior_units(self, parameters: Arrays) -> None:
+        """The reverse of `in_data_units`, also in place."""
+        parameters["loadings"] /= self.rows.scale[:, None]
+        parameters["noise_variances"] /= self.rows.scale**2
+        parameters["mean"] -= self.data.center - self.origin
+        parameters["mean"] /= self.rows.scale
+
     @cached_property
     def _near_mode(self) -> Estimate:
         return self._near(self._centres(1)[0])

@@ -1,5 +1,6 @@
 """The NumPyro distributions that the factor model needs and NumPyro lacks."""
 
+from collections.abc import Callable
 from typing import ClassVar
 
 import jax
@@ -91,10 +92,29 @@ class Entries(dist.Distribution):
         return array.reshape(*array.shape[:-2], -1)[..., np.array(self.positions, int)]
 
 
+class Flat(dist.ImproperUniform):
+    """A vector whose density comes from a `numpyro.factor`, and whose samples from `draw`."""
+
+    pytree_aux_fields = ("draw",)
+
+    def __init__(
+        self,
+        support: constraints.Constraint,
+        size: int,
+        draw: Callable[[Array, tuple[int, ...]], Array],
+    ) -> None:
+        self.draw = draw
+        super().__init__(support, (), (size,))
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return self.draw(key, sample_shape)
+
+
 class FactorRows(dist.Distribution):
     """x ~ N(mean, L L' + Psi), or Student with that scatter if `df` is given.
 
-    With `gaps`, NaN cells are missing and are integrated out.
+    With `gaps`, NaN cells are missing and are integrated out. For several tables, each with its
+    own parameters, `loc` is (..., n, p), `loadings` (..., p, q) and `df` (...).
     """
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
@@ -107,23 +127,32 @@ class FactorRows(dist.Distribution):
     ) -> None:
         self.loc, self.loadings, self.noise_variances = loc, loadings, noise_variances
         self.df, self.gaps = df, gaps
-        super().__init__(jnp.shape(loc)[:-1], loadings.shape[:1], validate_args=False)
+        super().__init__(jnp.shape(loc)[:-1], loadings.shape[-2:-1], validate_args=False)
 
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
-        (p, q), shape = self.loadings.shape, (*sample_shape, *self.batch_shape)
+        (p, q), shape = self.loadings.shape[-2:], (*sample_shape, *self.batch_shape)
         normals = jax.random.normal(key, (*shape, p + q))
         if self.df is not None:
-            gammas = jax.random.gamma(jax.random.fold_in(key, 1), self.df / 2, (*shape, 1))
-            normals *= jnp.sqrt(self.df / 2 / gammas)
-        noise = normals[..., q:] * jnp.sqrt(self.noise_variances)
-        return self.loc + normals[..., :q] @ self.loadings.T + noise
+            half = jnp.asarray(self.df)[..., None, None] / 2
+            gammas = jax.random.gamma(jax.random.fold_in(key, 1), half, (*shape, 1))
+            normals *= jnp.sqrt(half / gammas)
+        noise = normals[..., q:] * jnp.sqrt(self.noise_variances)[..., None, :]
+        return self.loc + normals[..., :q] @ self.loadings.mT + noise
 
     def log_prob(self, value: Array) -> Array:
         centred: Array = jnp.asarray(value) - self.loc
+        densities = self._of_one_table
+        for _ in self.loadings.shape[:-2]:
+            densities = jax.vmap(densities, (-3, -3, -2, -1), -2)
+        return densities(centred, self.loadings, self.noise_variances, self.df)
+
+    def _of_one_table(
+        self, centred: Array, loadings: Array, noise: Array, df: Array | None
+    ) -> Array:
         rows = centred.reshape(-1, centred.shape[-1])
         rows, patterns = find_patterns(rows) if self.gaps else (rows, None)
-        found = condition_rows(rows, patterns, self.loadings, self.noise_variances)
-        densities = tails_with(self.df).log_densities(
+        found = condition_rows(rows, patterns, loadings, noise)
+        densities = tails_with(df).log_densities(
             found.constants, found.distances, cell_counts(rows, patterns)
         )
         return jnp.reshape(densities, centred.shape[:-1])

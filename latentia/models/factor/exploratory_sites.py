@@ -10,7 +10,7 @@ from numpyro.distributions import constraints
 from scipy import linalg
 
 from latentia.linalg.arrays import Array, Arrays
-from latentia.models.factor.distributions import PooledLoadings
+from latentia.models.factor.distributions import Flat, PooledLoadings
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.priors import POOLED_SCALE
 from latentia.models.factor.sites import (
@@ -21,7 +21,7 @@ from latentia.models.factor.sites import (
     typical_size,
 )
 from latentia.models.priors import check_prior_shape
-from latentia.models.sites import sample_array
+from latentia.models.sites import derived, sample_array
 
 
 class ExploratorySites(NamedTuple):
@@ -82,20 +82,34 @@ class ExploratorySites(NamedTuple):
 
     def _triangular(self, prior: dist.Distribution, anchors: Array) -> Array:
         p, q = self
-        below = np.tril_indices(p, -1, q)
-        diagonal = numpyro.sample(
-            "anchor_loadings", dist.ImproperUniform(constraints.positive, (), (q,))
-        )
-        free = numpyro.sample(
-            "free_loadings", dist.ImproperUniform(constraints.real, (), below[0].shape)
-        )
-        stacked = jnp.zeros((p, q)).at[below].set(free).at[np.diag_indices(q)].set(diagonal)
+        below, names = np.tril_indices(p, -1, q), ("anchor_loadings", "free_loadings")
         is_anchor = jnp.zeros(p, bool).at[anchors].set(True)
         place = (q - 1 + jnp.cumsum(~is_anchor)).at[anchors].set(jnp.arange(q))
-        loadings = numpyro.deterministic("loadings", stacked[place])
+        rest: dict[tuple[int, ...], Array] = {}
+
+        def draw_diagonal(key: Array, shape: tuple[int, ...]) -> Array:
+            """The two sites depend on each other, so both come from one turned draw of L."""
+            whole = prior.expand((p, q)[prior.event_dim :]).sample(key, shape)
+            triangle = jnp.linalg.qr(whole[..., jnp.argsort(place), :].mT, mode="r").mT
+            triangle *= jnp.sign(jnp.linalg.diagonal(triangle))[..., None, :]
+            rest[shape] = triangle[..., *below]
+            return jnp.linalg.diagonal(triangle)
+
+        def draw_rest(key: Array, shape: tuple[int, ...]) -> Array:
+            if shape not in rest:
+                raise NotImplementedError(f"To simulate, give both of {names}, or neither.")
+            return rest[shape]
+
+        diagonal = numpyro.sample(names[0], Flat(constraints.positive, q, draw_diagonal))
+        free = numpyro.sample(names[1], Flat(constraints.real, len(below[0]), draw_rest))
+        batch = jnp.shape(diagonal)[:-1]
+        stacked = jnp.zeros((*batch, p, q)).at[..., *below].set(free)
+        stacked = stacked.at[..., *np.diag_indices(q)].set(diagonal)
+        loadings = derived("loadings", stacked[..., place, :], *names)
         # The Jacobian of L = T Q (Leung and Drton): with it, the choice of anchors does not matter.
         jacobian = jnp.log(diagonal) @ jnp.arange(q - 1.0, -1, -1)
-        numpyro.factor("loadings_prior", prior.log_prob(loadings).sum() + jacobian)
+        density = prior.log_prob(loadings).reshape(*batch, -1).sum(-1)
+        numpyro.factor("loadings_prior", density + jacobian)
         return loadings
 
 

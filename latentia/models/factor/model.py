@@ -1,5 +1,7 @@
 """Factor analysis and probabilistic PCA as one generative NumPyro model."""
 
+from contextlib import nullcontext
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -23,8 +25,12 @@ from latentia.models.factor.pattern import Pattern
 from latentia.models.factor.priors import FactorPriors, require_suitable
 from latentia.models.factor.sites import ResolvedPriors, resolve
 from latentia.models.factor.structure import Structure
-from latentia.models.sites import sample_array, sample_variances
+from latentia.models.sites import plate_shape, sample_array, sample_variances
 from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, TailName, checked_df
+
+# What `mean=` leaves in a trace, each (p,): itself, or if it varies by row, its average.
+GIVEN_MEAN, MEAN_OVER_ROWS = "given_mean", "mean_over_rows"
+GIVEN_DF = "given_tail_df"
 
 
 def factor_model(
@@ -40,6 +46,7 @@ def factor_model(
     gaps: bool | None = None,
     tails: TailName = "normal",
     tail_df: float | None = None,
+    mean: ArrayLike | None = None,
 ) -> dict[str, Array]:
     """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi); so x ~ N(mean, L Phi L' + Psi).
 
@@ -57,31 +64,48 @@ def factor_model(
         gaps: whether x may hold NaN. It is looked up if x is a constant and assumed if not.
         tails: "student" divides each row's covariance by its own u ~ Gamma(v/2, rate v/2).
         tail_df: v. If left out, it is the site "tail_df".
+        mean: (p,), or (n, p) for a mean for each row, in place of the site "mean".
 
     Returns the sites "mean" (p,), "loadings" (p, q), "noise_variances" (p,), or () if shared, and
-    with a pattern "factor_correlations" (q, q). The likelihood is the site "x".
+    with a pattern "factor_correlations" (q, q). The likelihood is the site "x". With
+    `explicit_latent`, "z" is returned too.
+
+    Inside a plate each member has its own parameters and table. The plate's axes come first in
+    every site, and may in x and `mean`, which then is (..., n, p) or (..., 1, p).
     """
     require_sound_compiler()
     data, n, p = _as_data(x, shape)
     structure, df = _structure(p, n_factors, pattern, shared_noise), checked_df(tails, tail_df)
     priors, sites = priors or FactorPriors(), structure.sites()
     require_suitable(priors, structure.symmetry == "rotation", df)
-    if priors.units == "relative":
-        _warn_unless_standardised(data)
     resolved = resolve(priors, sites, structure.noise, np.zeros(p), np.ones(p))
     if anchors is not None and sites.anchors(resolved, structure.free * 1.0) is None:
         raise ValueError("anchors need a prior on loadings that rotation leaves unchanged.")
+    if tail_df is not None:
+        numpyro.deterministic(GIVEN_DF, jnp.asarray(df))
+    given = None if mean is None else _given_mean(mean, n, p, priors)
+    if priors.units == "relative":
+        _warn_unless_standardised(data, given)
     if isinstance(data, Complete):
-        if explicit_latent or df != np.inf:
-            option = "explicit_latent" if explicit_latent else "tails='student'"
+        by_row = given is not None and given.ndim > 1
+        needs = {"explicit_latent": explicit_latent, "tails='student'": df != np.inf}
+        for option in (name for name, asked in {**needs, "A mean by row": by_row}.items() if asked):
             raise ValueError(f"{option} needs the rows themselves, not their moments.")
-        return observed_model(data, structure, resolved, df, anchors)
+        return observed_model(data, structure, resolved, df, anchors, mean=given)
     if gaps is None:
         gaps = data is not None and (
             isinstance(data, jax.core.Tracer) or bool(np.isnan(data).any())
         )
     return rows_model(
-        data, structure, resolved, df, anchors, n=n, gaps=gaps, explicit_latent=explicit_latent
+        data,
+        structure,
+        resolved,
+        df,
+        anchors,
+        n=n,
+        gaps=gaps,
+        explicit_latent=explicit_latent,
+        mean=given,
     )
 
 
@@ -92,9 +116,12 @@ def observed_model(
     tail_df: float | None,
     anchors: ArrayLike | None = None,
     origin: Array | float = 0.0,
+    mean: Array | None = None,
 ) -> dict[str, Array]:
     """The model of an observation of the rows less `origin`, which costs less than the rows."""
-    sites, at = _parameters(structure, priors, tail_df, anchors)
+    sites, at = _parameters(structure, priors, tail_df, anchors, mean)
+    if plate_shape():
+        raise ValueError("Inside a plate, x must be the rows themselves, not their moments.")
     numpyro.factor("x", x.log_likelihood(at._replace(mean=at.mean - origin)))
     return sites
 
@@ -110,43 +137,90 @@ def rows_model(
     n: int = 1,
     gaps: bool = False,
     explicit_latent: bool = False,
+    mean: Array | None = None,
 ) -> dict[str, Array]:
     """The generative model of the rows x + `origin`, or of n rows to simulate."""
-    sites, at = _parameters(structure, priors, tail_df, anchors)
-    mean, df = at.mean - origin, sites.get("tail_df")
-    with numpyro.plate("row", n if x is None else len(x)):
+    sites, at = _parameters(structure, priors, tail_df, anchors, mean)
+    p, plates = len(structure.free), plate_shape()
+    n, df = n if x is None else x.shape[-2], sites.get("tail_df")
+    # The rows are the last plate, unless the user's has that place. Then a table is one event.
+    events = int(plates[-1:] not in ((), (None,)))
+    batch = tuple(size or 1 for size in plates)
+    tables = batch if events else batch[:-1]
+
+    def by_table(value: Array, axes: int) -> Array:
+        own = jnp.shape(value)[jnp.ndim(value) - axes :]
+        return jnp.broadcast_to(value, (*batch, *own)).reshape((*tables, *own)) if plates else value
+
+    loc = by_table(at.mean, 1)[..., None, :] if mean is None else mean
+    whole = (*tables, n, p)
+    for name, value in (("x", x), ("mean", loc)):
+        if value is not None and not _fits_in(value.shape, whole):
+            raise ValueError(f"Expected {name} of shape {whole}; got {value.shape}.")
+    loc, noise = loc - origin, by_table(at.noise, 1)
+    loc = jnp.broadcast_to(loc, whole) if events else loc
+    df = None if df is None else by_table(df, 0)
+    loadings, root = by_table(at.loadings, 2), by_table(at.root, 2)
+
+    def sample(name: str, law: dist.Distribution, obs: Array | None = None) -> Array:
+        return numpyro.sample(name, law.expand(whole[:-1]).to_event(events), obs=obs)
+
+    with nullcontext() if events else numpyro.plate("row", n, dim=-1):
         if not explicit_latent:
-            numpyro.sample("x", FactorRows(mean, at.uncorrelated, at.noise, df, gaps), obs=x)
+            sample("x", FactorRows(loc, loadings @ root, noise, df, gaps), x)
             return sites
-        u = jnp.ones(()) if df is None else numpyro.sample("u", dist.Gamma(df / 2, df / 2))
+        half = None if df is None else df[..., None] / 2
+        u = jnp.ones(1) if half is None else sample("u", dist.Gamma(half, half))
         spread = u[..., None] ** -0.5
-        factors = dist.MultivariateNormal(
-            jnp.zeros(len(at.root)), scale_tril=spread[..., None] * at.root
-        )
-        z = numpyro.sample("z", factors)
-        cells = dist.Normal(mean + z @ at.loadings.T, spread * jnp.sqrt(at.noise))
+        tril = spread[..., None] * root[..., None, :, :]
+        z = sample("z", dist.MultivariateNormal(jnp.zeros(root.shape[-1]), scale_tril=tril))
+        cells = dist.Normal(loc + z @ loadings.mT, spread * jnp.sqrt(noise)[..., None, :])
         if gaps and x is not None:
             cells, x = cells.mask(~jnp.isnan(x)), jnp.where(jnp.isnan(x), 0, x)
-        numpyro.sample("x", cells.to_event(1), obs=x)
+        sample("x", cells.to_event(1), x)
     return {**sites, "z": z}
 
 
+def _fits_in(shape: tuple[int, ...], whole: tuple[int, ...]) -> bool:
+    sizes = zip(shape[::-1], whole[::-1])
+    return len(shape) <= len(whole) and all(size in (1, full) for size, full in sizes)
+
+
+def _given_mean(mean: ArrayLike, n: int, p: int, priors: FactorPriors) -> Array:
+    """It leaves a site, so that `from_draws` can tell what the run's mean was."""
+    if priors.mean is not None:
+        raise ValueError("mean= takes the place of the site, so a prior on mean would go unused.")
+    values = jnp.asarray(mean if isinstance(mean, jax.Array) else np.asarray(mean, float))
+    if not _fits_in(values.shape[-2:], (max(n, 1), p)):
+        raise ValueError(f"mean must have shape ({p},) or (n, {p}); got {values.shape}.")
+    values = jnp.broadcast_to(values, (*values.shape[:-1], p))
+    if values.ndim == 1:
+        return numpyro.deterministic(GIVEN_MEAN, values)
+    numpyro.deterministic(MEAN_OVER_ROWS if values.shape[-2] > 1 else GIVEN_MEAN, values.mean(-2))
+    return values
+
+
 def _parameters(
-    structure: Structure, priors: ResolvedPriors, tail_df: float | None, anchors: ArrayLike | None
+    structure: Structure,
+    priors: ResolvedPriors,
+    tail_df: float | None,
+    anchors: ArrayLike | None,
+    mean: Array | None = None,
 ) -> tuple[dict[str, Array], Estimate]:
     p, stated = len(structure.free), (priors.noise_variances, priors.noise_sds)
-    mean = sample_array("mean", priors.mean, (p,))
+    mean = sample_array("mean", priors.mean, (p,)) if mean is None else mean
     noise = sample_variances("noise_variances", structure.noise.shape(p), *stated)
     own, root = structure.sites().sample(priors, None if anchors is None else jnp.asarray(anchors))
     sites = {"mean": mean, "noise_variances": noise, **own}
-    at = Estimate._make([mean, own["loadings"], jnp.broadcast_to(noise, (p,)), root, np.zeros(0)])
+    by_column = jnp.asarray(noise)[..., None] if structure.noise.tied else noise
+    at = Estimate._make([mean, own["loadings"], by_column * jnp.ones(p), root, np.zeros(0)])
     if tail_df is None:
         shift = dist.transforms.AffineTransform(PRIOR_SHIFT, 1.0, constraints.positive)
         default = dist.TransformedDistribution(dist.Gamma(PRIOR_SHAPE, PRIOR_RATE), shift)
         sites["tail_df"] = numpyro.sample(
             "tail_df", default if priors.tail_df is None else priors.tail_df
         )
-        at = at._replace(tail_df=np.ones(1) * sites["tail_df"])
+        at = at._replace(tail_df=sites["tail_df"] * np.ones(1))
     elif tail_df < np.inf:
         sites["tail_df"] = jnp.asarray(tail_df)
     return sites, at
@@ -175,19 +249,23 @@ def _as_data(
         p = len(scatter_of(x).columns)
         return Complete.of(scatter_of(x), np.zeros(p), np.ones(p)), 0, p
     rows = x if isinstance(x, jax.Array) else np.asarray(x, float)
-    if rows.ndim != 2:
+    if rows.ndim < 2:
         raise ValueError(f"Expected x of shape (n, p); got {rows.shape}.")
-    return rows, len(rows), rows.shape[1]
+    return rows, rows.shape[-2], rows.shape[-1]
 
 
-def _warn_unless_standardised(x: Complete | Array | None) -> None:
+def _warn_unless_standardised(x: Complete | Array | None, mean: Array | None) -> None:
     if x is None or isinstance(x, jax.core.Tracer):
         return
     if isinstance(x, Complete):
         center, spread = x.rows[-1] / np.sqrt(x.n), np.sqrt((x.rows[:-1] ** 2).sum(0) / x.n)
     else:
-        center, spread = np.nanmean(np.asarray(x), axis=0), np.nanstd(np.asarray(x), axis=0)
-    if (np.abs(center) > 30).any() or (spread > 5).any() or (spread < 0.05).any():
+        center, spread = np.nanmean(np.asarray(x), axis=-2), np.nanstd(np.asarray(x), axis=-2)
+    if (
+        (mean is None and (np.abs(center) > 30).any())
+        or (spread > 5).any()
+        or (spread < 0.05).any()
+    ):
         warn(
             "factor_model's priors are for standardised columns, and these are far from that. "
             "Standardise x, or pass priors=FactorPriors().scaled_to(x)."

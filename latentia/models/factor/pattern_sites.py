@@ -18,6 +18,7 @@ from latentia.models.factor.sites import (
     typical_size,
 )
 from latentia.models.priors import check_prior_shape
+from latentia.models.sites import derived
 
 
 class PatternSites(NamedTuple):
@@ -44,18 +45,24 @@ class PatternSites(NamedTuple):
     def sample(
         self, priors: ResolvedPriors, anchors: Array | None
     ) -> tuple[dict[str, Array], Array]:
-        loadings, q = jnp.zeros(self.free.shape), self.free.shape[1]
-        for name, prior, mask in self._parts(priors):
-            loadings = loadings.at[mask.nonzero()].set(numpyro.sample(name, Entries(prior, mask)))
-        loadings = numpyro.deterministic("loadings", loadings)
+        q, parts = self.free.shape[1], self._parts(priors)
+        loadings: Array = jnp.zeros(self.free.shape)
+        for name, prior, mask in parts:
+            entries = numpyro.sample(name, Entries(prior, mask))
+            loadings = jnp.broadcast_to(loadings, (*jnp.shape(entries)[:-1], *mask.shape))
+            loadings = loadings.at[..., *mask.nonzero()].set(entries)
+        loadings = derived("loadings", loadings, *(name for name, _, _ in parts))
         prior, root = priors.factor_correlations, jnp.eye(1)
         if isinstance(prior, dist.Distribution):
             correlations = numpyro.sample("factor_correlations", prior)
             root = jnp.linalg.cholesky(correlations)
         else:
-            if q > 1:
-                root = numpyro.sample("factor_correlations_root", dist.LKJCholesky(q, prior))
-            correlations = numpyro.deterministic("factor_correlations", root @ root.T)
+            sources = ["factor_correlations_root"] * (q > 1)
+            for name in sources:
+                root = jnp.asarray(numpyro.sample(name, dist.LKJCholesky(q, prior)))
+            correlations = derived("factor_correlations", product := root @ root.mT, *sources)
+            if correlations is not product:
+                root = jnp.linalg.cholesky(correlations)
         return {"loadings": loadings, "factor_correlations": correlations}, root
 
     def start(
