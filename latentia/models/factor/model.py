@@ -220,7 +220,7 @@ def _parameters(
         sites["tail_df"] = numpyro.sample(
             "tail_df", default if priors.tail_df is None else priors.tail_df
         )
-        at = at._replace(tail_df=sites["tail_df"] * np.ones(1))
+        at = Estimate._make([*at[:-1], sites["tail_df"] * np.ones(1)])
     elif tail_df < np.inf:
         sites["tail_df"] = jnp.asarray(tail_df)
     return sites, at

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from latentia.data.margins import Margins
 from latentia.data.table import Data, Label, Table
 from latentia.errors import DataError
 from latentia.results.elpd import Pointwise
@@ -36,6 +37,8 @@ class RowMeansPosterior(FactorPosterior):
     @classmethod
     def of(cls, adjusted: FactorPosterior, observed: Table, offsets: np.ndarray) -> Self:
         parts = {part.name: getattr(adjusted, part.name) for part in fields(adjusted)}
+        margins = Margins.of(observed)
+        parts["_signature"] = np.concatenate([[margins.n], margins.means, margins.variances])
         return cls(**parts, _observed=observed.snapshot(), _offsets=offsets)
 
     def score_samples(self, X: Data) -> pd.Series:
