@@ -16,7 +16,7 @@ from latentia.checks.findings import Checked, Finding, announced, warning
 from latentia.data.folds import Folds, split
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_source, in_memory
-from latentia.data.table import Data
+from latentia.data.table import Data, Table
 from latentia.data.weights import Weights, counted_rows
 from latentia.errors import DataError, check_choice, check_count, collected_warnings, counted
 from latentia.results.elpd import Elpd

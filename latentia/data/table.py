@@ -95,7 +95,8 @@ class Table:
         )
 
     def without_empty_rows(self) -> "Table":
-        return self.take(~np.isnan(self.values).all(axis=1)) if self.has_gaps else self
+        is_empty = self.has_gaps and (empty := np.isnan(self.values).all(axis=1)).any()
+        return self.take(~empty) if is_empty else self
 
     def snapshot(self) -> "Table":
         """A table for a result to keep: its own copy, unless the table is very large."""

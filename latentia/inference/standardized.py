@@ -1,7 +1,7 @@
 """Data ready for a likelihood: in standard units, and as the Observation that suits them."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property, partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from latentia.data.sources import Rows, as_moments
 from latentia.data.table import Columns, Table, as_count
 from latentia.errors import DataError, listing
 from latentia.linalg.arrays import LOG_TWO_PI
+from latentia.linalg.lowrank import row_blocks
 from latentia.models.factor.complete import Complete
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.gaps import Gaps
@@ -28,7 +29,6 @@ class Standardized:
     """Engines work on (x - center) / scale, so their floors and tolerances follow the data."""
 
     complete: Scatter
-    incomplete: Table  # the rows with gaps, if they are in memory
     table: Table | None  # without empty rows; None if the rows were never in memory
     margins: Margins
     center: np.ndarray
@@ -65,6 +65,13 @@ class Standardized:
         """Whether the moments of the complete rows are all that the likelihood needs."""
         return self.tail_df == np.inf and not self.has_gaps
 
+    @property
+    def incomplete(self) -> Table:
+        """A copy of the rows with gaps, if they are in memory."""
+        if self.table is None or not self.has_gaps:
+            return Table(np.zeros((0, self.p)), self.columns, pd.RangeIndex(0))
+        return self.table.take(np.isnan(self.table.values).any(axis=1))
+
     @cached_property
     def summary(self) -> Complete:
         """The complete rows, as Gaussian ones."""
@@ -78,7 +85,12 @@ class Standardized:
             return Student.of(self.standard(self.table), self.table.counts, self.tail_df)
         if not self.has_gaps:
             return self.summary
-        return Gaps.of(self.summary, self.standard(self.incomplete), self.incomplete.counts)
+        # In place: `incomplete` is a copy already.
+        rest = self.incomplete
+        np.divide(
+            np.subtract(rest.values, self.center, out=rest.values), self.scale, out=rest.values
+        )
+        return Gaps.of(self.summary, rest.values, rest.counts)
 
     @property
     def likelihood(self) -> Likelihood:
@@ -89,8 +101,17 @@ class Standardized:
             self.n, first_df, self.stream, _Units(self.center, self.scale, self.tail_df)
         )
 
+    def stood_for_by(self, size: int) -> "Standardized":
+        """That many of the rows in memory, weighted to count as all."""
+        assert self.table is not None
+        some = self.table.sample(size, 0)
+        some = replace(some, weights=some.counts * self.n / some.n_obs)
+        return _Units(self.center, self.scale, self.tail_df).of(some)
+
     def standard(self, rows: Table) -> np.ndarray:
-        return (rows.values - self.center) / self.scale
+        values = rows.values - self.center
+        values /= self.scale
+        return values
 
     @property
     def log_jacobian(self) -> float:
@@ -117,36 +138,45 @@ class Standardized:
             return self.sample.rough_root
         if self.is_summarised:
             return self.summary.rows[:-1] / np.sqrt(self.n), self.n
-        rest = np.nan_to_num(self.standard(self.tamed.incomplete))
-        rest *= np.sqrt(self.tamed.incomplete.counts)[:, None]
-        return self.pairwise_root(np.vstack([self.tamed.summary.rows, rest]))
+        tamed, parts = self.tamed, [self.tamed.summary.rows]
+        if tamed.has_gaps:
+            parts.append(tamed.observation.rows)
+        return self.pairwise_root(*parts)
 
     @cached_property
     def tamed(self) -> "Standardized":
         """These rows as normal ones: if their tails are heavy, far rows count for less."""
         if self.tail_df == np.inf or (table := (self.sample or self).table) is None:
             return self
-        sizes = np.nanmean(self.standard(table) ** 2, axis=1)
+        blocks = (self.standard(table.take(some)) for some in row_blocks(table.values.shape))
+        sizes = np.concatenate([np.nanmean(block**2, axis=1) for block in blocks])
         typical = np.quantile(sizes, 0.5, weights=table.counts, method="inverted_cdf") or 1.0
         weights = table.counts * (_ROUGH_DF + self.p) / (_ROUGH_DF + self.p * sizes / typical)
         return _Units(self.center, self.scale, np.inf).of(replace(table, weights=weights))
 
-    def pairwise_root(self, rows: np.ndarray) -> tuple[np.ndarray, float]:
-        """The same for other standardised `rows`, which hold zeros where this table has gaps."""
-        if len(rows) < self.p:
-            return rows / np.sqrt(np.maximum(self.counts, 1)), float(
-                np.mean(self.counts) ** 2 / self.n
-            )
-        pairs = self.pair_counts()
-        values, vectors = np.linalg.eigh(rows.T @ rows / np.where(pairs > 0, pairs, 1))
+    def pairwise_root(self, *parts: np.ndarray) -> tuple[np.ndarray, float]:
+        """The same for any standardised rows, in `parts`, with zeros where this table has gaps."""
+        if sum(map(len, parts)) < self.p:
+            root = np.vstack(parts) / np.sqrt(np.maximum(self.counts, 1))
+            return root, float(np.mean(self.counts) ** 2 / self.n)
+        pairs, products = self.pair_counts(), sum(rows.T @ rows for rows in parts)
+        values, vectors = np.linalg.eigh(products / np.where(pairs > 0, pairs, 1))
         root = (vectors * np.sqrt(np.maximum(values, 0.01 * np.median(np.abs(values))))).T
         return root, float(pairs.mean())
 
     def pair_counts(self) -> np.ndarray:
         """(p, p): how many rows observe both columns. Of a stream, with only some gappy rows."""
-        rows = (self.sample or self).incomplete
-        seen = ~np.isnan(rows.values) * np.sqrt(rows.counts)[:, None]
-        return self.complete.n_obs + seen.T @ seen
+        return self._pair_counts
+
+    @cached_property
+    def _pair_counts(self) -> np.ndarray:
+        pairs = np.full((self.p, self.p), float(self.complete.n_obs))
+        if (table := (self.sample or self).table) is None or not self.has_gaps:
+            return pairs
+        for block in map(table.take, row_blocks(table.values.shape)):
+            seen = ~np.isnan(block.values)
+            pairs += seen.T * (block.counts * ~seen.all(axis=1)) @ (seen * 1.0)
+        return pairs
 
 
 def standardize(
@@ -154,12 +184,11 @@ def standardize(
 ) -> Standardized:
     """With `common_scale`, all columns are divided by the same number. Moments take one pass."""
     table, normal = None, tail_df == np.inf
-    incomplete = Table(np.zeros((0, len(source.columns))), source.columns, pd.RangeIndex(0))
     if isinstance(source, Table):
         source.require_observed_columns()
         table = source.without_empty_rows()
     if table is not None and table.has_gaps:
-        complete, incomplete, margins = _split(table)
+        complete, margins = _totals(table)
     elif isinstance(source, Table | Scatter):
         complete = as_moments(table or source, method)
         margins = Margins.of(complete)
@@ -181,7 +210,7 @@ def standardize(
     if held is not None and not normal:
         center, variances = robust_units(held, margins)
     scale = np.sqrt(np.full_like(variances, variances.mean()) if common_scale else variances)
-    data = Standardized(complete, incomplete, table, margins, center, variances, scale, tail_df)
+    data = Standardized(complete, table, margins, center, variances, scale, tail_df)
     if stream is None or held is None:
         return data
     return replace(data, stream=stream, sample=_Units(center, scale, tail_df).of(held))
@@ -193,16 +222,9 @@ class _Units(NamedTuple):
     tail_df: float | None
 
     def of(self, block: Table) -> Standardized:
-        complete, incomplete, margins = _split(block := block.without_empty_rows())
+        complete, margins = _totals(block := block.without_empty_rows())
         return Standardized(
-            complete,
-            incomplete,
-            block,
-            margins,
-            self.center,
-            self.scale**2,
-            self.scale,
-            self.tail_df,
+            complete, block, margins, self.center, self.scale**2, self.scale, self.tail_df
         )
 
     def expect(self, estimate: Estimate, products: bool, block: Table) -> Expectations:
@@ -221,16 +243,14 @@ class _Streamed(NamedTuple):
         return self.rows.reduce_tables(partial(self.units.expect, estimate, products), merge)
 
 
-def _split(table: Table) -> tuple[Scatter, Table, Margins]:
-    has_gap = np.isnan(table.values).any(axis=1) if table.has_gaps else np.zeros(len(table), bool)
-    whole, rest = table.take(~has_gap) if table.has_gaps else table, table.take(has_gap)
+def _totals(table: Table) -> tuple[Scatter, Margins]:
+    """The moments of the complete rows, and the margins of all."""
+    gaps = np.isnan(table.values).sum(axis=1) if table.has_gaps else np.zeros(0, int)
+    whole = table.take(gaps == 0) if table.has_gaps else table
     complete = gather(whole.values, table.columns, weights=whole.weights)
-    return complete, rest, Margins.of(complete).merge(Margins.of(rest))
-
-
-def _totals(block: Table) -> tuple[Scatter, Margins]:
-    complete, _, margins = _split(block.without_empty_rows())
-    return complete, margins
+    rest = np.flatnonzero((gaps > 0) & (gaps < len(table.columns)))
+    parts = (table.take(rest[some]) for some in row_blocks((len(rest), len(table.columns))))
+    return complete, reduce(Margins.merge, map(Margins.of, parts), Margins.of(complete))
 
 
 def _merged(a: tuple[Scatter, Margins], b: tuple[Scatter, Margins]) -> tuple[Scatter, Margins]:

@@ -24,7 +24,6 @@ from latentia.inference.whitening import (
     Whitening,
     parameters_at,
     potential,
-    potential_at_mode,
     random_keys,
     whiten_model,
 )
@@ -33,7 +32,7 @@ from latentia.linalg.compiling import jit
 from latentia.models.bound import BoundModel
 from latentia.runtime import double_precision, progress_bar
 
-_STEPS_A_CALL = 50
+_STEPS_A_CALL, _CELLS_A_CALL = 50, 2**17
 _FIRST_WINDOW = 100
 _STEPS_BEFORE_DECAY = 200
 # How far the guide's average may move between windows, in its own standard deviations.
@@ -53,9 +52,7 @@ class Minibatches(NamedTuple):
     model: BoundModel  # the same model, with all of its rows as the argument "x"
     size: int
     weights: np.ndarray | None = None  # rows are drawn in proportion to these
-    # Whether the coordinates come from all of the rows. Their gradient there then cancels most of
-    # a batch's noise (Baker and others, 2019).
-    exact_mode: bool = False
+    stand_in: BoundModel | None = None  # a cheaper model to take the coordinates from
 
 
 class _Problem(NamedTuple):
@@ -63,7 +60,7 @@ class _Problem(NamedTuple):
     whitening: Whitening
     learning_rate: float
     n_rows: float  # that a minibatch stands for
-    at_mode: tuple[Array, Array] | None  # the whole potential and its gradient
+    at_mode: tuple[Array, Array] | None  # the potential of all rows, and its gradient
 
 
 class ScaledLikelihood(Messenger):
@@ -90,18 +87,17 @@ def run_svi(
     minibatches: Minibatches | None = None,
     progress: bool = True,
 ) -> Approximation:
-    """Average the guide over windows of doubling length until two in a row agree.
-
-    With `minibatches`, `model` only sets the coordinates, and may be a cheaper stand-in.
-    """
+    """Average the guide over windows of doubling length until two in a row agree."""
+    if minibatches is not None:
+        model = minibatches.stand_in or model
     whitening = whiten_model(model, start)
     rng = np.random.default_rng(seed)
     problem = _Problem(model, whitening, np.float64(learning_rate), 0.0, None)
     if minibatches is not None:
         x, weights = minibatches.model.arguments["x"], minibatches.weights
-        at_mode = potential_at_mode(model, whitening) if minibatches.exact_mode else None
-        n_rows = float(len(x) if weights is None else weights.sum())
-        problem = problem._replace(model=minibatches.model, n_rows=n_rows, at_mode=at_mode)
+        weights = np.ones(len(x)) if weights is None else weights
+        problem = problem._replace(model=minibatches.model, n_rows=float(weights.sum()))
+        problem = problem._replace(at_mode=_whole_potential(jax.device_put(problem), weights))
     problem = jax.device_put(problem)
     batches = _batches(minibatches, rng)
     losses: list[float] = []
@@ -134,6 +130,29 @@ def run_svi(
     rows = "all rows" if minibatches is None else f"minibatches of {minibatches.size:,} rows"
     how = f"SVI: {len(losses):,} steps on {rows}, then {num_samples:,} draws from the guide"
     return Approximation(Draws(parameters, stats, how), np.array(losses), converged)
+
+
+def _whole_potential(problem: _Problem, weights: np.ndarray) -> tuple[Array, Array]:
+    """At the mode, with its gradient: these cancel most of a batch's noise (Baker et al., 2019)."""
+    size = max(1, min(len(weights), _CELLS_A_CALL // problem.model.arguments["x"].shape[1]))
+    count = -(-len(weights) // size)
+    # Each part stands for the whole, so that their mean counts the prior once.
+    shares = count * np.pad(weights, (0, count * size - len(weights))).reshape(count, size)
+    rows = np.arange(count * size).reshape(count, size) % len(weights)
+    with TRACING:
+        parts = [_at_mode(problem, *part) for part in zip(rows, shares)]
+    values, gradients = zip(*jax.device_get(parts))
+    return np.mean(values), np.mean(gradients, axis=0)
+
+
+def _energy(problem: _Problem, rows: Array, weights: Array | float) -> Callable[[Array], Array]:
+    some = problem.model.with_arguments(x=problem.model.arguments["x"][rows])
+    return partial(potential, ScaledLikelihood(some, weights), problem.whitening)
+
+
+@jit()
+def _at_mode(problem: _Problem, rows: Array, weights: Array) -> tuple[Array, Array]:
+    return jax.value_and_grad(_energy(problem, rows, weights))(0 * problem.whitening.mode)
 
 
 def _settled(before: np.ndarray, after: np.ndarray) -> bool:
@@ -174,18 +193,15 @@ def _svi(problem: _Problem) -> SVI:
     size = len(whitening.mode)
 
     def paired_model(rows: Array | None) -> None:
-        batch: Callable[[], object] = model
-        if rows is not None:
-            some = model.with_arguments(x=model.arguments["x"][rows])
-            batch = ScaledLikelihood(some, n_rows / len(rows))
+        energy = (
+            partial(potential, model, whitening)
+            if rows is None
+            else _energy(problem, rows, n_rows / len(rows))
+        )
         location = numpyro.param("location", jnp.zeros(size))
         offset = numpyro.sample("offset", dist.ImproperUniform(dist.constraints.real, (), (size,)))
         # An antithetic pair: the same ELBO, with far less noise in its gradient.
-        pair, energy = (
-            jnp.stack([location + offset, location - offset]),
-            partial(potential, batch, whitening),
-        )
-        loss = jax.vmap(energy)(pair).mean()
+        loss = jax.vmap(energy)(jnp.stack([location + offset, location - offset])).mean()
         if at_mode is not None:
             value, gradient = jax.value_and_grad(energy)(jnp.zeros(size))
             loss += at_mode[0] - value + location @ (at_mode[1] - gradient)

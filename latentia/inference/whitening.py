@@ -94,17 +94,6 @@ def whiten_model(model: BoundModel, start: Start) -> Whitening:
     return Whitening(layout, mode, unit[:, None] * (axes * spread) @ axes.T)
 
 
-def potential_at_mode(model: BoundModel, whitening: Whitening) -> tuple[Array, Array]:
-    """And its gradient. It reuses the code that found the mode, whose root was diagonal."""
-    plain = whitening._replace(root=np.ones_like(whitening.mode))
-    with TRACING:
-        value, gradient = _potential_and_gradient(
-            jax.device_put(model), jax.device_put(plain), 0 * plain.root
-        )
-    root, gradient = whitening.root, np.asarray(gradient)
-    return value, gradient @ root if root.ndim == 2 else gradient * root
-
-
 def unconstrain(model: BoundModel, values: Arrays) -> Arrays:
     """A value outside its prior's support is moved to the middle of it."""
     with TRACING:

@@ -6,17 +6,19 @@ import numpy as np
 
 from latentia.linalg.arrays import LOG_TWO_PI, Array, as_floats, namespace
 from latentia.linalg.small import invert
+from latentia.runtime import slices
 
 # Past this signal-to-noise ratio in any column, only the QR form keeps enough digits.
 _STIFF = 1e3
 _MOST_FOR_LAPACK = 40
+_CELLS_A_BLOCK = 2**18
 
 
 class Patterns(NamedTuple):
     """Which cells of m rows are observed, for k distinct patterns."""
 
     of_row: Array  # (m,), a row of `observed`
-    observed: Array  # (k, p), 1.0 or 0.0
+    observed: Array  # (k, p), booleans
     seen: Array  # (m, p), `observed[of_row]`
 
 
@@ -35,14 +37,26 @@ def find_patterns(values: Array) -> tuple[Array, Patterns | None]:
     xp = namespace(values)
     seen = ~xp.isnan(values)
     if xp is not np:  # shapes cannot depend on values, so each row is a pattern
-        weights = seen.astype(values.dtype)
-        return xp.where(seen, values, 0), Patterns(xp.arange(len(seen)), weights, weights)
-    if seen.all():
-        return values, None
+        return xp.where(seen, values, 0), Patterns(xp.arange(len(seen)), seen, seen)
+    return (values, None) if seen.all() else (np.where(seen, values, 0.0), patterns_of(seen))
+
+
+def patterns_of(seen: np.ndarray) -> Patterns:
     packed = np.ascontiguousarray(np.packbits(seen, axis=1))
     keys = packed.view(f"V{packed.shape[1]}").ravel()
     _, first, of_row = np.unique(keys, return_index=True, return_inverse=True)
-    return np.where(seen, values, 0.0), Patterns(of_row, seen[first] * 1.0, seen * 1.0)
+    return Patterns(of_row, seen[first], seen)
+
+
+def row_blocks(shape: tuple[int, ...]) -> list[slice]:
+    """Of (m, p) rows, so that no temporary is as large as a long table."""
+    return slices(shape[0], max(_CELLS_A_BLOCK // shape[1], 4 * shape[1]))
+
+
+def patterns_in(patterns: Patterns, rows: slice) -> tuple[Patterns, np.ndarray]:
+    """Those of some rows, and their numbers among all."""
+    used, of_row = np.unique(patterns.of_row[rows], return_inverse=True)
+    return Patterns(of_row, patterns.observed[used], patterns.seen[rows]), used
 
 
 def by_row(of_pattern: Array, patterns: Patterns | None) -> Array:
@@ -60,7 +74,8 @@ def condition_rows(
 ) -> Conditioned:
     """z ~ N(0, I) given the observed cells of each row of `centred` (m, p), which is finite."""
     xp, (p, q) = namespace(centred, loadings, noise), loadings.shape
-    observed = xp.ones((1, p), noise.dtype) if patterns is None else patterns.observed
+    observed = xp.ones((1, p), bool) if patterns is None else patterns.observed
+    observed = observed.astype(noise.dtype)
     centred = centred if patterns is None else centred * patterns.seen
     if xp is np and stiffness(loadings, noise) >= _STIFF:
         gains, covariances, log_dets = stable_conditioning(loadings, observed / noise)

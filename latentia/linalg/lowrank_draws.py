@@ -70,7 +70,7 @@ def _many(
     full = np.eye(q)[..., None] + np.einsum("jas,jbs->abs", own, weighted)
     of_row = np.zeros(len(values), int) if patterns is None else patterns.of_row
     for number, rows in pd.Series(of_row).groupby(of_row).indices.items():
-        seen, x = np.ones(p) if patterns is None else patterns.observed[number], values[rows]
+        seen, x = np.ones(p) if patterns is None else patterns.observed[number] * 1.0, values[rows]
         missing = seen == 0
         precision = full - np.einsum("jas,jbs->abs", own[missing], weighted[missing])
         covariance, log_det = invert(precision)

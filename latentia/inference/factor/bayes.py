@@ -28,6 +28,7 @@ from latentia.runtime import double_precision
 
 # Of chains about a mode. With rivals, each must stay in its own mode's basin.
 _START_SPREAD, _RIVAL_SPREAD = 0.2, 0.02
+_LEAST_STANDING_IN = 20_000
 
 
 class BayesianProblem:
@@ -92,7 +93,12 @@ class BayesianProblem:
         assert table is not None
         model = replace(self.model(), function=rows_model).with_options(gaps=self.data.has_gaps)
         model = model.with_arguments(x=self.rows.standard(table))
-        return Minibatches(model, min(size, len(table)), table.weights, exact_mode=True)
+        # With fewer rows standing for all, the error in the curvature would show in the guide.
+        enough = max(_LEAST_STANDING_IN, (self.data.p * (len(self.structure.factors) + 2)) ** 2)
+        stand_in = None
+        if len(self.rows.observation.rows) > enough:
+            stand_in = self.model().with_arguments(x=self.rows.stood_for_by(enough).observation)
+        return Minibatches(model, min(size, len(table)), table.weights, stand_in)
 
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:

@@ -114,11 +114,11 @@ class Bayes:
     def svi(self, batch_size: int | None, **options: Any) -> tuple[Run, Approximation]:
         model, minibatches, best = self._model(self.table), None, self._starts(1).take(0)
         if batch_size is not None and batch_size < len(self.table):
-            minibatches = Minibatches(model, batch_size)
             # Some rows standing for all are enough to set the guide's coordinates.
             size = _ROWS_FOR_COORDINATES_PER_CLUSTER / best.weights.min()
             some = self.table.sample(int(max(size, _ROWS_FOR_COORDINATES)), self.seed)
-            model = self._model(replace(some, weights=some.counts * self.table.n_obs / some.n_obs))
+            some = replace(some, weights=some.counts * self.table.n_obs / some.n_obs)
+            minibatches = Minibatches(model, batch_size, stand_in=self._model(some))
         found = run_svi(
             model, self._start(best), seed=self.seed, minibatches=minibatches, **options
         )

@@ -4,8 +4,11 @@ Besides `rows`, pattern k of `observed` has `spare[k]` rows that are zero wherev
 what is left of its rows once a rotation has gathered their moments into the first few.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
+from latentia.linalg.lowrank import row_blocks
 from latentia.linalg.small import back_substitute, factorise
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.observation import Completed, Regress, Regressions
@@ -15,11 +18,12 @@ _MOST_MISSING_TO_FILL_ONLY = 0.4
 _RIDGE = 1e-13
 
 
-def completed(columns: np.ndarray) -> Completed:
-    """From the filled [X, 1] of each chain, transposed: (chain, p + 1, m)."""
-    if columns.shape[2] > columns.shape[1]:
-        return _from_products(columns @ columns.mT)
-    return Completed(columns[:, :-1].mT, columns[:, -1])
+def completed(blocks: Iterable[np.ndarray], m: int) -> Completed:
+    """From each chain's m filled rows [X, 1], in blocks (chain, p + 1, some rows)."""
+    first = next(blocks := iter(blocks))
+    if m <= first.shape[1]:
+        return Completed(first[:, :-1].mT, first[:, -1])
+    return _from_products(sum((block @ block.mT for block in blocks), first @ first.mT))
 
 
 class CellByCell:
@@ -31,17 +35,19 @@ class CellByCell:
     def __init__(
         self,
         rows: np.ndarray,
-        seen: np.ndarray,
-        observed: np.ndarray,
-        spare: np.ndarray,
+        ones: np.ndarray,
+        missing: np.ndarray,
         known: np.ndarray,
-        start: Estimate,
+        chains: int,
     ) -> None:
-        missing = np.vstack([seen == 0, np.repeat(observed == 0, spare, axis=0)])
-        self._gaps = [(j, own.nonzero()[0]) for j, own in enumerate(missing.T) if own.any()]
-        self._rows = np.zeros((len(start.mean), len(missing), rows.shape[1]))
-        self._rows[:, : len(rows)] = rows
-        self._products = known.T @ known + self._rows.mT @ self._rows
+        """`missing` covers the spare rows too. A chain keeps only its own missing cells."""
+        self._rows, self._ones, self._blocks, p = rows, ones, [], rows.shape[1]
+        for some in row_blocks(missing.shape):
+            column, row = (found.astype(np.int32) for found in missing[some].T.nonzero())
+            gaps = np.split(row, np.searchsorted(column, np.arange(1, p)))
+            self._blocks.append((some, gaps, row * (p + 1) + column, np.zeros((chains, len(row)))))
+        products = np.block([[rows.T @ rows, (ones @ rows)[:, None]], [ones @ rows, ones @ ones]])
+        self._products = np.tile(known.T @ known + products, (chains, 1, 1))
 
     def draw(self, state: Estimate, rng: np.random.Generator) -> Completed:
         loadings, identity = state.uncorrelated, np.eye(state.mean.shape[1])
@@ -50,16 +56,25 @@ class CellByCell:
         # A row [x, 1] times line j of this is the step from cell j to its conditional mean.
         to_mean = np.concatenate([-precision, precision @ state.mean[..., None]], 2) / diagonal
         spread = diagonal**-0.5
-        for j, gaps in self._gaps:
-            block = self._rows.take(gaps, axis=1)
-            change = rng.standard_normal((len(block), len(gaps)))
-            change *= spread[:, j]
-            change += (block @ to_mean[:, j, :, None])[..., 0]
-            self._rows[:, gaps, j] = block[:, :, j] + change
-            moved = (change[:, None] @ block)[:, 0]
-            moved[:, j] += np.vecdot(change, change) / 2
-            self._products[:, j] += moved
-            self._products[:, :, j] += moved
+        for some, by_column, places, values in self._blocks:
+            rows, given = (
+                np.zeros((len(values), some.stop - some.start, len(identity) + 1)),
+                self._rows[some],
+            )
+            rows[:, : len(given), :-1], rows[:, : len(given), -1] = given, self._ones[some]
+            cells = rows.reshape(len(values), -1)
+            cells[:, places] = values
+            for j in np.flatnonzero(list(map(len, by_column))):
+                block = rows.take(gaps := by_column[j], axis=1)
+                change = rng.standard_normal((len(block), len(gaps)))
+                change *= spread[:, j]
+                change += (block @ to_mean[:, j, :, None])[..., 0]
+                rows[:, gaps, j] = block[:, :, j] + change
+                moved = (change[:, None] @ block)[:, 0]
+                moved[:, j] += np.vecdot(change, change) / 2
+                self._products[:, j] += moved
+                self._products[:, :, j] += moved
+            values[:] = cells.take(places, axis=1)
         return _from_products(self._products)
 
 
@@ -86,7 +101,7 @@ class ThroughFactors:
             degrees.append(count - np.arange(len(ahead)))
             masks.append(np.tile(own, (len(ahead), 1)))
         # Rows lie along the last axis from here on.
-        self._seen = np.ascontiguousarray(np.vstack(masks).T)
+        self._seen = np.ascontiguousarray(np.vstack(masks).T, float)
         self._unseen = 1 - self._seen
         self._columns = np.zeros((rows.shape[1], self._seen.shape[1]))
         self._columns[:, : len(rows)] = rows.T
@@ -140,7 +155,7 @@ class ThroughFactors:
         gaps *= self._unseen
         gaps += np.sqrt(state.noise)[..., None] * normals[:, q:]
         columns[:, :-1] += gaps
-        return state, completed(columns)
+        return state, completed([columns], m)
 
     def _regressions(self, values: np.ndarray, u: np.ndarray) -> Regressions:
         chains, size, m = u.shape

@@ -5,7 +5,14 @@ from typing import NamedTuple
 import numpy as np
 
 from latentia.linalg.arrays import Array
-from latentia.linalg.lowrank import Conditioned, Patterns, condition_rows, find_patterns
+from latentia.linalg.lowrank import (
+    Conditioned,
+    Patterns,
+    condition_rows,
+    patterns_in,
+    patterns_of,
+    row_blocks,
+)
 from latentia.models.factor.complete import Complete
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.filling import CellByCell, ThroughFactors
@@ -30,21 +37,21 @@ class Gaps(NamedTuple):
     @classmethod
     def of(cls, complete: Complete, incomplete: np.ndarray, weights: np.ndarray) -> "Gaps":
         """From standardised rows (m, p) that each have a NaN, and their `weights` (m,)."""
-        values, patterns = find_patterns(incomplete)
-        assert patterns is not None
-        of_row, observed = np.asarray(patterns.of_row), np.asarray(patterns.observed)
-        rows = np.column_stack([values, np.ones(len(values))]) * np.sqrt(weights)[:, None]
-        heights, kept = np.bincount(of_row), np.ones(len(rows), bool)
-        order, ends = np.argsort(of_row, kind="stable"), np.cumsum(heights)
-        for k in np.flatnonzero(heights > observed.sum(axis=1) + 1):
-            own, columns = order[ends[k] - heights[k] : ends[k]], np.append(observed[k] > 0, True)
-            triangle = np.linalg.qr(rows[np.ix_(own, columns)], mode="r")
-            rows[np.ix_(own[: len(triangle)], columns)] = triangle
-            kept[own[len(triangle) :]] = False
+        of_row, observed, _ = map(np.asarray, patterns_of(~np.isnan(incomplete)))
+        heights, order = np.bincount(of_row), np.argsort(of_row, kind="stable")
+        needed, starts = np.minimum(heights, observed.sum(axis=1) + 1), np.cumsum(heights) - heights
+        kept = order[np.arange(len(order)) < (starts + needed)[of_row[order]]]
+        ones, rows = np.sqrt(weights[kept]), incomplete[kept]
+        np.copyto(rows, 0.0, where=np.isnan(rows))
+        rows *= ones[:, None]
+        for k, end in zip(np.flatnonzero(needed < heights), np.cumsum(needed)[needed < heights]):
+            own = order[starts[k] : starts[k] + heights[k]]
+            whole = np.column_stack([incomplete[np.ix_(own, observed[k])], np.ones(len(own))])
+            triangle = np.asarray(np.linalg.qr(whole * np.sqrt(weights[own, None]), mode="r"))
+            place = slice(end - needed[k], end)
+            rows[place, observed[k]], ones[place] = triangle[:, :-1], triangle[:, -1]
         patterns = Patterns(of_row[kept], observed, observed[of_row[kept]])
-        return cls(
-            complete, rows[kept, :-1], rows[kept, -1], patterns, np.bincount(of_row, weights)
-        )
+        return cls(complete, rows, ones, patterns, np.bincount(of_row, weights))
 
     @property
     def n(self) -> float:
@@ -60,9 +67,18 @@ class Gaps(NamedTuple):
         return self.complete.log_likelihood(estimate) + own
 
     def expect(self, estimate: Estimate, products: bool = False) -> Expectations:
-        found, loadings = self._conditioned(estimate), estimate.uncorrelated
-        own = sum_up(found, self.patterns, self.ones, self.sizes, loadings, products)
-        return merge(self.complete.expect(estimate), own)
+        parts, loadings = [self.complete.expect(estimate)], estimate.uncorrelated
+        shares = self.sizes / np.bincount(self.patterns.of_row)
+        for some in row_blocks(self.rows.shape):
+            patterns, used = patterns_in(self.patterns, some)
+            sizes = shares[used] * np.bincount(patterns.of_row)
+            block = Gaps(self.complete, self.rows[some], self.ones[some], patterns, sizes)
+            parts.append(
+                sum_up(
+                    block._conditioned(estimate), patterns, block.ones, sizes, loadings, products
+                )
+            )
+        return merge(*parts)
 
     def pass_work(self, q: int) -> float:
         return min(self._costs(q).values())
@@ -71,15 +87,16 @@ class Gaps(NamedTuple):
         self, start: Estimate, rng: np.random.Generator, regress: Regress
     ) -> DrawMoments:
         known = np.column_stack([self.complete.rows, self.complete.ones])
-        rows, q = np.column_stack([self.rows, self.ones]), start.root.shape[-1]
+        q = start.root.shape[-1]
         seen, observed = np.asarray(self.patterns.seen), np.asarray(self.patterns.observed)
         # The rest of a pattern's rows are zero in every observed cell, and in the column of ones.
         spare = np.round(self.sizes - np.bincount(self.patterns.of_row)).astype(int)
         if (costs := self._costs(q))["cells"] < costs["factors"]:
-            cells = CellByCell(rows, seen, observed, spare, known, start)
+            missing = ~np.vstack([seen, np.repeat(observed, spare, axis=0)])
+            cells = CellByCell(self.rows, self.ones, missing, known, len(start.mean))
             return lambda state: (state, cells.draw(state, rng))
         factors = ThroughFactors(
-            np.vstack([known, rows]),
+            np.vstack([known, np.column_stack([self.rows, self.ones])]),
             np.vstack([np.ones_like(self.complete.rows), seen]),
             np.vstack([np.ones(seen.shape[1]), observed]),
             np.append(round(self.complete.n) - len(known), spare),
@@ -89,7 +106,7 @@ class Gaps(NamedTuple):
 
     def _costs(self, q: int) -> dict[str, float]:
         """Of one pass by each method. Cell by cell mixes poorly where much of a row is missing."""
-        (m, p), missing = self.rows.shape, self.sizes @ (1 - self.patterns.observed)
+        (m, p), missing = self.rows.shape, np.einsum("k,kj->j", self.sizes, ~self.patterns.observed)
         spare = self.sizes - np.bincount(self.patterns.of_row)
         height = len(self.complete.rows) + m + np.minimum(spare, q + p / 2).sum()
         scattered = missing.sum() < 0.35 * self.sizes.sum() * p and missing.max() < 0.4 * self.n

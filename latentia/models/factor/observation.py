@@ -96,7 +96,7 @@ def sum_up(
     """For Gaussian rows with means `ones` (m,) times the mean; `sizes` (k,) count each pattern."""
     p, q = loadings.shape
     u, residuals = np.column_stack([found.scores, ones]), np.asarray(found.residuals)
-    observed = np.ones((1, 1)) if patterns is None else patterns.observed
+    observed = np.ones((1, 1)) if patterns is None else patterns.observed * 1.0
     stacked = np.reshape(found.covariances, (len(sizes), q * q)) * sizes[:, None]
     spread = np.zeros((observed.shape[1], q + 1, q + 1))
     spread[:, :q, :q] = (observed.T @ stacked).reshape(len(spread), q, q)
@@ -106,7 +106,7 @@ def sum_up(
     explained = np.vecdot(pulled[:, :q], loadings)
     by_column = total[None]
     if patterns is not None and products:
-        by_column = spread + np.tensordot(patterns.seen.T, u[:, :, None] * u[:, None, :], 1)
+        by_column = spread + np.tensordot(patterns.seen.T * 1.0, u[:, :, None] * u[:, None, :], 1)
     return Expectations(
         log_likelihood=-0.5 * float(sizes @ found.constants + found.distances.sum()),
         counts=sizes @ observed * np.ones(p),

@@ -1,5 +1,6 @@
 """Student rows: u ~ Gamma(v/2, rate v/2), and x | u ~ N(mean, Sigma / u)."""
 
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -14,6 +15,8 @@ from latentia.linalg.lowrank import (
     cell_counts,
     condition_rows,
     find_patterns,
+    patterns_in,
+    row_blocks,
 )
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.filling import ThroughFactors, completed
@@ -22,6 +25,7 @@ from latentia.models.factor.observation import (
     DrawMoments,
     Expectations,
     Regress,
+    merge,
     sum_up,
 )
 from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, StudentTails
@@ -40,7 +44,9 @@ class Student(NamedTuple):
     @classmethod
     def of(cls, values: np.ndarray, weights: np.ndarray, df: float | None) -> "Student":
         rows, patterns = find_patterns(values)
-        return cls(np.asarray(rows), patterns, weights, np.array([] if df is None else [df], float))
+        # By column, which is how the sampler reads complete rows.
+        rows = np.asarray(rows, order="C" if patterns else "F")
+        return cls(rows, patterns, weights, np.array([] if df is None else [df], float))
 
     @property
     def n(self) -> float:
@@ -54,6 +60,14 @@ class Student(NamedTuple):
         return self._total(self._conditioned(estimate), self._df(estimate))
 
     def expect(self, estimate: Estimate, products: bool = False) -> Expectations:
+        blocks = map(self._take, row_blocks(self.rows.shape))
+        return merge(*(block._expect(estimate, products) for block in blocks))
+
+    def _take(self, some: slice) -> "Student":
+        patterns = None if self.patterns is None else patterns_in(self.patterns, some)[0]
+        return Student(self.rows[some], patterns, self.weights[some], self.given_df)
+
+    def _expect(self, estimate: Estimate, products: bool) -> Expectations:
         found, df, patterns = self._conditioned(estimate), self._df(estimate), self.patterns
         cells = cell_counts(self.rows, patterns)
         u = np.asarray(StudentTails(df).weights(found.distances, by_row(cells, patterns)))
@@ -85,13 +99,12 @@ class Student(NamedTuple):
         self, start: Estimate, rng: np.random.Generator, regress: Regress
     ) -> DrawMoments:
         p, q = start.loadings.shape[1:]
-        rows = np.column_stack([self.rows, np.ones(len(self.rows))])
         if self.patterns is None:
-            columns = np.ascontiguousarray(rows.T)
-            cells, weights, squares = np.array([p]), self.weights, columns[:-1] ** 2
+            cells, weights = np.array([p]), self.weights
         else:
             # Each copy of a row has its own u and its own missing cells.
             require_memory(100 * self.n * (p + q * q), "Gibbs on these rows", "Use fit_svi.")
+            rows = np.column_stack([self.rows, np.ones(len(self.rows))])
             copies = np.repeat(np.arange(len(rows)), self.weights.astype(int))
             seen = np.asarray(self.patterns.seen)[copies]
             factors = ThroughFactors(rows[copies], seen, seen[:0], np.zeros(0, int), q)
@@ -100,7 +113,7 @@ class Student(NamedTuple):
 
         def draw(state: Estimate) -> tuple[Estimate, Completed]:
             if self.patterns is None:
-                distances = _distances(columns, squares, state)
+                distances = _distances(self.rows, state)
             else:
                 distances = factors.distances(state, systems := factors.condition(state))
             if not len(self.given_df):
@@ -108,7 +121,7 @@ class Student(NamedTuple):
             df = self._df(state) * np.ones((len(distances), 1))
             u = rng.standard_gamma(weights * (df + cells) / 2) * 2 / (df + distances)
             if self.patterns is None:
-                moments = completed(columns * np.sqrt(u)[:, None])
+                moments = completed(_scaled(self.rows, np.sqrt(u)), len(self.rows))
             else:
                 state, moments = factors.fill(state, systems, np.sqrt(u), rng, regress)
             # u and Sigma can grow together, which drawing them in turn does only slowly.
@@ -166,14 +179,26 @@ class _Walk:
         return 2.4 / np.sqrt(information[:, None] * (1 - PRIOR_SHIFT / df) ** 2 + PRIOR_SHAPE)
 
 
-def _distances(columns: np.ndarray, squares: np.ndarray, state: Estimate) -> np.ndarray:
-    """(chain, m), by Woodbury's identity, for complete rows [X, 1] laid out as `columns`."""
+def _scaled(rows: np.ndarray, roots: np.ndarray) -> Iterator[np.ndarray]:
+    """Blocks of [X, 1]', with each row times its one of each chain's `roots` (chain, m)."""
+    for some in row_blocks(rows.shape):
+        block = np.empty((len(roots), rows.shape[1] + 1, some.stop - some.start))
+        np.multiply(rows[some].T, roots[:, None, some], out=block[:, :-1])
+        block[:, -1] = roots[:, some]
+        yield block
+
+
+def _distances(rows: np.ndarray, state: Estimate) -> np.ndarray:
+    """(chain, m), by Woodbury's identity, for complete rows."""
     loadings, weights = state.uncorrelated, 1 / state.noise
     weighted = loadings.mT * weights[:, None]
     lines = np.linalg.solve(
         np.linalg.cholesky(np.eye(len(state.root[0])) + weighted @ loadings), weighted
     )
     lines = np.concatenate([lines, (weights * state.mean)[:, None]], axis=1)
-    found = np.concatenate([lines, -lines @ state.mean[..., None]], axis=2) @ columns
-    total = weights @ squares - 2 * found[:, -1] - np.vecdot(weights, state.mean**2)[:, None]
-    return np.maximum(total - np.einsum("cqm,cqm->cm", found[:, :-1], found[:, :-1]), 0)
+    shifts, total = lines @ state.mean[..., None], np.empty((len(lines), len(rows)))
+    for some in row_blocks(rows.shape):
+        found = lines @ rows[some].T - shifts
+        total[:, some] = weights @ rows[some].T ** 2 - 2 * found[:, -1] - shifts[:, -1]
+        total[:, some] -= np.einsum("cqm,cqm->cm", found[:, :-1], found[:, :-1])
+    return np.maximum(total, 0)
