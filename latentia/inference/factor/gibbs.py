@@ -153,7 +153,7 @@ class _Sampler:
         entries, conjugate = structure.sites().normal_entries(priors), has_conjugate_noise(priors)
         correlated = priors.factor_correlations is not None
         self.kind = Kind(entries.form, correlated, self.noise, conjugate)
-        self.has_ridge = entries.form == "entrywise" and entries.free.all() and q > correlated
+        self.entries = entries
         self.pool_df = priors.loadings.df if entries.form == "pooled" else 0
         move_df = {"pooled": self.n + self.pool_df, "isotropic": self.n - p}
         self.move_df = move_df.get(entries.form, self.n if correlated else 0)
@@ -268,8 +268,7 @@ class _Sampler:
                 factors = factors[..., ::-1, ::-1].mT
             variates["move"] = np.linalg.inv(factors)
             variates["move_slack"] = rng.standard_exponential(lead)
-        if self.has_ridge:
-            variates |= ridge_variates(rng, lead, q, self.kind.correlated)
+        variates |= ridge_variates(rng, lead, self.entries, self.kind.correlated)
         if self.collapses:
             steps = (*lead, _MOST_COLLAPSED_STEPS)
             variates["column"] = rng.choice(p, steps, p=self.chances)

@@ -1,8 +1,8 @@
 """Gibbs moves along L -> L A, Phi -> A^-1 Phi A^-T, where the likelihood is flat.
 
 Only the prior tells such points apart, and alternating draws of factors and loadings cross the
-ridge in steps of 1 / sqrt(n). These moves need every loading to be free, with a normal prior.
-docs/methods.md derives them.
+ridge in steps of 1 / sqrt(n). These moves need a normal prior, and all but flips need every
+loading to be free. docs/methods.md derives them.
 """
 
 from collections.abc import Mapping
@@ -13,20 +13,29 @@ import numpy as np
 
 from latentia.linalg.arrays import Array, Arrays
 from latentia.linalg.cholesky_jax import inverse_cholesky
+from latentia.models.factor.sites import NormalEntries
 
 _TURNS_A_FACTOR = 4
 _SMALLEST_ANGLE = 0.02
 
 
 def ridge_variates(
-    rng: np.random.Generator, lead: tuple[int, ...], q: int, correlated: bool
+    rng: np.random.Generator, lead: tuple[int, ...], prior: NormalEntries, correlated: bool
 ) -> Arrays:
+    """For those of the moves that this prior allows and needs."""
+    q, variates = prior.free.shape[1], {}
+    if prior.form != "entrywise" or not q:
+        return {}
     if correlated:
-        return {
-            "shear": rng.standard_normal((*lead, q, q)),
-            "shear_memory": rng.random((*lead, q)) ** 3,
-            "shear_slack": rng.standard_exponential((*lead, q)),
-        }
+        if prior.mean.any():
+            variates["flip"] = rng.logistic(size=(*lead, q))
+        if prior.free.all() and q > 1:
+            variates["shear"] = rng.standard_normal((*lead, q, q))
+            variates["shear_memory"] = rng.random((*lead, q)) ** 3
+            variates["shear_slack"] = rng.standard_exponential((*lead, q))
+        return variates
+    if not prior.free.all():
+        return {}
     steps = (*lead, _TURNS_A_FACTOR * q)
     sizes = np.pi * (_SMALLEST_ANGLE / np.pi) ** rng.random(steps)
     turns = plane_turns(rng, sizes, q)
@@ -37,6 +46,24 @@ def ridge_variates(
         "turn": np.where(mirrored, np.eye(q) - 2 * normal.mT @ normal, turns),
         "turn_slack": rng.standard_exponential(steps),
     }
+
+
+def along_ridges(
+    loadings: Array,
+    correlations: Array,
+    mean: Array,
+    precision: Array,
+    concentration: Array,
+    variates: Mapping[str, Array],
+) -> tuple[Array, Array]:
+    """Make each move that has variates, under this normal prior and LKJ(`concentration`)."""
+    if "turn" in variates:
+        loadings = _turn(loadings, mean, precision, variates)
+    if "flip" in variates:
+        loadings, correlations = _flip(loadings, correlations, mean, precision, variates["flip"])
+    if "shear" in variates:
+        return _shear(loadings, correlations, mean, precision, concentration, variates)
+    return loadings, correlations
 
 
 def plane_turns(rng: np.random.Generator, sizes: np.ndarray, q: int) -> np.ndarray:
@@ -56,7 +83,7 @@ def _mirror_normals(rng: np.random.Generator, shape: tuple[int, ...], q: int) ->
     return normal / np.linalg.norm(normal, axis=-1, keepdims=True)
 
 
-def turn(loadings: Array, mean: Array, precision: Array, variates: Mapping[str, Array]) -> Array:
+def _turn(loadings: Array, mean: Array, precision: Array, variates: Mapping[str, Array]) -> Array:
     """Metropolis steps over the rotations of uncorrelated factors."""
 
     def step(current: Array, own: tuple[Array, Array]) -> tuple[Array, None]:
@@ -67,7 +94,15 @@ def turn(loadings: Array, mean: Array, precision: Array, variates: Mapping[str, 
     return jax.lax.scan(step, loadings, (variates["turn"], variates["turn_slack"]))[0]
 
 
-def shear(
+def _flip(
+    loadings: Array, correlations: Array, mean: Array, precision: Array, logistics: Array
+) -> tuple[Array, Array]:
+    """Draw each factor's sign, whose odds are the prior's alone."""
+    signs = jnp.where(logistics < 2 * (precision * mean * loadings).sum(0), 1.0, -1.0)
+    return loadings * signs, correlations * signs * signs[:, None]
+
+
+def _shear(
     loadings: Array,
     correlations: Array,
     mean: Array,

@@ -11,7 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
-from latentia.inference.factor.ridge import shear, turn
+from latentia.inference.factor.ridge import along_ridges
 from latentia.linalg.arrays import Array
 from latentia.linalg.cholesky_jax import cholesky, inverse_cholesky
 from latentia.linalg.compiling import quick_jit
@@ -160,12 +160,9 @@ def _sweep(
         state = state._replace(loadings=loadings @ (root @ variates["move"]))
     elif "move" in variates:
         state = _rescale(kind, fixed, state, cholesky(products) @ variates["move"], variates)
-    normal = fixed.loading_mean, fixed.loading_precision
-    if "turn" in variates:
-        state = state._replace(loadings=turn(state.loadings, *normal, variates))
-    if "shear" in variates:
-        moved = shear(state.loadings, state.correlations, *normal, fixed.concentration, variates)
-        state = state._replace(loadings=moved[0], correlations=moved[1])
+    prior = fixed.loading_mean, fixed.loading_precision, fixed.concentration
+    loadings, correlations = along_ridges(state.loadings, state.correlations, *prior, variates)
+    state = state._replace(loadings=loadings, correlations=correlations)
     return state, accepted
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import numpyro.distributions as dist
 import pytest
 from numpy.testing import assert_allclose
-from scipy.special import softmax
+from scipy.special import expit, softmax
 
 import latentia as lt
 from latentia.inference.factor.bayes import BayesianProblem
@@ -106,3 +106,13 @@ def test_modes_that_chains_cross_are_no_fault():
     assert len(modes_of(model, data).comparable) == 2
     assert rival_finding(post) is None
     assert np.ptp(post.communalities) < 0.04
+
+
+def test_gibbs_moves_between_signs_with_the_odds_of_the_prior():
+    """Three loadings of 0.7 or -0.7 under Normal(0.3, 1): the odds are exp(2 * 0.3 * 2.1)."""
+    priors = lt.FactorPriors(loadings=dist.Normal(0.3, 1.0))
+    model = lt.FactorAnalysis(factors={"a": range(3), "b": range(3, 6)}, priors=priors)
+    post = model.fit_mcmc(blocks([0.7, 0.7], 2000, size=3))
+    positive = (post.draws["loadings"].values.sum(axis=2) > 0).mean(axis=(0, 1))
+    assert_allclose(positive, expit(1.26), atol=0.025)
+    assert post.diagnose().ok
