@@ -21,7 +21,7 @@ from latentia.errors import DataError
 
 LONGEST_LINE = 2**24  # characters
 MOST_COLUMNS = 500_000
-BLOCK_CELLS = 2**18
+BLOCK_CELLS = 600_000  # over 4 MiB, from which NumPy asks for huge pages
 _FEWEST_BLOCK_LINES = 48
 # pandas spends more on converting each column than it saves on a few lines.
 _FEWEST_PLAIN_LINES = 500
@@ -80,7 +80,7 @@ def text_grid(path: Path, options: Options) -> Grid:
 
     def batches(body: Body, request: Request) -> Iterator[Block | list[Record]]:
         # Cells cost far more as strings, and few tell enough unless the decimal mark is in doubt.
-        n_cells = BLOCK_CELLS if request.plain or has_commas else BLOCK_CELLS // 8
+        n_cells = BLOCK_CELLS if request.plain or has_commas else BLOCK_CELLS // 20
         size = max(_FEWEST_BLOCK_LINES, n_cells // body.width) * len(sample) // n_lines
         return _batches(texts(body.start, size), separator, body, request)
 
