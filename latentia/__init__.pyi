@@ -10,6 +10,8 @@ from .api.factor import FactorAnalysis as FactorAnalysis
 from .api.gaussian import DiagonalGaussian as DiagonalGaussian
 from .api.gaussian import FullGaussian as FullGaussian
 from .api.mixture import SphericalMixture as SphericalMixture
+from .api.nested import invariance as invariance
+from .api.nested import likelihood_ratio_test as likelihood_ratio_test
 from .api.selection import select as select
 from .checks.findings import Finding as Finding
 from .data.datasets import load_example as load_example

@@ -42,7 +42,7 @@ def compare(
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError('compare takes named fits, such as {"two": fit2, "three": fit3}.')
-    _require_same_data(fits)
+    require_same_data(fits)
     notes = {name: list(fit.warnings) for name, fit in fits.items()}
     if test is not None:
         table, criterion = _on_test_rows(fits, in_memory(test, "compare").without_empty_rows())
@@ -71,7 +71,7 @@ def compare(
     return table
 
 
-def _require_same_data(fits: Mapping[Name, Result | Elpd]) -> None:
+def require_same_data(fits: Mapping[Name, Result | Elpd]) -> None:
     for name, fit in fits.items():
         if not isinstance(fit, ModelFit | Elpd | Projection):
             raise TypeError(

@@ -2,12 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
-from typing import ClassVar, Literal
+from types import ModuleType
+from typing import ClassVar, Literal, cast
 
+import numpy as np
 from numpy.typing import ArrayLike
 
-from latentia.api import counting
+from latentia.api import counting, path_fits
 from latentia.api import factor_fits as fits
+from latentia.api.confirmatory import Confirmatory
 from latentia.api.model import (
     DEFAULT_LEARNING_RATE,
     DEFAULT_MAX_STEPS,
@@ -27,8 +30,16 @@ from latentia.inference.foreign import OwnRun
 from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.isotropic import Isotropic
+from latentia.models.factor.paths import ScaleBy
 from latentia.models.factor.pattern import Pattern
-from latentia.models.factor.priors import FactorPriors, require_suitable
+from latentia.models.factor.priors import FactorPriors, has_path_priors, require_suitable
+from latentia.models.factor.specification import (
+    Constraints,
+    Equal,
+    checked_statements,
+    factors_in,
+    simplest,
+)
 from latentia.models.factor.structure import Structure
 from latentia.models.tails import TailName, checked_df
 from latentia.results.factor.fit import FactorFit
@@ -42,7 +53,7 @@ class _FactorModel(Model):
     priors: FactorPriors | None
     tails: TailName
     tail_df: float | None
-    factors: Mapping[str, Sequence[Label]] | None = None
+    _stated: Confirmatory | None = None
     _family: ClassVar[type[Exploratory]] = Exploratory
     _rotation_asked = True
 
@@ -56,6 +67,8 @@ class _FactorModel(Model):
         min_uniqueness: float = DEFAULT_FLOOR,
         n_starts: int | None = None,
         max_iter: int = DEFAULT_MAX_ITER,
+        robust: bool = False,
+        sampling_weights: Weights | None = None,
     ) -> FactorMLFit:
         """Maximise the likelihood of the observed cells of `data` (n, p). Priors play no part.
 
@@ -63,6 +76,10 @@ class _FactorModel(Model):
         otherwise L-BFGS; "em" is accelerated EM. `min_uniqueness` bounds each noise variance
         below, as a share of its column's variance. By default up to 30 starts are tried.
         `weights` (n,) count how often each row occurs, and may name a column.
+
+        For a confirmatory model, `robust` gives sandwich errors and scaled statistics (lavaan's
+        MLR). `sampling_weights` are a survey's, not counts: their scale is irrelevant, and they
+        imply `robust`. With `group`, the fit has each group's part in `.groups`.
         """
         check_choice("method", method, ("auto", "em"))
         if not 1e-10 <= min_uniqueness < 1:
@@ -79,7 +96,20 @@ class _FactorModel(Model):
             check_count("max_iter", max_iter),
             check_count("seed", seed, 0),
         )
-        return announced(fits.maximum_likelihood(self._setting(data, weights), plan))
+        if not isinstance(robust, bool | np.bool_):
+            raise ValueError(f"robust must be True or False, not {robust!r}.")
+        sampled = sampling_weights is not None
+        if sampled and weights is not None:
+            raise ValueError("Give weights, which are counts, or sampling_weights, but not both.")
+        if self._stated is None:
+            if robust or sampled:
+                raise ValueError(
+                    "robust and sampling_weights need a confirmatory model (factors= or syntax=)."
+                )
+            return announced(fits.maximum_likelihood(self._setting(data, weights), plan))
+        study = self._study(data, sampling_weights if sampled else weights, sampled)
+        fit = path_fits.maximum_likelihood(study, plan, bool(robust or sampled), sampled)
+        return announced(cast(FactorMLFit, fit))
 
     def fit_mcmc(
         self,
@@ -101,13 +131,12 @@ class _FactorModel(Model):
         unless those would pass 600 MiB. Gibbs sets `thin` from its warm-up if it is not given.
         `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
         """
-        from latentia.api.factor_posteriors import markov_chains
-
         sampling = Sampling(
             sampler, num_chains, num_samples, num_warmup, thin, target_accept
         ).checked()
         seed = check_count("seed", seed, 0)
-        return announced(markov_chains(self._setting(data, weights), sampling, seed, progress))
+        engines, setting = self._bayesian(data, weights)
+        return announced(engines.markov_chains(setting, sampling, seed, progress))
 
     def fit_svi(
         self,
@@ -126,12 +155,11 @@ class _FactorModel(Model):
         Without `batch_size`, each step sees all rows through their moments, at no cost in n; if
         moments cannot stand for them and they are many, it sees 256. `weights` are as for MCMC.
         """
-        from latentia.api.factor_posteriors import variational
-
         check_svi_options(batch_size, learning_rate, max_steps)
+        engines, setting = self._bayesian(data, weights)
         return announced(
-            variational(
-                self._setting(data, weights),
+            engines.variational(
+                setting,
                 batch_size,
                 num_samples,
                 learning_rate=learning_rate,
@@ -185,42 +213,66 @@ class _FactorModel(Model):
         object.__setattr__(self, "_rotation_asked", self.rotation is not None)
         for name, value in (("priors", priors), ("rotation", rotation), ("n_factors", count)):
             object.__setattr__(self, name, value)
-        require_suitable(priors, self.factors is None, self._df)
-
-    def _listed_columns(self) -> list[Label] | None:
-        if self.factors is None:
-            return None
-        return list(dict.fromkeys(label for own in self.factors.values() for label in own))
+        require_suitable(priors, self._stated is None, self._df)
 
     def _structure(self, columns: Columns) -> Structure:
-        if self.factors is None:
+        if self._stated is None:
             return self._family(len(columns), self.n_factors or 0)
-        places = {label: j for j, label in enumerate(columns.labels)}
-        own = (tuple(places[x] for x in labels if x in places) for labels in self.factors.values())
-        return Pattern(len(columns), tuple(self.factors), tuple(own))
+        structure = (
+            None if self._stated.group is not None else simplest(self._stated.paths(columns))
+        )
+        if not isinstance(structure, Pattern):
+            raise ValueError(
+                "This takes a model of loadings and correlated factors alone, with no other "
+                "syntax, group or scale_by='marker'. Fix known values in the syntax instead."
+            )
+        return structure
 
     def _standardized(self, source: Rows | Scatter) -> Standardized:
         return standardize(source, type(self).__name__, self._family.noise.tied, self._df)
 
     def _setting(self, data: Data, weights: Weights | None = None) -> fits.Setting:
-        rows = self._standardized(as_source(data, self._listed_columns(), weights=weights))
+        source = as_source(data, self._stated and self._stated.columns, weights=weights)
+        rows = self._standardized(source)
         rotation, priors = Rotation(self.rotation or "none"), self.priors or FactorPriors()
-        return fits.Setting(
-            rows, self._structure(rows.columns), priors, rotation, self._rotation_asked
-        )
+        structure = self._structure(rows.columns)
+        return fits.Setting(rows, structure, priors, rotation, self._rotation_asked)
+
+    def _study(self, data: Data, weights: Weights | None, sampled: bool = False) -> path_fits.Study:
+        assert self._stated is not None
+        return self._stated.study(data, weights, self.priors or FactorPriors(), self._df, sampled)
+
+    def _bayesian(
+        self, data: Data, weights: Weights | None
+    ) -> tuple[ModuleType, fits.Setting | path_fits.Study]:
+        """The module that has this model's `markov_chains`, `variational` and `from_prior`."""
+        from latentia.api import factor_posteriors, path_posteriors
+
+        if self._stated is None:
+            return factor_posteriors, self._setting(data, weights)
+        study = self._study(data, weights)
+        if study.setting is None or has_path_priors(study.priors):
+            return path_posteriors, study._replace(structure=study.paths)
+        return factor_posteriors, study.setting
 
     def _used_columns(self, data: Data, method: str, weights: Weights | None) -> Table:
-        return in_memory(as_source(data, self._listed_columns(), weights=weights), method)
+        if self._stated is None:
+            return in_memory(as_source(data, weights=weights), method)
+        return in_memory(self._stated.source(data, weights)[0], method)
 
     def _counting(self, source: Rows | Scatter, seed: int) -> counting.Counting:
-        if self.factors is not None:
-            raise ValueError("select counts exploratory factors, so it takes no factors=.")
+        if self._stated is not None:
+            raise ValueError("select counts exploratory factors: it takes no factors= or syntax=.")
         return counting.Factors(source, self._standardized, self._family, seed)
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> FactorFit:
-        from latentia.api.factor_posteriors import from_prior
-
-        return from_prior(self._setting(table), n_draws, seed)
+        if self._stated is not None and self._stated.group is not None:
+            raise ValueError(
+                "prior_predictive_check takes no group. Check the model on one group's rows, or "
+                "use to_arviz(prior=True)."
+            )
+        engines, setting = self._bayesian(table, None)
+        return engines.from_prior(setting, n_draws, seed)
 
 
 @dataclass(frozen=True)
@@ -230,6 +282,10 @@ class FactorAnalysis(_FactorModel):
     `n_factors` makes an exploratory model, whose `rotation` is varimax (the default), quartimax,
     promax, oblimin, geomin or none. `factors={"visual": ["x1", "x2", "x3"], ...}` makes a
     confirmatory one of the listed columns, with other loadings zero and correlated factors.
+
+    `syntax` states a confirmatory model as lavaan does. Factors have variance 1, or with
+    `scale_by="marker"` a first loading of 1. `group` names a column of groups; `equal` lists what
+    they share, such as "loadings" and "intercepts", and `free` the exceptions, such as "x3 ~ 1".
 
     `tails="student"` divides each row's covariance by its own u ~ Gamma(v/2, rate v/2), so that
     far rows count for less. v is `tail_df`, and is estimated if that is left out.
@@ -242,20 +298,41 @@ class FactorAnalysis(_FactorModel):
     priors: FactorPriors | None = None
     tails: TailName = "normal"
     tail_df: float | None = None
+    syntax: str | None = None
+    scale_by: ScaleBy = "variance"
+    group: Label | None = None
+    equal: Sequence[Equal] = ()
+    free: Sequence[str] = ()
 
     def __post_init__(self) -> None:
-        if self.factors is None:
+        for name in ("equal", "free"):
+            listed = getattr(self, name)
+            object.__setattr__(self, name, (listed,) if isinstance(listed, str) else tuple(listed))
+        how = Constraints(self.scale_by, tuple(self.equal), tuple(self.free)).checked()
+        if self.factors is None and self.syntax is None:
             if self.n_factors is None:
-                raise ValueError("Give n_factors, or factors={...} for a confirmatory model.")
+                raise ValueError(
+                    "Give n_factors, or factors={...} or syntax= for a confirmatory model."
+                )
+            if self.group is not None or how != Constraints():
+                raise ValueError("group, equal, free and scale_by need factors= or syntax=.")
             return self._settle("varimax")
-        object.__setattr__(self, "factors", _checked_factors(self.factors))
-        if self.n_factors not in (None, len(self.factors)):
-            raise ValueError(
-                f"n_factors is {self.n_factors}, but factors names {len(self.factors)}."
-            )
+        if self.factors is not None and self.syntax is not None:
+            raise ValueError("Give factors or syntax, not both.")
+        if (how.equal and self.group is None) or (how.free and not how.equal):
+            raise ValueError("equal needs group=, and free lists exceptions to equal=.")
+        if self.factors is not None:
+            object.__setattr__(self, "factors", _checked_factors(self.factors))
+        statements = [] if self.syntax is None else checked_statements(self.syntax)
+        count = len(self.factors or factors_in(statements))
+        if self.n_factors not in (None, count):
+            what = "factors" if self.factors else "syntax"
+            raise ValueError(f"n_factors is {self.n_factors}, but {what} names {count}.")
         if self.rotation not in (None, "none"):
             raise ValueError("A confirmatory model is not rotated: its zeros fix the factors.")
-        object.__setattr__(self, "n_factors", len(self.factors))
+        object.__setattr__(self, "n_factors", count)
+        stated = Confirmatory(self.factors or {}, statements, self.group, how)
+        object.__setattr__(self, "_stated", stated)
         return self._settle("none")
 
 

@@ -19,10 +19,11 @@ from latentia.inference.factor.bayes import BayesianProblem
 from latentia.inference.factor.overlap import undetermined
 from latentia.inference.factor.rotation import Rotation
 from latentia.inference.nuts import run_nuts
+from latentia.inference.standardized import Standardized
 from latentia.inference.svi import run_svi
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.estimate import Estimate
-from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
+from latentia.models.tails import DEFAULT_PRIOR
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.posterior import FactorPosterior
 from latentia.results.posterior import diagnosed
@@ -61,14 +62,7 @@ def variational(
     setting: Setting, batch_size: int | None, num_samples: int | None, **options: Any
 ) -> FactorPosterior:
     problem, count, findings = _prepared(setting, "fit_svi", num_samples, 1, 2 * DEFAULT_DRAWS)
-    data = setting.data
-    if batch_size is not None and data.table is None:
-        raise DataError(
-            "batch_size needs the rows in memory. Leave it out: moments give every step all "
-            "of the rows at no cost."
-        )
-    if batch_size is None and len(data.observation.rows) > max(_MOST_ROWS_A_STEP, data.p + 1):
-        batch_size = _DEFAULT_BATCH
+    batch_size = batch_size_for(setting.data, batch_size)
     minibatches = None if batch_size is None else problem.minibatches(batch_size)
     draws, losses, settled = run_svi(
         problem.model(), problem.start(), num_samples=count, minibatches=minibatches, **options
@@ -84,6 +78,17 @@ def adopted(setting: Setting, draws: Draws, findings: list[Finding]) -> FactorPo
     problem, _, found = _prepared(setting, "from_draws", count, chains)
     problem.to_prior_units(draws.parameters)
     return _posterior(setting, problem, draws, findings + found, sampler="own")
+
+
+def batch_size_for(data: Standardized, batch_size: int | None) -> int | None:
+    if batch_size is not None and data.table is None:
+        raise DataError(
+            "batch_size needs the rows in memory. Leave it out: moments give every step all "
+            "of the rows at no cost."
+        )
+    if batch_size is None and len(data.observation.rows) > max(_MOST_ROWS_A_STEP, data.p + 1):
+        batch_size = _DEFAULT_BATCH
+    return batch_size
 
 
 def from_prior(setting: Setting, n_draws: int, seed: int) -> FactorFit:
@@ -157,8 +162,7 @@ def _posterior(
     units = "for standardised columns" if relative else "in the data's units"
     described = {name: f"{text}, {units}" for name, text in priors.describe().items()}
     if setting.data.tail_df is None:
-        default = f"{PRIOR_SHIFT:g} + Gamma(concentration={PRIOR_SHAPE:g}, rate={PRIOR_RATE:g})"
-        described["tail_df"] = priors.describe().get("tail_df", default)
+        described["tail_df"] = priors.describe().get("tail_df", DEFAULT_PRIOR)
     return diagnosed(
         FactorPosterior(
             **fields(setting, parameters),

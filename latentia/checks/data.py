@@ -8,7 +8,7 @@ from latentia.checks.gaussian import row_findings
 from latentia.data.scatter import is_constant
 from latentia.errors import DataError, counted, listing
 from latentia.inference.standardized import Standardized
-from latentia.models.factor.structure import Structure
+from latentia.models.factor.structure import Outline
 
 # Below this share of a column's length, what is left of it after the others is rounding.
 _RANK_TOLERANCE = 1e-6
@@ -16,7 +16,7 @@ _MIXED_UNITS_RATIO = 5.0
 
 
 def data_findings(
-    data: Standardized, structure: Structure, noise_kept_off_zero: bool
+    data: Standardized, structure: Outline, noise_kept_off_zero: bool
 ) -> list[Finding]:
     """Refuse data on which the likelihood has no bound; return what is merely worth knowing."""
     units = _mixed_units(data) if structure.noise.tied else []
@@ -50,7 +50,7 @@ def _mixed_units(data: Standardized) -> list[Finding]:
     ]
 
 
-def _dependence(data: Standardized, structure: Structure, tolerated: bool) -> list[Finding]:
+def _dependence(data: Standardized, structure: Outline, tolerated: bool) -> list[Finding]:
     q, n = len(structure.factors), data.complete.n_rows
     if data.has_gaps and n < 5 * data.p:
         return []  # too few complete rows to tell; a fit that runs to the boundary says so itself

@@ -148,6 +148,34 @@ def confirmatory_findings(
     return found
 
 
+def boundary_findings(parameters: Sequence[str]) -> list[Finding]:
+    text = (
+        f"The solution is improper: {listing(parameters)} is on the boundary (a variance at zero, "
+        "or a correlation of 1), and has no standard error. Simplify the model, or use fit_mcmc."
+    )
+    return [warning("on_boundary", "identification", text, parameters)] if parameters else []
+
+
+def unseen_pair_findings(columns: Columns, pairs: np.ndarray) -> list[Finding]:
+    """`pairs` (p, p) count the rows that hold both columns."""
+    names = columns.where(np.argwhere(pairs == 0)[:1].ravel())
+    text = (
+        f"Columns {listing(names)} are never observed together, so their covariance rests on the "
+        "model alone. Make sure that shared columns link every form, or signs may be arbitrary."
+    )
+    return [warning("unseen_pairs", "identification", text, names)] if names else []
+
+
+def scale_findings(factors: Sequence[str], scale_by: str) -> list[Finding]:
+    text = (
+        f"The scale of factor {listing(factors)} is set twice: scale_by={scale_by!r} fixes its "
+        "variance at 1, and a loading is fixed or held equal too. That restricts the model, and "
+        "is not what lavaan fits by default. Use scale_by='marker', or free the variance with "
+        "NA*, as in 'f ~~ NA*f'. Write 'f ~~ 1*f' if you mean both."
+    )
+    return [warning("scaled_twice", "identification", text, factors)] if factors else []
+
+
 def support_findings(fault: str | None, supported: int, q: int) -> list[Finding]:
     """Of a posterior: a `fault` that ML would refuse, or factors beyond those `supported`."""
     if fault:

@@ -1,10 +1,15 @@
 """The fit indices that a paper reports, by lavaan's conventions. docs/fit-indices.md lists them."""
 
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
 import numpy as np
 import pandas as pd
 from scipy.optimize import brentq
 from scipy.special import chdtrc, chndtr, ndtri
 
+from latentia.data.scatter import is_constant
+from latentia.errors import listing
 from latentia.inference.saturated import Saturated
 from latentia.inference.standardized import Standardized
 
@@ -27,40 +32,110 @@ def undefined_indices(df: int) -> pd.Series:
     return pd.Series({**dict.fromkeys(INDICES, np.nan), "df": df})
 
 
+class Sample(NamedTuple):
+    """One group's data, and its unrestricted Gaussian."""
+
+    data: Standardized
+    saturated: Saturated
+
+
+def why_undefined(signature: np.ndarray, samples: Callable[[], Sequence[Sample]]) -> str | None:
+    center, variances = signature[1:].reshape(2, -1)
+    unrestricted = "the unrestricted covariance cannot be estimated"
+    if signature[0] <= len(center) or is_constant(variances, center).any():
+        return f"{unrestricted} from too few rows, or with a constant column"
+    for data, saturated in samples():
+        if len(apart := np.argwhere(data.pair_counts() == 0)):
+            pair = listing(data.columns.where(apart[0]))
+            return f"{unrestricted}, as columns {pair} are never observed together"
+        if not saturated.converged:
+            return f"{unrestricted}, as columns are dependent or too rarely observed together"
+    return None
+
+
 def fit_indices(
-    data: Standardized,
-    saturated: Saturated,
+    samples: Sequence[Sample],
     log_likelihood: float,
-    covariance: np.ndarray,
+    means: np.ndarray | None,
+    covariances: np.ndarray,
     df: int,
     exploratory_factors: int | None,
 ) -> pd.Series:
-    """`log_likelihood` and `covariance` are the model's, for the standardised columns."""
-    n, p = data.n, data.p
-    chisq = max(0.0, 2 * (saturated.log_likelihood - log_likelihood))
-    baseline = 2 * (saturated.log_likelihood - data.independent_log_likelihood)
-    baseline_df = p * (p - 1) / 2
-    spread = np.sqrt(saturated.covariance.diagonal())
-    residuals = (saturated.covariance - covariance) / np.outer(spread, spread)
-    excess = max(chisq - df, 0.0)
-    found = undefined_indices(df)
-    found["chisq"] = chisq
-    found["srmr"] = np.sqrt(np.mean(residuals[np.tril_indices(p)] ** 2))
-    found["cfi"] = 1 - excess / max(baseline - baseline_df, excess) if excess and df else 1.0
-    found[["rmsea", "rmsea_lower", "rmsea_upper", "tli"]] = [0.0, 0.0, 0.0, 1.0]
-    if df > 0:
-        found["pvalue"] = chdtrc(df, chisq)
-        shifts = np.array(
-            [excess, _noncentrality(chisq, df, 0.95), _noncentrality(chisq, df, 0.05)]
-        )
-        found[["rmsea", "rmsea_lower", "rmsea_upper"]] = np.sqrt(shifts / (df * n))
-    if df > 0 and baseline_df > 0:
-        found["tli"] = (baseline / baseline_df - chisq / df) / (baseline / baseline_df - 1)
+    """From the model's moments for each group, in the data's units. Free `means` are left out."""
+    (best, baseline, baseline_df, n), p = _yardsticks(samples), samples[0].data.p
+    chisq, srmr = max(0.0, 2 * (best - log_likelihood)), 0.0
+    for group, (data, saturated) in enumerate(samples):
+        spread = np.sqrt(saturated.covariance.diagonal())
+        residuals = saturated.covariance - covariances[group] / np.outer(data.scale, data.scale)
+        residuals = (residuals / np.outer(spread, spread))[np.tril_indices(p)]
+        if means is not None:
+            missed = saturated.mean - (means[group] - data.center) / data.scale
+            residuals = np.append(residuals, missed / spread)
+        srmr += data.n / (n * len(samples)) * np.sqrt(np.mean(residuals**2))
+    found = dict.fromkeys(INDICES, np.nan) | {"chisq": chisq, "df": df, "srmr": srmr}
+    found |= _relative(chisq, df, baseline, baseline_df, n)
+    for name, probability in (("rmsea_lower", 0.95), ("rmsea_upper", 0.05)):
+        found[name] = np.sqrt(_noncentrality(chisq, df, probability) / (df * n)) if df > 0 else 0.0
     if exploratory_factors is not None:
         found["chisq_bartlett"] = (
             chisq / n * (n - 1 - (2 * p + 5) / 6 - 2 * exploratory_factors / 3)
         )
-    return found
+    return pd.Series(found, dtype=float)
+
+
+def scaled_indices(
+    samples: Sequence[Sample], plain: pd.Series, trace: float, references: Sequence[np.ndarray]
+) -> pd.Series:
+    """Yuan and Bentler's, from tr(H^-1 B) of the model, and of each group's two yardsticks."""
+    found, factor, df = (
+        dict.fromkeys(("chisq", "pvalue", "cfi", "tli", "rmsea"), np.nan),
+        np.nan,
+        plain["df"],
+    )
+    if samples:
+        (_, baseline, baseline_df, n), (saturated, independent) = (
+            _yardsticks(samples),
+            np.sum(references, 0),
+        )
+        factor = (saturated - trace) / df if df else np.nan
+        if factor > 0 or not df:
+            found["chisq"] = plain["chisq"] / factor if df else plain["chisq"]
+            baseline *= baseline_df / (saturated - independent)
+            found |= _relative(found["chisq"], df, baseline, baseline_df, n)
+    return pd.Series({"scaling_factor": factor, **{f"{k}_scaled": v for k, v in found.items()}})
+
+
+def drawn_indices(
+    samples: Sequence[Sample], log_likelihoods: np.ndarray, at_centre: float
+) -> pd.DataFrame:
+    """For each draw. `at_centre` is the log-likelihood at the posterior mean of the moments."""
+    (best, baseline, baseline_df, n), p = _yardsticks(samples), samples[0].data.p
+    used = 2 * (at_centre - log_likelihoods.mean())
+    df, chisq = len(samples) * p * (p + 3) / 2 - used, 2 * (best - log_likelihoods) - used
+    found = _relative(chisq, df if df >= 1 else 0, baseline, baseline_df, n)
+    return pd.DataFrame({"chisq": chisq, "df": df, **found}).drop(columns="pvalue")
+
+
+def _yardsticks(samples: Sequence[Sample]) -> tuple[float, float, float, float]:
+    """The saturated log-likelihood, the baseline's chisq and df, and the rows in a mean group."""
+    best = sum(saturated.log_likelihood + data.log_jacobian for data, saturated in samples)
+    gain = sum(own.log_likelihood - data.independent_log_likelihood for data, own in samples)
+    count, p = len(samples), samples[0].data.p
+    return best, 2 * gain, count * p * (p - 1) / 2, sum(data.n for data, _ in samples) / count
+
+
+def _relative(
+    chisq: np.ndarray | float, df: float, baseline: float, baseline_df: float, n: float
+) -> dict[str, Any]:
+    if not df > 0:
+        return {"pvalue": np.nan, "rmsea": 0.0, "cfi": 1.0, "tli": 1.0}
+    excess, ratio = np.maximum(chisq - df, 0.0), baseline / max(baseline_df, 1)
+    return {
+        "pvalue": chdtrc(df, chisq),
+        "rmsea": np.sqrt(excess / (df * n)),
+        "cfi": 1 - excess / np.maximum(max(baseline - baseline_df, 1e-300), excess),
+        "tli": (ratio - chisq / df) / (ratio - 1) if baseline_df else 1.0,
+    }
 
 
 def _noncentrality(chisq: float, df: int, probability: float) -> float:

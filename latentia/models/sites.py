@@ -8,6 +8,7 @@ import numpyro.distributions as dist
 from numpyro import handlers, primitives
 
 from latentia.linalg.arrays import Array
+from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
 
 
 def sample_variances(
@@ -73,3 +74,12 @@ def _is_given(name: str) -> bool:
         elif isinstance(handler, handlers.do) and site["name"] in (handler.data or {}):
             return True
     return site["value"] is not None
+
+
+def sample_tail_df(prior: dist.Distribution | None, given: float | None) -> dict[str, Array]:
+    """The site "tail_df" if none is `given`, and nothing for normal rows."""
+    if given is not None:
+        return {"tail_df": jnp.asarray(given)} if given < jnp.inf else {}
+    shift = dist.transforms.AffineTransform(PRIOR_SHIFT, 1.0, dist.constraints.positive)
+    default = dist.TransformedDistribution(dist.Gamma(PRIOR_SHAPE, PRIOR_RATE), shift)
+    return {"tail_df": numpyro.sample("tail_df", default if prior is None else prior)}

@@ -12,6 +12,7 @@ TailName = Literal["normal", "student"]
 DF_RANGE = (0.5, 200.0)  # that maximum likelihood searches
 # The default prior, v - 2 ~ Gamma(2, rate 0.1), under which a covariance exists.
 PRIOR_SHIFT, PRIOR_SHAPE, PRIOR_RATE = 2.0, 2.0, 0.1
+DEFAULT_PRIOR = f"{PRIOR_SHIFT:g} + Gamma(concentration={PRIOR_SHAPE:g}, rate={PRIOR_RATE:g})"
 
 
 class Tails(Protocol):

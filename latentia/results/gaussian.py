@@ -79,7 +79,9 @@ class GaussianFit(ModelFit):
 class GaussianMLFit(MaximumLikelihood, GaussianFit):
     """The saturated model. As for factor models, `n_parameters` does not count the means."""
 
-    _means_uncounted: ClassVar[bool] = True
+    @property
+    def _means_uncounted(self) -> bool:
+        return True
 
 
 @stored("gaussian_posterior")

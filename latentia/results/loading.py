@@ -7,6 +7,7 @@ from latentia.baselines.solvers.gram import Kernel
 from latentia.results import format1, storage
 from latentia.results.adequacy import Adequacy
 from latentia.results.factor.fit import FactorFit
+from latentia.results.factor.grouped import GroupedMLFit, GroupedPosterior
 from latentia.results.factor.ml import FactorMLFit
 from latentia.results.factor.posterior import FactorPosterior
 from latentia.results.factor.row_means import RowMeansPosterior
@@ -28,6 +29,8 @@ CLASSES: dict[str, type] = {
     "factor_row_means": RowMeansPosterior,
     "gaussian_ml": GaussianMLFit,
     "gaussian_posterior": GaussianPosterior,
+    "grouped_ml": GroupedMLFit,
+    "grouped_posterior": GroupedPosterior,
     "kernel": Kernel,
     "kernel_pca": KernelPCAFit,
     "mixture": MixtureFit,

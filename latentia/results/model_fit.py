@@ -248,8 +248,10 @@ class MaximumLikelihood(ModelFit):
     converged: bool
     n_parameters: int
 
-    # Whether `n_parameters` leaves the p means out, as the literature on factor analysis does.
-    _means_uncounted: ClassVar[bool] = False
+    @property
+    def _means_uncounted(self) -> bool:
+        """Whether `n_parameters` leaves the p means out, as factor analysts do."""
+        return False
 
     @property
     def aic(self) -> float:

@@ -22,8 +22,10 @@ from latentia.data.files.writing import replacing
 from latentia.data.scatter import Scatter
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError
+from latentia.inference.factor.uncertainty import Uncertainty
 from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.isotropic import Isotropic
+from latentia.models.factor.paths import Paths, Term
 from latentia.models.factor.pattern import Pattern
 from latentia.results import labels
 from latentia.runtime import require_memory
@@ -46,8 +48,11 @@ PARTS: dict[str, type] = {
     "finding": Finding,
     "isotropic": Isotropic,
     "moments": Scatter,
+    "paths": Paths,
     "pattern": Pattern,
     "table": Table,
+    "term": Term,
+    "uncertainty": Uncertainty,
 }
 TAGS = {cls: tag for tag, cls in PARTS.items()}
 

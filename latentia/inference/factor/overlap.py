@@ -15,7 +15,7 @@ from scipy.sparse.linalg import LinearOperator, lsqr
 from latentia.inference.factor.direct import Objective
 from latentia.inference.standardized import Standardized
 from latentia.models.factor.estimate import Estimate
-from latentia.models.factor.structure import Structure
+from latentia.models.factor.structure import Outline, Structure
 
 _FEW_ROWS = 10  # a pair that no more rows hold is hardly a link
 _MOST_COLUMNS = 1_500  # past these, only forms with no shared column at all are found
@@ -36,7 +36,7 @@ class Undetermined(NamedTuple):
 
 def undetermined(data: Standardized, structure: Structure, at: Estimate) -> Undetermined | None:
     """For a structure that complete rows identify, and an estimate `at` or near the optimum."""
-    if not _has_thin_pairs(data, structure):
+    if not has_thin_pairs(data, structure):
         return None
     if data.p > _MOST_COLUMNS:
         return _disconnected(data)
@@ -65,7 +65,7 @@ def undetermined(data: Standardized, structure: Structure, at: Estimate) -> Unde
 
 def mirror_images(data: Standardized, structure: Structure, at: Estimate) -> list[Estimate]:
     """The few that change what is observed least, if that is little and they change much else."""
-    if not _has_thin_pairs(data, structure) or data.p > _MOST_COLUMNS:
+    if not has_thin_pairs(data, structure) or data.p > _MOST_COLUMNS:
         return []
     pairs, common = data.pair_counts(), _common(at)
     spread, linked = np.sqrt(common.diagonal() + at.noise), _linked(pairs)
@@ -78,7 +78,7 @@ def mirror_images(data: Standardized, structure: Structure, at: Estimate) -> lis
     return [image for _, image in sorted(found, key=lambda pair: pair[0])[:_MOST_IMAGES]]
 
 
-def _has_thin_pairs(data: Standardized, structure: Structure) -> bool:
+def has_thin_pairs(data: Standardized, structure: Outline) -> bool:
     return bool(data.has_gaps and data.complete.n_obs <= _FEW_ROWS and structure.factors)
 
 

@@ -8,7 +8,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpy.typing import ArrayLike
-from numpyro.distributions import constraints
 
 from latentia.data.scatter import Gathered, scatter_of
 from latentia.errors import warn
@@ -25,8 +24,8 @@ from latentia.models.factor.pattern import Pattern
 from latentia.models.factor.priors import FactorPriors, require_suitable
 from latentia.models.factor.sites import ResolvedPriors, resolve
 from latentia.models.factor.structure import Structure
-from latentia.models.sites import plate_shape, sample_array, sample_variances
-from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, TailName, checked_df
+from latentia.models.sites import plate_shape, sample_array, sample_tail_df, sample_variances
+from latentia.models.tails import TailName, checked_df
 
 # What `mean=` leaves in a trace, each (p,): itself, or if it varies by row, its average.
 GIVEN_MEAN, MEAN_OVER_ROWS = "given_mean", "mean_over_rows"
@@ -214,15 +213,9 @@ def _parameters(
     sites = {"mean": mean, "noise_variances": noise, **own}
     by_column = jnp.asarray(noise)[..., None] if structure.noise.tied else noise
     at = Estimate._make([mean, own["loadings"], by_column * jnp.ones(p), root, np.zeros(0)])
+    sites |= sample_tail_df(priors.tail_df, tail_df)
     if tail_df is None:
-        shift = dist.transforms.AffineTransform(PRIOR_SHIFT, 1.0, constraints.positive)
-        default = dist.TransformedDistribution(dist.Gamma(PRIOR_SHAPE, PRIOR_RATE), shift)
-        sites["tail_df"] = numpyro.sample(
-            "tail_df", default if priors.tail_df is None else priors.tail_df
-        )
         at = Estimate._make([*at[:-1], sites["tail_df"] * np.ones(1)])
-    elif tail_df < np.inf:
-        sites["tail_df"] = jnp.asarray(tail_df)
     return sites, at
 
 

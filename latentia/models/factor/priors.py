@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 POOLED_SCALE = 0.5
 MEAN_SCALE = 10.0
+_OF_PATHS = ("regressions", "factor_variances", "factor_means", "residual_correlations")
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
@@ -32,6 +33,13 @@ class FactorPriors:
         factor_correlations   LKJ(1), in a confirmatory model; a number is LKJ's concentration
         tail_df               2 + Gamma(2, rate 0.1), for Student rows
 
+    and, for what only `syntax` or `group` can free:
+
+        regressions (q, q)     Normal(0, 1), for each effect of a factor on a factor
+        factor_variances (q,)  Exponential(1)
+        factor_means (q,)      Normal(0, 10)
+        residual_correlations  LKJ(1), given as its concentration
+
     `noise_sds` puts the noise prior on standard deviations instead. `cross_loadings` frees the
     loadings that a confirmatory model would hold at zero, such as `Normal(0, 0.1)`.
     """
@@ -43,26 +51,35 @@ class FactorPriors:
     factor_correlations: Distribution | float | None = None
     cross_loadings: Distribution | None = None
     tail_df: Distribution | None = None
+    regressions: Distribution | None = None
+    factor_variances: Distribution | None = None
+    factor_means: Distribution | None = None
+    residual_correlations: float | None = None
     units: Units = "relative"
     # The means and standard deviations that `scaled_to` fixed.
     _reference: tuple[np.ndarray, np.ndarray] | None = None
 
     def __post_init__(self) -> None:
         check_choice("units", self.units, UNITS)
-        for name in ("loadings", "mean", "cross_loadings"):
+        for name in ("loadings", "mean", "cross_loadings", "regressions", "factor_means"):
             check_prior(name, getattr(self, name))
-        for name in ("noise_variances", "noise_sds", "tail_df"):
+        for name in ("noise_variances", "noise_sds", "tail_df", "factor_variances"):
             check_prior(name, getattr(self, name), positive=True)
         if self.noise_variances is not None and self.noise_sds is not None:
             raise ValueError("Give a prior on noise_variances or on noise_sds, not on both.")
-        if not isinstance(self.factor_correlations, Real):
-            check_prior("factor_correlations", self.factor_correlations)
-        elif not float(self.factor_correlations) > 0:
-            raise ValueError("The LKJ concentration for factor_correlations must be positive.")
+        for name in ("factor_correlations", "residual_correlations"):
+            if not isinstance(prior := getattr(self, name), Real):
+                check_prior(name, prior)
+            elif not float(prior) > 0:
+                raise ValueError(f"The LKJ concentration for {name} must be positive.")
 
     def scaled_to(self, data: Data) -> FactorPriors:
         """These priors in absolute units, with the defaults scaled to the columns of `data`."""
-        given = set(given_priors(self)) - {"factor_correlations", "tail_df"}
+        given = set(given_priors(self)) - {
+            "factor_correlations",
+            "residual_correlations",
+            "tail_df",
+        }
         if self.units == "relative" and given:
             raise ValueError(f"State the prior on {min(given)} with units='absolute' first.")
         values = as_table(data).values
@@ -89,6 +106,10 @@ def given_priors(priors: FactorPriors) -> dict[str, Distribution]:
     return {name: prior for name in names if (prior := getattr(priors, name)) is not None}
 
 
+def has_path_priors(priors: FactorPriors) -> bool:
+    return any(name in given_priors(priors) for name in _OF_PATHS)
+
+
 def reference_units(
     priors: FactorPriors, center: np.ndarray, scale: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -102,7 +123,7 @@ def reference_units(
 
 def require_suitable(priors: FactorPriors, turns_freely: bool, tail_df: float | None) -> None:
     """Refuse a prior on what the model does not have."""
-    for name in ("factor_correlations", "cross_loadings"):
+    for name in ("factor_correlations", "cross_loadings", *_OF_PATHS):
         if name in given_priors(priors) and turns_freely:
             raise ValueError(f"A prior on {name} needs a confirmatory model (factors=...).")
     for prior in (priors.loadings, priors.cross_loadings):

@@ -9,7 +9,13 @@ import numpyro.distributions as dist
 from latentia.linalg.arrays import Array, Arrays
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.noise import Noise
-from latentia.models.factor.priors import MEAN_SCALE, FactorPriors, given_priors, reference_units
+from latentia.models.factor.priors import (
+    MEAN_SCALE,
+    FactorPriors,
+    given_priors,
+    has_path_priors,
+    reference_units,
+)
 from latentia.models.priors import check_prior_shape, describe_prior
 
 # "pooled" and "isotropic" priors are unchanged by rotation; "entrywise" ones need not be.
@@ -75,6 +81,8 @@ def resolve(
     priors: FactorPriors, sites: LoadingSites, noise: Noise, center: np.ndarray, scale: np.ndarray
 ) -> ResolvedPriors:
     """Fill in the defaults for columns with these means and standard deviations, each (p,)."""
+    if has_path_priors(priors):
+        raise ValueError("Priors on regressions and the like are for a model given as syntax=.")
     center, scale = reference_units(priors, center, scale)
     p = len(center)
     variance = noise.summed(scale**2) / noise.summed(np.ones(p))

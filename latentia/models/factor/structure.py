@@ -31,8 +31,8 @@ class Starts(Protocol):
         """A summit to nearly all of its digits."""
 
 
-class Structure(Protocol):
-    """x ~ N(mean, L Phi L' + Psi) for p columns and q factors. Members are hashable values."""
+class Outline(Protocol):
+    """What every structure answers, to checks and results. Members are hashable values."""
 
     def __hash__(self) -> int: ...
 
@@ -47,10 +47,6 @@ class Structure(Protocol):
         """(p, q): which loadings are not held at zero."""
 
     @property
-    def correlated(self) -> np.ndarray:
-        """(q, q): which of the factors' correlations are free, below the diagonal."""
-
-    @property
     def noise(self) -> Noise: ...
 
     @property
@@ -58,19 +54,27 @@ class Structure(Protocol):
         """What can be done to the factors without changing the likelihood."""
 
     @property
-    def markers(self) -> tuple[int, ...] | None:
-        """For each factor, a column whose loading is reported as positive."""
-
-    @property
     def names_its_columns(self) -> bool:
         """Whether the model lists its columns, so that new rows may have others too."""
 
     @property
     def n_parameters(self) -> int:
-        """Of the covariance; the p means are not counted."""
+        """Less p, for the means."""
 
     def unidentified(self, columns: Columns) -> str | None:
         """Why no data could settle the parameters, or None if data can."""
+
+
+class Structure(Outline, Protocol):
+    """x ~ N(mean, L Phi L' + Psi) with Psi diagonal and nothing tied, as EM and Gibbs need."""
+
+    @property
+    def correlated(self) -> np.ndarray:
+        """(q, q): which of the factors' correlations are free, below the diagonal."""
+
+    @property
+    def markers(self) -> tuple[int, ...] | None:
+        """For each factor, a column whose loading is reported as positive."""
 
     def nested(self) -> list["Structure"]:
         """The identified models that keep some of the factors, if any can go; largest first."""

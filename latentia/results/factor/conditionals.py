@@ -8,21 +8,39 @@ from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.linalg.arrays import Array, Arrays
 from latentia.linalg.lowrank import condition_rows, find_patterns
 from latentia.linalg.lowrank_draws import Piece, condition_draws
+from latentia.models.factor.paths import Paths
+from latentia.models.factor.reduction import low_rank
+from latentia.models.factor.structure import Outline
 from latentia.models.tails import Tails, tails_with
 
 _UNMEASURED = 1e-10
 
 
+def plain(structure: Outline, draws: Arrays) -> Arrays:
+    """A path model's draws as those of a model with diagonal noise, and some unreported factors."""
+    if not isinstance(structure, Paths):
+        return draws
+    at = structure.matrices(draws["parameters"])
+    loadings, noise, roots = (np.asarray(x)[:, 0] for x in low_rank(structure, at, at.variances))
+    kept = {name: draws[name] for name in ("mean", "tail_df") if name in draws}
+    own = {"factor_roots": roots, "factor_means": np.asarray(at.factor_means)[:, 0]}
+    return {**kept, "loadings": loadings, "noise_variances": noise, **own}
+
+
 class Conditionals:
-    """The work is done on uncorrelated factors u; the reported factors are z = root @ u."""
+    """The work is done on uncorrelated factors u; the q reported are z = centre + root @ u[:q]."""
 
     def __init__(self, draws: Arrays) -> None:
         self.means, self.noise = draws["mean"], draws["noise_variances"]
         self.loadings = uncorrelated_loadings(draws)
-        self.count, self.p, self.q = self.loadings.shape
+        self.count, self.p, self.width = self.loadings.shape
         self.df = draws.get("tail_df")
         correlations = draws.get("factor_correlations")
-        self.roots = None if correlations is None else np.linalg.cholesky(correlations)
+        self.roots = draws.get("factor_roots")
+        if correlations is not None:
+            self.roots = np.linalg.cholesky(correlations)
+        self.q = self.width if self.roots is None else self.roots.shape[-1]
+        self.centres = draws.get("factor_means", np.zeros((self.count, self.q)))
 
     def log_densities(self, values: np.ndarray) -> np.ndarray:
         """(draw, m)."""
@@ -46,9 +64,9 @@ class Conditionals:
         """(m, q). Bartlett's undo the shrinkage I - V, and are NaN where that is singular."""
         total = np.zeros((len(values), self.q))
         for piece in self._pieces(values):
-            scores = piece.scores
+            scores, covariances = self._leading(piece)
             if bartlett:
-                shares, axes = np.linalg.eigh(np.eye(self.q) - piece.covariances)
+                shares, axes = np.linalg.eigh(np.eye(self.q) - covariances)
                 shares = np.where(shares > _UNMEASURED, shares, np.nan)
                 scores = np.matvec(axes / shares[..., None, :] @ axes.mT, scores)
             total[piece.rows] += self._reported(piece, scores).sum(axis=0)
@@ -59,7 +77,7 @@ class Conditionals:
         total = np.zeros(values.shape)
         for piece in self._pieces(values):
             total[piece.rows] += np.tensordot(
-                piece.scores, self.loadings[piece.draws], ([0, 2], [0, 2])
+                self._leading(piece)[0], self.loadings[piece.draws, :, : self.q], ([0, 2], [0, 2])
             )
         return self.means.mean(axis=0) + total / self.count
 
@@ -67,7 +85,8 @@ class Conditionals:
         """(m, 1 + q, q): for each row, the mean of z above its covariance."""
         first, second = np.zeros((len(values), self.q)), np.zeros((len(values), self.q, self.q))
         for piece in self._pieces(values):
-            scores, covariances = self._reported(piece, piece.scores), piece.covariances
+            scores, covariances = self._leading(piece)
+            scores = self._reported(piece, scores)
             covariances = covariances * self._spreads(piece)[..., None, None]
             if self.roots is not None:
                 roots = self.roots[piece.draws, None]
@@ -100,7 +119,7 @@ class Conditionals:
     def complete(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         """Draw the missing cells under the first draw."""
         mean, loadings, noise = self.means[0], self.loadings[0], self.noise[0]
-        fresh = rng.standard_normal((len(values), self.q)) @ loadings.T
+        fresh = rng.standard_normal((len(values), self.width)) @ loadings.T
         fresh += np.sqrt(noise) * rng.standard_normal(values.shape)
         missing, distances, cells = np.isnan(values), np.zeros((1, len(values))), np.zeros(1)
         if not missing.all():
@@ -121,5 +140,10 @@ class Conditionals:
     def _pieces(self, values: np.ndarray) -> Iterator[Piece]:
         return condition_draws(values, self.means, self.loadings, self.noise)
 
+    def _leading(self, piece: Piece) -> tuple[Array, Array]:
+        return piece.scores[..., : self.q], piece.covariances[..., : self.q, : self.q]
+
     def _reported(self, piece: Piece, scores: Array) -> Array:
-        return scores if self.roots is None else scores @ self.roots[piece.draws].mT
+        if self.roots is None:
+            return scores
+        return scores @ self.roots[piece.draws].mT + self.centres[piece.draws, None]

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from latentia.checks.factors import AXES_CODE, ROTATION_CODE, left_axes_findings, rotation_findings
+from latentia.checks.indices import Sample
 from latentia.data.scatter import Scatter
 from latentia.data.table import Data, Table
 from latentia.errors import DataError, check_choice, counted, warn
@@ -15,10 +16,11 @@ from latentia.inference.factor import alignment
 from latentia.inference.factor.rotation import Rotation, RotationName
 from latentia.inference.saturated import Saturated, fit_saturated
 from latentia.inference.standardized import Standardized, standardize
-from latentia.models.factor.structure import Structure
+from latentia.models.factor.paths import Paths
 from latentia.models.gaussian import Gaussian
-from latentia.results.factor.conditionals import Conditionals
-from latentia.results.model_fit import Arrays, Labelled, ModelFit
+from latentia.results.factor.conditionals import Conditionals, plain
+from latentia.results.factor.measured import Measured
+from latentia.results.model_fit import Arrays, Labelled
 from latentia.results.result import with_scales
 from latentia.results.storage import stored
 from latentia.runtime import blas_threads_for, require_memory, slices
@@ -34,14 +36,13 @@ _OUTLIERS_NAMED = 3
 
 @stored("factor")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FactorFit(ModelFit):
+class FactorFit(Measured):
     """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi), with p columns and q factors.
 
     For Student rows both covariances are divided by u ~ Gamma(v/2, rate v/2), with v = `tail_df`.
     """
 
     rotation: str
-    _structure: Structure
     # Of the training data, if they are all that the likelihood needs.
     _moments: Scatter | None = None
 
@@ -55,8 +56,9 @@ class FactorFit(ModelFit):
         "factor_correlations": ("factor", "other_factor"),
         "covariance": ("column", "other_column"),
         "tail_df": (),
+        "parameters": ("parameter",),
     }
-    _exported: ClassVar[tuple[str, ...]] = ("rotation", *list(_dims)[:-2])
+    _exported: ClassVar[tuple[str, ...]] = ("rotation", *list(_dims)[:-3])
 
     @property
     def n_factors(self) -> int:
@@ -111,11 +113,6 @@ class FactorFit(ModelFit):
         return self._labelled(
             "covariance", self._scatter(np.arange(len(self._columns)), self._inflation)
         )
-
-    @property
-    def tail_df(self) -> float:
-        """v, the rows' degrees of freedom. It is infinite for normal rows."""
-        return float(self._means.get("tail_df", np.inf))
 
     @property
     def residual_correlations(self) -> pd.DataFrame:
@@ -179,7 +176,7 @@ class FactorFit(ModelFit):
         """
         table, factors = self._conform(X, "latent"), self._axes["factor"]
         self._warn_if_no_mean()
-        moments = self._in_blocks(Conditionals(self._draws).latent_moments, table.values)
+        moments = self._in_blocks(Conditionals(self._plain).latent_moments, table.values)
         mean = pd.DataFrame(moments[:, 0], index=table.index, columns=factors)
         if self._n_draws > 1 or table.has_gaps or self.tail_df < np.inf:
             return Gaussian(mean, moments[:, 1:])
@@ -210,14 +207,14 @@ class FactorFit(ModelFit):
         return self._map_rows(X, self._tail_weights, "tail_weight")
 
     def _tail_weights(self, table: Table) -> np.ndarray:
-        return self._in_blocks(Conditionals(self._draws).weights, table.values)
+        return self._in_blocks(Conditionals(self._plain).weights, table.values)
 
     def _reconstruction_errors(self, table: Table) -> np.ndarray:
-        fitted = self._in_blocks(Conditionals(self._draws).reconstruct, table.values)
+        fitted = self._in_blocks(Conditionals(self._plain).reconstruct, table.values)
         return np.nansum((table.values - fitted) ** 2, axis=1)
 
     def _scores(self, bartlett: bool, table: Table) -> np.ndarray:
-        scores = self._in_blocks(partial(Conditionals(self._draws).scores, bartlett), table.values)
+        scores = self._in_blocks(partial(Conditionals(self._plain).scores, bartlett), table.values)
         if (undefined := np.isnan(scores).any(axis=1)).any():
             raise DataError(
                 f"Bartlett scores do not exist for {counted(undefined.sum(), 'row')}, first "
@@ -241,20 +238,26 @@ class FactorFit(ModelFit):
         return self
 
     def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
-        return Conditionals(draws).log_densities(values)
+        return Conditionals(plain(self._structure, draws)).log_densities(values)
 
     def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return Conditionals(draws).complete(values, rng)
+        return Conditionals(plain(self._structure, draws)).complete(values, rng)
 
     def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return Conditionals(draws).missing_moments(values)
+        return Conditionals(plain(self._structure, draws)).missing_moments(values)
+
+    @cached_property
+    def _plain(self) -> Arrays:
+        return plain(self._structure, self._draws)
 
     def _chunks(self) -> list[slice]:
         return slices(self._n_draws, 2**21 // max(1, self._draws["loadings"][0].size))
 
     def _derived(self, draws: Arrays) -> Arrays:
-        variances = alignment.implied_variances(draws)
+        variances = alignment.implied_variances(own := plain(self._structure, draws))
         standard = draws["loadings"] / np.sqrt(variances)[..., None]
+        if "factor_roots" in own:
+            standard *= np.linalg.norm(own["factor_roots"], axis=-1)[:, None]
         correlations = draws.get("factor_correlations", np.eye(self.n_factors))
         return {
             "standardized_loadings": standard,
@@ -289,9 +292,9 @@ class FactorFit(ModelFit):
             3 * 8 * size**2, f"A {size:,} x {size:,} matrix", "Use the loadings instead."
         )
         shares = times * np.ones(self._n_draws) / self._n_draws
-        total = np.diag(shares @ self._draws["noise_variances"][:, columns])
+        total = np.diag(shares @ self._plain["noise_variances"][:, columns])
         for chunk in self._chunks():
-            draws = self._draw(chunk)
+            draws = {name: values[chunk] for name, values in self._plain.items()}
             loadings = alignment.uncorrelated_loadings(
                 {**draws, "loadings": draws["loadings"][:, columns]}
             )
@@ -314,6 +317,18 @@ class FactorFit(ModelFit):
         return fit_saturated(self._training_data)
 
     @property
+    def _samples(self) -> list[Sample]:
+        data = self._training_data
+        return [Sample(replace(data, table=data.table or self._data), self._saturated)]
+
+    @property
+    def _holds_data(self) -> bool:
+        return self._moments is not None or self._data is not None
+
+    def _implied(self) -> tuple[np.ndarray, np.ndarray]:
+        return self._means["mean"][None], self._scatter(np.arange(len(self._columns)))[None]
+
+    @property
     def _takes_extra_columns(self) -> bool:
         return self._structure.names_its_columns
 
@@ -324,6 +339,7 @@ class FactorFit(ModelFit):
             "factor": factors,
             "other_factor": factors,
             "other_column": self._columns.index,
+            "parameter": pd.Index(getattr(self._structure, "parameter_names", [])),
         }
 
     def _model_name(self) -> str:
@@ -339,13 +355,20 @@ class FactorFit(ModelFit):
             "deviation, and a uniqueness is the share of a column's variance that the factors "
             "leave."
         ]
+        if isinstance(self._structure, Paths):
+            found = [
+                "Each row is x = intercepts + L z + noise, where z holds the factors and L the "
+                "loadings. The table of parameters lists every loading (=~), regression (~), "
+                "variance and covariance (~~) and intercept (~1) that is not zero; those that "
+                "share a label are equal. Standardised values give all variables variance 1."
+            ]
         found += ["All columns share one noise variance."] * self._structure.noise.tied
         if self.tail_df < np.inf:
             found.append(
                 "Each row's factors and noise are divided by the root of its own gamma weight, "
                 "which gives Student tails. Loadings and noise describe the scatter matrix."
             )
-        if self.n_factors > 1:
+        if self.n_factors > 1 and not isinstance(self._structure, Paths):
             correlated = "factor_correlations" in self._parameters
             found.append(f"The factors {'may correlate' if correlated else 'are uncorrelated'}.")
             found += [f"Rotation: {self.rotation}."] * (self._structure.symmetry == "rotation")
@@ -397,7 +420,9 @@ class FactorFit(ModelFit):
     @cached_property
     def _lowest_weights(self) -> pd.Series:
         rows, at_mean = self._rows("Naming outliers"), {k: v[None] for k, v in self._means.items()}
-        weights = self._in_blocks(Conditionals(at_mean).weights, rows.values)
+        weights = self._in_blocks(
+            Conditionals(plain(self._structure, at_mean)).weights, rows.values
+        )
         return pd.Series(weights, rows.index).nsmallest(_OUTLIERS_NAMED)
 
     def _loading_tables(self) -> Tables:

@@ -16,10 +16,11 @@ from latentia.linalg.lowrank import condition_rows, find_patterns
 from latentia.models.factor.complete import Complete
 from latentia.models.factor.estimate import Estimate
 from latentia.models.tails import tails_with
-from latentia.results.factor.conditionals import Conditionals
+from latentia.results.factor.conditionals import Conditionals, plain
 from latentia.results.factor.fit import FactorFit
+from latentia.results.factor.measured import MeasuredPosterior
 from latentia.results.model_fit import Arrays
-from latentia.results.posterior import Posterior, central_interval, portfolio_weights
+from latentia.results.posterior import central_interval, portfolio_weights
 from latentia.results.storage import stored
 from latentia.runtime import require_memory
 from latentia.views import Intervals, Tables
@@ -29,7 +30,7 @@ _MONITORED_COVARIANCES = 100
 
 @stored("factor_posterior")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FactorPosterior(Posterior, FactorFit):
+class FactorPosterior(MeasuredPosterior, FactorFit):
     """`interval` also takes "standardized_loadings", "uniquenesses", "communalities" and
     "covariance".
     """
@@ -41,9 +42,9 @@ class FactorPosterior(Posterior, FactorFit):
         """
         held = portfolio_weights(w, self._columns)
         exposures = uncorrelated_loadings(
-            {**self._draws, "loadings": (held @ self._draws["loadings"])[:, None]}
+            {**self._plain, "loadings": (held @ self._plain["loadings"])[:, None]}
         )
-        variances = (exposures**2).sum(axis=(1, 2)) + self._draws["noise_variances"] @ held**2
+        variances = (exposures**2).sum(axis=(1, 2)) + self._plain["noise_variances"] @ held**2
         return pd.Series(np.sqrt(self._inflation * variances), name="portfolio_risk")
 
     def _ends(self, name: str, prob: float) -> np.ndarray:
@@ -53,22 +54,22 @@ class FactorPosterior(Posterior, FactorFit):
         require_memory(
             5 * 8 * p * p, f"Intervals on {p:,} x {p:,} covariances", "Use portfolio_risk."
         )
-        loadings, ends = uncorrelated_loadings(self._draws), np.empty((2, p, p))
+        loadings, ends = uncorrelated_loadings(self._plain), np.empty((2, p, p))
         for j in range(p):
             row = (loadings[:, : j + 1] @ loadings[:, j, :, None])[..., 0]
-            row[:, j] += self._draws["noise_variances"][:, j]
+            row[:, j] += self._plain["noise_variances"][:, j]
             ends[:, j, : j + 1] = ends[:, : j + 1, j] = central_interval(inflation * row, prob)
         return ends
 
     def _log_likelihoods(self) -> np.ndarray:
         if self._moments is None:
             return super()._log_likelihoods()
-        center, identity = self._moments.mean, np.eye(self.n_factors)
+        center, identity = self._moments.mean, np.eye(self._plain["loadings"].shape[-1])
         rows = Complete.of(self._moments, center, np.ones_like(center))
         draws = zip(
-            self._draws["mean"] - center,
-            uncorrelated_loadings(self._draws),
-            self._draws["noise_variances"],
+            self._plain["mean"] - center,
+            uncorrelated_loadings(self._plain),
+            self._plain["noise_variances"],
         )
         return np.array(
             [
@@ -78,7 +79,7 @@ class FactorPosterior(Posterior, FactorFit):
         )
 
     def _draws_of(self, name: str) -> np.ndarray:
-        if name in self._draws or name not in self._dims or name == "tail_df":
+        if name in self._draws or name not in self._dims or name in ("tail_df", "parameters"):
             return super()._draws_of(name)
         if name == "factor_correlations":
             return np.eye(self.n_factors)[None]
@@ -96,11 +97,11 @@ class FactorPosterior(Posterior, FactorFit):
         first, second = first[chosen], second[chosen]
         used, places = np.unique([first, second], return_inverse=True)
         loadings = uncorrelated_loadings(
-            {**self._draws, "loadings": self._draws["loadings"][:, used]}
+            {**self._plain, "loadings": self._plain["loadings"][:, used]}
         )
         by_column = np.ascontiguousarray(loadings.transpose(1, 2, 0))
         entries = np.array([np.einsum("qs,qs->s", by_column[i], by_column[j]) for i, j in places.T])
-        entries[first == second] += self._draws["noise_variances"][:, first[first == second]].T
+        entries[first == second] += self._plain["noise_variances"][:, first[first == second]].T
         groups["covariance"] = Monitored(
             entries.T.reshape(*self._parameters["mean"].shape[:2], -1),
             lambda i: f"covariance[{labels[first[i]]}, {labels[second[i]]}]",
@@ -122,7 +123,7 @@ class FactorPosterior(Posterior, FactorFit):
             n, sample = self.n_obs, self._moments.take_columns(list(some)).matrix() / self.n_obs
         else:
             values = as_repeated(self._rows("Misfit"), CHECKED_ROWS, 0).values
-            last = Conditionals(self._draw(self._n_draws - 1))
+            last = Conditionals(plain(self._structure, self._draw(self._n_draws - 1)))
             filled, seen = (
                 last.complete(values, np.random.default_rng(0)),
                 ~np.isnan(values[:, some]),
@@ -140,6 +141,7 @@ class FactorPosterior(Posterior, FactorFit):
         return misfit_findings(columns, sample, implied, n, self.n_factors, advice)
 
     def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
+        draws = plain(self._structure, draws)
         loadings, noise = uncorrelated_loadings(draws)[0], draws["noise_variances"][0]
         rows, patterns = find_patterns(values - draws["mean"][0])
         distances = np.asarray(condition_rows(rows, patterns, loadings, noise).distances)

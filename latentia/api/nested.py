@@ -1,0 +1,181 @@
+"""Tests of one fit against another, and the ladder of them that compares groups."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc
+
+from latentia.api.comparison import require_same_data
+from latentia.api.factor import FactorAnalysis
+from latentia.checks.findings import Checked, Finding, announced
+from latentia.data.table import Data, Label
+from latentia.data.weights import Weights
+from latentia.errors import DataError, collected_warnings, listing, warn
+from latentia.models.factor.specification import Equal
+from latentia.models.factor.syntax import parse
+from latentia.results.factor.tested import Tested, design_of, most_strained
+from latentia.views import format_number
+
+# What each step holds equal besides those before it, and the operator of those parameters.
+_STEPS: dict[str, tuple[list[Equal], str]] = {
+    "configural": ([], ""),
+    "metric": (["loadings"], "=~"),
+    "scalar": (["intercepts"], "~1"),
+    "strict": (["residuals"], "~~"),
+}
+_ROUNDING = 1e-6  # in chi-square a row
+
+
+@dataclass(frozen=True)
+class LikelihoodRatio:
+    """For robust fits `chisq` is Satorra and Bentler's (2001): divided by `scaling_factor`."""
+
+    chisq: float
+    df: int
+    pvalue: float
+    scaling_factor: float = 1.0
+
+
+def likelihood_ratio_test(smaller: Tested, larger: Tested) -> LikelihoodRatio:
+    """Test a factor model's ML fit against that of a larger model, to the same rows.
+
+    The smaller model must be the larger with some parameters fixed or equal, which is not checked.
+    """
+    fits = {"smaller": smaller, "larger": larger}
+    for name, fit in fits.items():
+        if not isinstance(fit, Tested):
+            raise TypeError(
+                f"{name} must be a factor model's fit by fit_ml, not a {type(fit).__name__}. "
+                "For other fits, use lt.compare."
+            )
+        if not fit.converged:
+            raise ValueError(f"The {name} fit did not converge, so it cannot be tested.")
+    require_same_data(fits)
+    first, second = design_of(smaller), design_of(larger)
+    if unlike := [name for name, value in first.shared.items() if second.shared[name] != value]:
+        raise DataError(f"The two fits differ in {listing(unlike)}. Fit both in the same way.")
+    df, chisq = second.size - first.size, 2 * (larger.log_likelihood - smaller.log_likelihood)
+    if df <= 0:
+        raise ValueError(
+            "The fits have equal degrees of freedom, so neither is nested in the other. Use "
+            "lt.compare."
+            if df == 0
+            else f"The first fit has {-df} more parameters than the second. Pass the smaller first."
+        )
+    if chisq < -_ROUNDING * larger.n_obs:
+        raise ValueError(
+            f"The larger model fits worse, by {-chisq:.3g} in chi-square. Either the smaller is "
+            "not nested in it, or it stopped at a local optimum; try more n_starts."
+        )
+    if first.n_factors != second.n_factors or first.on_boundary or second.on_boundary:
+        warn(
+            "The fits differ in their number of factors, or one is on a boundary. The statistic "
+            "then need not follow a chi-square law, and the p-value is only a guide."
+        )
+    factor = 1.0
+    if first.shared["robust"]:
+        ends = [fit.fit_indices for fit in (smaller, larger)]
+        excess = [own["df"] * own["scaling_factor"] if own["df"] else 0.0 for own in ends]
+        if not (factor := float(excess[0] - excess[1]) / df) > 0:
+            raise ValueError(
+                f"The scaled difference test is not defined: its scaling factor is {factor:.3g}. "
+                "Test fits without robust=True, or use lt.compare."
+            )
+    chisq = max(chisq, 0.0) / factor
+    return LikelihoodRatio(chisq, df, float(chdtrc(df, chisq)), factor)
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Invariance(Checked):
+    """`table` has a row for each step, and `fits` its fit. Differences are from the step before.
+
+    `strained` is the step's new equality with the largest score statistic, `strain`.
+    """
+
+    table: pd.DataFrame
+    fits: dict[str, Tested]
+    findings: list[Finding] = field(default_factory=list)
+
+    def __repr__(self) -> str:
+        fit = self.table.drop(columns=["strained", "strain", "strain_pvalue"])
+        counts = dict.fromkeys(("df", "df_diff"), "{:.0f}".format)
+        lines = [fit.to_string(float_format=format_number, formatters=counts, na_rep=""), ""]
+        if self.table.attrs["scaled"]:
+            lines.append("Chi-squares, their differences, CFI and RMSEA are scaled (robust).")
+        lines += [
+            f"{step}: {row.strained} strains most (score {row.strain:.1f}, p = "
+            f"{row.strain_pvalue:.2g}, not corrected for the search)."
+            for step, row in self.table.iterrows()
+            if row.strained
+        ]
+        return "\n".join(lines)
+
+
+def invariance(
+    model: FactorAnalysis,
+    data: Data,
+    group: Label | None = None,
+    *,
+    free: Sequence[str] = (),
+    robust: bool = False,
+    weights: Weights | None = None,
+    sampling_weights: Weights | None = None,
+    seed: int = 0,
+) -> Invariance:
+    """Fit a confirmatory `model` with loadings, then intercepts, then residual variances equal.
+
+    `free` exempts parameters, such as "x3 ~ 1". The other options are those of `fit_ml`.
+    """
+    if not isinstance(model, FactorAnalysis) or (model.factors is None and model.syntax is None):
+        raise TypeError("invariance needs a confirmatory FactorAnalysis, from factors= or syntax=.")
+    if model.equal:
+        raise ValueError("invariance sets equal= itself. Leave it out of the model.")
+    if model.tails != "normal":
+        raise ValueError("invariance needs chi-squares, which tails='student' does not have.")
+    if (group := model.group if group is None else group) is None:
+        raise ValueError("invariance needs group=, the column that holds the groups.")
+    exempt = [
+        found for text in ([free] if isinstance(free, str) else free) for found in parse(text)
+    ]
+    if any(found.op == "~" or any(found.modifiers) for found in exempt):
+        raise ValueError('free names loadings, intercepts or variances, such as "x3 ~ 1".')
+    fits: dict[str, Tested] = {}
+    rows, findings, equal, partial = [], [], [], []
+    for step, (kind, op) in _STEPS.items():
+        equal += kind
+        partial += [found.quoted() for found in exempt if found.op == op]
+        with collected_warnings():
+            fit = replace(model, group=group, equal=equal, free=partial).fit_ml(
+                data, seed, weights=weights, robust=robust, sampling_weights=sampling_weights
+            )
+            rows.append(_step(fit, list(fits.values())[-1:], op))
+        fits[step] = fit
+        findings += [replace(f, text=f"In the {step} model: {f.text}") for f in fit.findings]
+    table = pd.DataFrame(rows, pd.Index(list(fits), name="step"))
+    for place, name in enumerate(("cfi", "rmsea"), table.columns.get_loc("strained")):
+        table.insert(place, f"{name}_diff", table[name].diff())
+    table.attrs["scaled"] = robust or sampling_weights is not None
+    return announced(Invariance(table, fits, findings))
+
+
+def _step(fit: Tested, before: list[Tested], op: str) -> dict[str, object]:
+    indices = fit.fit_indices
+    names = ("chisq", "df", "pvalue", "cfi", "tli", "rmsea", "srmr", "aic", "bic")
+    row = {name: indices.get(f"{name}_scaled", indices[name]) for name in names}
+    row |= dict.fromkeys(("chisq_diff", "df_diff", "pvalue_diff"), np.nan)
+    row |= {"strained": "", "strain": np.nan, "strain_pvalue": np.nan}
+    for larger in before:
+        row["df_diff"] = larger.n_parameters - fit.n_parameters
+        if row["df_diff"] > 0 and fit.converged and larger.converged:
+            test = likelihood_ratio_test(fit, larger)
+            row |= {"chisq_diff": test.chisq, "pvalue_diff": test.pvalue}
+            if (found := most_strained(fit, op)) is not None:
+                name, statistic, df = found
+                row |= {
+                    "strained": name,
+                    "strain": statistic,
+                    "strain_pvalue": chdtrc(df, statistic),
+                }
+    return row

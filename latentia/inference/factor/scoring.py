@@ -1,0 +1,234 @@
+"""Maximum likelihood of a path model, by Fisher scoring. Nothing here is compiled.
+
+A vanishing barrier, log det S, keeps every variance and correlation matrix proper whatever is
+fixed or held equal, and lets the optimum lie on the boundary if it must.
+"""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from latentia.inference.factor.dense import Dense, Slopes
+from latentia.inference.factor.search import Plan
+from latentia.inference.standardized import Standardized
+from latentia.models.factor.paths import Paths
+from latentia.models.factor.reduction import JITTER, oriented
+from latentia.runtime import blas_threads_for, require_memory
+
+_STARTS = (3, 12)  # to try, and to try if those disagree
+_TRIAL_STEPS = 150
+_SAME_OPTIMUM = 1e-6  # in log-likelihood a row
+_FIRST_BARRIER, _LAST_BARRIER = 1e-3, 1e-13
+# Gains that a step promises, in log-likelihood a row. Below the first, secants correct Fisher's
+# information, which is not the curvature if the model is wrong or the rows are not complete.
+_NEAR, _SETTLED, _ROUNDING = 1e-3, 1e-14, 1e-12
+_ON_BOUNDARY = 1e-7
+_LEAST_FACTOR_VARIANCE = 1e-6
+
+
+class Summit(NamedTuple):
+    point: np.ndarray
+    log_likelihood: float
+    converged: bool
+    tail_df: float
+
+
+class Problem:
+    """`data` are all rows together, and `groups` the same rows apart."""
+
+    def __init__(
+        self, paths: Paths, data: Standardized, groups: Sequence[Standardized], floor: float = 0.0
+    ) -> None:
+        require_memory(
+            8 * 8.0 * paths.size**2,
+            f"The information matrix of a confirmatory model of {paths.p:,} columns",
+            "Use fewer columns, or an exploratory model.",
+        )
+        self.paths, self.data, self.groups, self.floor = paths, data, groups, floor
+        self.likelihood, self.units = Dense(groups), paths.units(data.scale)
+        self.spreads = np.tile(paths.variable_units(data.scale), (len(groups), 1))
+        self.spreads[:, : paths.p] = [own.scale for own in groups]
+        row, col, group, parameter, _, is_covariance = paths.entries
+        self._barred = np.flatnonzero(is_covariance & (parameter >= 0))
+        self._variances = own = self._barred[(row == col)[self._barred]]
+        self._least = np.full(self.spreads.shape, -JITTER)
+        # S stays clear of singular, unless a fixed zero variance or covariance may make it so.
+        fixed = [term for term in paths.terms if term.op == "~~" and term.value is not None]
+        if all(bool(term.value) == (term.row == term.col) for term in fixed):
+            self._least *= -10
+        self._least[group[own], row[own]] = np.where(
+            row[own] < paths.p, floor, _LEAST_FACTOR_VARIANCE
+        )
+
+    def slopes(self, point: np.ndarray) -> Slopes:
+        return self.likelihood(*map(np.asarray, self.paths.moments(point)))
+
+    def gradient(self, point: np.ndarray, slopes: Slopes) -> np.ndarray:
+        terms = self.paths.free_terms
+        parts = zip(self.paths.jacobians(point, terms), slopes.by_mean, slopes.by_covariance)
+        found = np.concatenate([own.gradient(*by) for own, *by in parts])
+        return self.paths.summed(found, np.concatenate(terms))
+
+    def room(self, point: np.ndarray) -> np.ndarray:
+        """(group, m, m): S without units, less its floor. It must be positive definite."""
+        scaled = self.paths.residuals(point) / (self.spreads[:, None] * self.spreads[..., None])
+        return np.asarray(scaled - self._least[:, None] * np.eye(self.spreads.shape[1]))
+
+    def on_boundary(self, point: np.ndarray) -> np.ndarray:
+        """(d,): variances at their floor, and covariances of variables that are dependent."""
+        values, axes = np.linalg.eigh(room := self.room(point))
+        row, col, group, parameter = (part[self._barred] for part in self.paths.entries[:4])
+        flat = (axes * (values < _ON_BOUNDARY)[:, None]) @ axes.mT
+        empty = np.linalg.diagonal(room) < _ON_BOUNDARY
+        stuck = empty[group, row] | empty[group, col]
+        stuck |= (row != col) & (np.abs(flat[group, row, col]) > 1e-3)
+        return np.isin(np.arange(self.paths.size), parameter[stuck])
+
+    def maximise(self, plan: Plan) -> Summit:
+        """The best start's optimum. Unless told how many, try more when the first few disagree."""
+        fewest, most = _STARTS if plan.n_starts is None else (plan.n_starts,) * 2
+        rng = np.random.default_rng(plan.seed)
+        found: list[Summit] = []
+        with blas_threads_for(self.paths.size):
+            while len(found) < most:
+                start = self.start(rng if found else None)
+                found.append(self.climb(start, min(plan.max_iter, _TRIAL_STEPS)))
+                least = max(own.log_likelihood for own in found) - _SAME_OPTIMUM * self.data.n
+                level = [own for own in found if own.log_likelihood > least]
+                if fewest <= len(found) == len(level) and not self.on_boundary(level[0][0]).any():
+                    break
+            best = max(level, key=lambda own: (own.converged, own.log_likelihood))
+            if not best.converged and plan.max_iter > _TRIAL_STEPS:
+                best = self.climb(best.point, plan.max_iter - _TRIAL_STEPS, first=1e-7)
+        row, _, group, parameter = (part[self._variances] for part in self.paths.entries[:4])
+        point = oriented(self.paths, best.point[None], self.data.scale)[0]
+        low = self.room(point)[group, row, row] < 1e-3 * self.floor
+        point[parameter[low]] = (self._least * self.spreads**2)[group, row][low]
+        return best._replace(point=point)
+
+    def climb(
+        self, point: np.ndarray, steps: int, first: float = _FIRST_BARRIER, last: float = 0.0
+    ) -> Summit:
+        """The barrier's weight falls from `first` to `last`. Steps are in the parameters' units."""
+        n, units, weight, last = self.data.n, self.units, first, last or _LAST_BARRIER
+        slopes, barrier = self.slopes(point), self._log_det(point)
+        gain, converged, move, before = np.inf, False, point, point
+        for step in range(steps):
+            gradient = self.gradient(point, slopes) * units / n
+            if gain > _NEAR or not step % 25:
+                curvature = self.paths.information(point, self.likelihood.sizes / n)
+                curvature = curvature * np.outer(units, units) + 1e-10 * np.eye(len(point))
+            elif (bend := move @ (change := before - gradient)) > 0:
+                along = curvature @ move
+                curvature += np.outer(change, change / bend) - np.outer(
+                    along, along / (move @ along)
+                )
+            push, stiffness = self._barrier(point)
+            # The step after the weight falls keeps the old stiffness, or it would overshoot.
+            system = curvature + weight * stiffness
+            weight = max(last, weight / 100) if gain < 10 * weight else weight
+            move = np.linalg.solve(system, gradient + weight * push)
+            settled, gain = gain < 1e3 * _SETTLED, float(move @ (gradient + weight * push))
+            if converged := bool(weight == last and settled and gain < _SETTLED):
+                break
+            height = slopes.log_likelihood / n + weight * barrier
+            move /= max(1.0, np.max(np.abs(move) / (1 + np.abs(point / units)), initial=0))
+            for _ in range(40):
+                if (new_barrier := self._log_det(new := point + move * units)) > -np.inf:
+                    new_slopes = self.slopes(new)
+                    if new_slopes.log_likelihood / n + weight * new_barrier > height - _ROUNDING:
+                        break
+                move /= 2
+            else:
+                converged = gain < 1e3 * _ROUNDING
+                break
+            point, slopes, barrier, before = new, new_slopes, new_barrier, gradient
+        return Summit(point, slopes.log_likelihood, converged, slopes.tail_df)
+
+    def start(self, rng: np.random.Generator | None = None) -> np.ndarray:
+        """The usual start, or with `rng` one that is scattered about it."""
+        paths, point = self.paths, self._guess.copy()
+        row, col, _, _, is_effect, is_covariance = (part[paths.leaders] for part in paths.entries)
+        variance = row == col
+        if rng is not None:
+            normals = 0.3 * rng.standard_normal(paths.size)
+            point += is_effect * normals * self.units
+            point *= np.exp(2 * normals * variance)
+        for _ in range(30):
+            if self._log_det(point * np.where(variance, 0.9, 1)) > -np.inf:
+                break
+            point *= np.where(variance, 1.3, np.where(is_covariance, 0.5, 1))
+        else:
+            if self._log_det(point) == -np.inf:
+                raise ValueError(
+                    "The model's fixed values make no covariance matrix: a correlation is beyond "
+                    "1, or a variance is at zero beside a covariance. Free or change them."
+                )
+        # The means are linear in the intercepts.
+        own, pairs = ~is_effect & ~is_covariance, zip(paths.free_terms, self.groups)
+        slopes = paths.jacobians(point, paths.free_terms)
+        design = [paths.summed((j.w.T / g.scale), t).T for j, (t, g) in zip(slopes, pairs)]
+        gaps = [
+            (g.center - mean) / g.scale for g, mean in zip(self.groups, paths.moments(point)[0])
+        ]
+        solved = np.linalg.lstsq((np.vstack(design) * self.units)[:, own], np.concatenate(gaps))[0]
+        point[own] += solved * self.units[own]
+        return point
+
+    @cached_property
+    def _guess(self) -> np.ndarray:
+        """Each factor begins as the first principal component of its own indicators."""
+        paths, p, q = self.paths, self.paths.p, len(self.paths.factors)
+        roots = [own.rough_root[0] * np.sqrt(own.n / self.data.n) for own in self.groups]
+        scores = np.pad(np.vstack(roots), ((0, 0), (0, q)))
+        sds = self.spreads.mean(axis=0)
+        effects, left = np.zeros((p + q, p + q)), np.ones(p + q)
+        left[[term.row for term in paths.terms if term.op == "=~"]] = 0.5
+        for factor, own in paths.indicators.items():
+            rows = [term.row for term in own]
+            across, singular, along = np.linalg.svd(scores[:, rows], full_matrices=False)
+            fixed = next((k for k, term in enumerate(own) if term.value), None)
+            lean = along[0].sum() if fixed is None else along[0, fixed] * own[fixed].value
+            effects[rows, factor] = np.copysign(0.8, lean) * singular[0] * along[0]
+            scores[:, factor] = np.copysign(1, lean) * across[:, 0]
+            if any(t.row == t.col == factor and t.value for t in paths.terms):
+                sds[factor] /= np.sqrt(left[factor])
+            elif fixed is not None:
+                size = max(0.3, abs(effects[rows[fixed], factor]))
+                sds[factor] = size * sds[rows[fixed]] / abs(own[fixed].value or 1)
+        effects /= np.maximum(1, np.count_nonzero(effects, axis=1))[:, None]
+        first = np.outer(*[(np.arange(p + q) >= p) & (left == 1)] * 2)
+        residuals = np.where(np.eye(p + q), left, 0.8 * scores.T @ scores * first)
+        row, col, _, parameter, is_effect, is_covariance = paths.entries
+        values = is_effect * effects[row, col] * sds[row] / sds[col]
+        values += is_covariance * residuals[row, col] * sds[row] * sds[col]
+        values = np.array([v if t.start is None else t.start for v, t in zip(values, paths.terms)])
+        free = np.flatnonzero(parameter >= 0)
+        return paths.summed(values[free], free) / paths.summed(np.ones(len(free)), free)
+
+    def _log_det(self, point: np.ndarray) -> float:
+        try:
+            if self._can_be_singular:
+                np.linalg.cholesky(self.paths.moments(point)[1])
+            return float(2 * np.log(np.linalg.diagonal(np.linalg.cholesky(self.room(point)))).sum())
+        except np.linalg.LinAlgError:
+            return -np.inf
+
+    @cached_property
+    def _can_be_singular(self) -> bool:
+        return bool((self._least[:, : self.paths.p] <= 0).any())
+
+    def _barrier(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The gradient of `_log_det` and minus its Hessian, in the parameters' units."""
+        paths, own = self.paths, self._barred
+        row, col, group, parameter = (part[own] for part in paths.entries[:4])
+        inverse = np.linalg.inv(self.room(point))
+        size = self.units[parameter] / (self.spreads[group, row] * self.spreads[group, col])
+        size = size / (1 + (row == col))
+        rows, cols = inverse[group, row], inverse[group, col]
+        pairs = rows[:, row] * cols[:, col] + rows[:, col] * cols[:, row]
+        pairs *= 2 * np.outer(size, size) * (group[:, None] == group)
+        push = paths.summed(2 * size * inverse[group, row, col], own)
+        return push, paths.summed(paths.summed(pairs, own).T, own)

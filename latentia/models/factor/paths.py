@@ -1,0 +1,335 @@
+"""The paths structure: v = a + A v + e with cov(e) = S, in each of some groups.
+
+The m variables v are the p columns and then the q factors. Only factors have effects, and S has no
+entry between a column and a factor. A `point` holds the d free parameters, in the data's units.
+"""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import ClassVar, Literal, NamedTuple
+
+import numpy as np
+
+from latentia.data.columns import Columns, Label
+from latentia.errors import listing
+from latentia.linalg.arrays import Array, namespace
+from latentia.models.factor.noise import BY_COLUMN, Noise
+from latentia.models.factor.syntax import Operator, Statement
+
+ScaleBy = Literal["variance", "marker"]
+
+
+@dataclass(frozen=True)
+class Term:
+    """An entry of A (an effect of `col` on `row`), of S, or of a (with `col` -1)."""
+
+    op: Operator
+    row: int
+    col: int
+    group: int = 0
+    value: float | None = None  # if it is fixed
+    parameter: int = -1  # its place in a point, if it is free
+    label: str = ""
+    start: float | None = None
+
+
+class Entries(NamedTuple):
+    """The terms' fields as arrays (t,)."""
+
+    row: np.ndarray
+    col: np.ndarray
+    group: np.ndarray
+    parameter: np.ndarray
+    is_effect: np.ndarray
+    is_covariance: np.ndarray  # variances too
+
+
+class Matrices(NamedTuple):
+    """Each starts with a point's leading axes, and then the group's."""
+
+    loadings: Array  # (p, q)
+    effects: Array  # (q, q), the factors' block of (I - A)^-1
+    disturbances: Array  # (q, q), their block of S
+    noise: Array  # (p,), the diagonal of the columns' block
+    linked: Array  # that block for the columns `Paths.linked`
+    factor_means: Array  # (q,)
+    mean: Array  # (p,)
+
+    @property
+    def factor_covariance(self) -> Array:
+        return self.effects @ self.disturbances @ self.effects.mT
+
+    @property
+    def variances(self) -> np.ndarray:
+        """(m,), of all variables."""
+        factors = np.asarray(self.factor_covariance)
+        columns = np.vecdot(self.loadings @ factors, self.loadings) + self.noise
+        return np.concatenate([columns, np.linalg.diagonal(factors)], axis=-1)
+
+
+class Jacobian(NamedTuple):
+    """Each of t terms changes the covariance by u v' + v u', and the mean by w. All are (p, t)."""
+
+    u: np.ndarray
+    v: np.ndarray
+    w: np.ndarray
+
+    def take(self, terms: np.ndarray | slice) -> "Jacobian":
+        return Jacobian(*(part[:, terms] for part in self))
+
+    def gradient(self, by_mean: np.ndarray, by_covariance: np.ndarray) -> np.ndarray:
+        """(t,), of a function with these derivatives; the second is symmetric."""
+        return by_mean @ self.w + 2 * (by_covariance @ self.u * self.v).sum(axis=0)
+
+    def information(self, precision: np.ndarray, other: "Jacobian | None" = None) -> np.ndarray:
+        """Fisher's, of one Gaussian row, between these terms and themselves or `other` ones."""
+        (u, v, w), (a, b, c) = (part.T @ precision for part in self), other or self
+        return (u @ a) * (v @ b) + (u @ b) * (v @ a) + w @ c
+
+
+@dataclass(frozen=True)
+class Paths:
+    columns: tuple[Label, ...]
+    factors: tuple[str, ...]
+    terms: tuple[Term, ...]  # group by group
+    groups: tuple[Label, ...] = ()  # none if the rows are not grouped
+    scale_by: ScaleBy = "variance"
+    has_means: bool = False  # whether the model says anything of the means
+    scaled_twice: tuple[str, ...] = ()
+
+    noise: ClassVar[Noise] = BY_COLUMN
+    symmetry: ClassVar[Literal["signs"]] = "signs"
+    names_its_columns: ClassVar[bool] = True
+
+    @property
+    def name(self) -> str:
+        regressed = any(term.op == "~" for term in self.terms)
+        return "Structural equation model" if regressed else "Confirmatory factor analysis"
+
+    @property
+    def p(self) -> int:
+        return len(self.columns)
+
+    @property
+    def n_groups(self) -> int:
+        return len(self.groups) or 1
+
+    @cached_property
+    def size(self) -> int:
+        """d."""
+        return 1 + max(term.parameter for term in self.terms)
+
+    @property
+    def n_parameters(self) -> int:
+        return self.size - self.p
+
+    @cached_property
+    def free(self) -> np.ndarray:
+        return np.asarray(self.matrices(np.ones(self.size)).loadings != 0).any(axis=0)
+
+    @cached_property
+    def entries(self) -> Entries:
+        rows = [(t.row, t.col, t.group, t.parameter) for t in self.terms]
+        ops = np.array([term.op for term in self.terms])
+        return Entries._make([*np.array(rows).T, np.isin(ops, ["=~", "~"]), ops == "~~"])
+
+    @cached_property
+    def leaders(self) -> np.ndarray:
+        """(d,): each parameter's first term."""
+        numbers, first = np.unique(self.entries.parameter, return_index=True)
+        return first[numbers >= 0]
+
+    @cached_property
+    def linked(self) -> np.ndarray:
+        """The columns whose residuals covary with another's."""
+        pairs = [(t.row, t.col) for t in self.terms if t.op == "~~" and t.value != 0]
+        ends = [j for pair in pairs for j in pair if j < self.p and pair[0] != pair[1]]
+        return np.unique(np.array(ends, int))
+
+    @cached_property
+    def indicators(self) -> dict[int, list[Term]]:
+        """Each factor's loadings in the first group; a factor follows those that measure it."""
+        found: dict[int, list[Term]] = {}
+
+        def add(factor: int) -> None:
+            own = [t for t in self.terms if (t.op, t.col, t.group) == ("=~", factor, 0)]
+            own = [term for term in own if term.value != 0] or own
+            for term in own:
+                if term.row >= self.p and term.row not in found:
+                    add(term.row)
+            found[factor] = own
+
+        for factor in range(self.p, self.p + len(self.factors)):
+            add(factor)
+        return found
+
+    def statement(self, term: Term) -> Statement:
+        return Statement(*map(str, self.words(term)))  # type: ignore[arg-type]
+
+    def words(self, term: Term) -> tuple[Label, Operator, Label]:
+        """lhs, op and rhs, as lavaan has them."""
+        names = (*self.columns, *self.factors, "")
+        lhs, rhs = (term.col, term.row) if term.op == "=~" else (term.row, term.col)
+        return names[lhs], term.op, names[rhs]
+
+    def describe(self, term: Term) -> str:
+        where = f" in {self.groups[term.group]}" if self.groups else ""
+        return f"{self.statement(term)}{where}"
+
+    @cached_property
+    def parameter_names(self) -> list[str]:
+        return [self.describe(self.terms[leader]) for leader in self.leaders]
+
+    def of_group(self, group: int) -> "Paths":
+        """One group's model, which takes the same points."""
+        own = tuple(replace(term, group=0) for term in self.terms if term.group == group)
+        return replace(self, terms=own, groups=())
+
+    def values(self, point: Array) -> Array:
+        """(t,), of every term."""
+        return self._pick(point, self._sources)
+
+    def summed(self, by_term: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """From rows for the free `terms`, rows (d, ...) for the parameters."""
+        total, numbers = np.zeros((self.size, *by_term.shape[1:])), self.entries.parameter[terms]
+        if len(set(numbers.tolist())) == len(numbers):
+            total[numbers] = by_term
+        else:
+            np.add.at(total, numbers, by_term)
+        return total
+
+    def matrices(self, point: Array) -> Matrices:
+        (effects, residuals, intercepts), p, xp = self._places, self.p, namespace(point)
+        loadings, among = self._pick(point, effects[:, :p]), self._pick(point, effects[:, p:])
+        total = identity = xp.broadcast_to(xp.eye(len(self.factors)), among.shape)
+        for _ in range(self._depth):  # with no loops, the series for (I - A)^-1 ends
+            total = identity + among @ total
+        centres = (total * self._pick(point, intercepts[:, None, p:])).sum(axis=-1)
+        return Matrices(
+            loadings,
+            total,
+            self._pick(point, residuals[:, p:, p:]),
+            self._pick(point, np.linalg.diagonal(residuals)[:, :p]),
+            self._pick(point, residuals[:, self.linked[:, None], self.linked]),
+            centres,
+            self._pick(point, intercepts[:, :p]) + (loadings * centres[..., None, :]).sum(axis=-1),
+        )
+
+    def residuals(self, point: Array) -> Array:
+        """S, (group, m, m)."""
+        return self._pick(point, self._places[1])
+
+    def moments(self, point: Array) -> tuple[Array, Array]:
+        """The columns' mean (group, p) and covariance (group, p, p), in NumPy or JAX."""
+        at, own = self.matrices(point), self._pick(point, self._places[1][:, : self.p, : self.p])
+        return at.mean, at.loadings @ at.factor_covariance @ at.loadings.mT + own
+
+    def jacobians(self, point: np.ndarray, terms: list[np.ndarray]) -> list[Jacobian]:
+        """Of each group's `moments`, with respect to the `terms` listed for it."""
+        at, m, found = self.matrices(point), self.p + len(self.factors), []
+        reach, shared = at.loadings @ at.effects, at.loadings @ at.factor_covariance
+        for group, own in enumerate(terms):
+            row, col, _, _, is_effect, is_covariance = (part[own] for part in self.entries)
+            bank = np.hstack([np.eye(self.p), reach[group], shared[group], np.zeros((self.p, 1))])
+            means = np.concatenate([np.zeros(self.p), at.factor_means[group], [1]])
+            u, v = bank[:, row], bank[:, np.where(is_effect, col + m - self.p, col)]
+            found.append(Jacobian(u, v / (1 + (row == col)), u * (means[col] * ~is_covariance)))
+        return found
+
+    @cached_property
+    def free_terms(self) -> list[np.ndarray]:
+        group, parameter = self.entries.group, self.entries.parameter
+        return [np.flatnonzero((group == g) & (parameter >= 0)) for g in range(self.n_groups)]
+
+    def information(self, point: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+        """Fisher's (d, d), of complete Gaussian rows in groups of these `sizes`."""
+        precisions = np.linalg.inv(self.moments(point)[1]) * np.sqrt(sizes)[:, None, None]
+        total = np.zeros((self.size, self.size))
+        for own, slopes, precision, n in zip(
+            self.free_terms, self.jacobians(point, self.free_terms), precisions, sizes
+        ):
+            block = slopes._replace(w=slopes.w * n**0.25).information(precision)
+            total += self.summed(self.summed(block, own).T, own)
+        return total
+
+    def variable_units(self, scale: np.ndarray) -> np.ndarray:
+        """(m,): the columns' spreads, and for each factor that of whatever sets its scale."""
+        units = np.append(scale, np.ones(len(self.factors)))
+        for factor, own in self.indicators.items():
+            fixed = [t.value**0.5 for t in self.terms if t.row == t.col == factor and t.value]
+            fixed += [units[term.row] / abs(term.value) for term in own if term.value]
+            units[factor] = fixed[0] if fixed else 1.0
+        return units
+
+    def units(self, scale: np.ndarray) -> np.ndarray:
+        """(d,): each parameter's typical size, for columns with these spreads."""
+        row, col, _, _, is_effect, _ = (part[self.leaders] for part in self.entries)
+        units = np.append(self.variable_units(scale), 1.0)
+        return units[row] * units[col] ** np.where(is_effect, -1, 1)
+
+    def standardized(self, point: np.ndarray) -> np.ndarray:
+        """(t,): lavaan's std.all. A covariance becomes the correlation of the two residuals."""
+        (row, col, group, _, is_effect, is_covariance), at = self.entries, self.matrices(point)
+        total = np.sqrt(at.variances)
+        own = np.concatenate([at.noise, np.linalg.diagonal(at.disturbances)], axis=-1)
+        first, second = total[..., group, row], np.where(col < 0, 1.0, total[..., group, col])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            divisor = np.where(is_effect, first / second, first * second)
+            pairs = np.sqrt(np.abs(own[..., group, row] * own[..., group, col]))
+            divisor = np.where(is_covariance & (row != col), pairs, divisor)
+            return np.where((values := self.values(point)) == 0, 0.0, values / divisor)
+
+    def unidentified(self, columns: Columns) -> str | None:
+        # A model is identified almost everywhere or nowhere, so one generic point decides.
+        row, col, _, _, _, is_covariance = (part[self.leaders] for part in self.entries)
+        rng = np.random.default_rng(0)
+        point = rng.uniform(0.4, 1.0, self.size) * rng.choice([-1, 1], self.size)
+        point = np.where(is_covariance, np.where(row == col, 1 + point / 3, point / 3), point)
+        precisions = np.broadcast_to(np.eye(self.p), (self.n_groups, self.p, self.p))
+        matrix = sum(
+            self.summed(self.summed(slopes.information(precision), own).T, own)
+            for own, slopes, precision in zip(
+                self.free_terms, self.jacobians(point, self.free_terms), precisions
+            )
+        )
+        spread = np.sqrt(np.diagonal(matrix)) + 1e-150
+        values, axes = np.linalg.eigh(matrix / np.outer(spread, spread))
+        loose = np.abs(axes[:, values < 1e-12 * values.max(initial=0)]).max(1, initial=0) > 1e-5
+        if not loose.any():
+            return None
+        names = [name for name, is_loose in zip(self.parameter_names, loose) if is_loose]
+        return (
+            f"The model is not identified: no data can settle {listing(names, 12)}. Fix some of "
+            "these, hold them equal or leave them out."
+        )
+
+    @cached_property
+    def _sources(self) -> np.ndarray:
+        """Where each term's value is in a point that is followed by `_constants`."""
+        parameter = self.entries.parameter
+        return np.where(parameter < 0, np.arange(len(parameter)) - len(parameter) - 1, parameter)
+
+    @cached_property
+    def _constants(self) -> np.ndarray:
+        return np.array([*(term.value or 0.0 for term in self.terms), 0.0])
+
+    @cached_property
+    def _places(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same for each entry of A's last q columns, of S and of a."""
+        m, (row, col, group, _, _, is_covariance) = self.p + len(self.factors), self.entries
+        every = np.full((self.n_groups, m, 2 * m + 1), -1)
+        every[group, row, np.where(is_covariance, m + col, col)] = self._sources
+        own = is_covariance
+        every[group[own], col[own], m + row[own]] = self._sources[own]
+        return every[..., self.p : m], every[..., m:-1], every[..., -1]
+
+    @cached_property
+    def _depth(self) -> int:
+        """The longest chain of effects among the factors."""
+        links = (self._places[0][:, self.p :] != -1).any(axis=0) * 1.0
+        return sum(bool(np.linalg.matrix_power(links, k).any()) for k in range(1, len(links)))
+
+    def _pick(self, point: Array, places: np.ndarray) -> Array:
+        xp, fixed = namespace(point), self._constants
+        fixed = np.broadcast_to(fixed, (*point.shape[:-1], len(fixed)))
+        return xp.concatenate([point, fixed], axis=-1)[..., places]

@@ -1,0 +1,114 @@
+"""A path model as the factor model that the rest of the package evaluates, and its signs."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from latentia.linalg.arrays import Array, Arrays, namespace
+from latentia.models.factor.paths import Matrices, Paths
+from latentia.runtime import slices
+
+# Variances fixed at zero, and factors that coincide, are given this share of a variance.
+JITTER = 1e-8
+
+
+def low_rank(paths: Paths, at: Matrices, variances: Array) -> tuple[Array, Array, Array]:
+    """U and d with U U' + diag(d) the covariance, and R with R R' the factors' covariance.
+
+    U is L R and then a column for each linked column. `variances` (m,) need only be rough.
+    """
+    xp, p, count = namespace(at.loadings), paths.p, len(paths.linked)
+    slack = JITTER * variances + 1e-200
+    padding = 4 * xp.eye(len(paths.factors)) * slack[..., None, p:]
+    root = at.effects @ xp.linalg.cholesky(at.disturbances + padding)
+    loadings, noise = at.loadings @ root, at.noise + slack[..., :p]
+    if not count:
+        return loadings, noise, root
+    block = at.linked + 4 * xp.eye(count) * slack[..., None, paths.linked]
+    # This part of each residual's variance given the others leaves the rest positive definite.
+    own = 1 / ((count + 1) * xp.linalg.diagonal(xp.linalg.inv(block)))
+    placed = np.eye(p)[:, paths.linked]
+    extra = placed @ xp.linalg.cholesky(block - xp.eye(count) * own[..., None])
+    noise = noise * (1 - placed.sum(axis=1)) + own @ placed.T
+    return xp.concatenate([loadings, extra], axis=-1), noise, root
+
+
+def reported(paths: Paths, points: np.ndarray) -> Arrays:
+    """What every factor model reports, for points (..., d). The group's axis comes next."""
+    at = paths.matrices(points)
+    covariance, identity = np.asarray(at.factor_covariance), np.eye(len(paths.factors))
+    spread = np.sqrt(np.linalg.diagonal(covariance))
+    correlations = covariance / np.maximum(spread[..., None] * spread[..., None, :], 1e-300)
+    return {
+        "loadings": np.asarray(at.loadings),
+        "noise_variances": np.asarray(at.noise),
+        "mean": np.asarray(at.mean),
+        "factor_correlations": np.where(identity, 1.0, correlations.clip(-1, 1)),
+    }
+
+
+def point_of(paths: Paths, draws: Arrays) -> np.ndarray:
+    """The draws' points (draw, d). A pattern keeps none, since what it reports is all there is."""
+    if "parameters" in draws:
+        return draws["parameters"]
+    p, found = paths.p, []
+    for term in (paths.terms[leader] for leader in paths.leaders):
+        if term.op == "=~":
+            found.append(draws["loadings"][:, term.row, term.col - p])
+        elif term.row < p:
+            found.append(draws["mean" if term.op == "~1" else "noise_variances"][:, term.row])
+        else:
+            found.append(draws["factor_correlations"][:, term.row - p, term.col - p])
+    return np.column_stack(found)
+
+
+def standardized(paths: Paths, points: np.ndarray) -> np.ndarray:
+    """`Paths.standardized` of many points (k, d), a few at a time."""
+    blocks = slices(len(points), max(1, 2**19 // len(paths.terms) // len(paths.factors)))
+    return np.concatenate([paths.standardized(points[block]) for block in blocks])
+
+
+def oriented(
+    paths: Paths, points: np.ndarray, scale: np.ndarray, kept: Collection[int] = ()
+) -> np.ndarray:
+    """`points` (k, d) with signs that agree, and each factor's first indicator positive.
+
+    Fixed values and equalities tie some signs down, or to each other. The `reflections` at
+    the places `kept` are not made.
+    """
+    points, q = points.copy(), len(paths.factors)
+    at = paths.matrices(points)
+    reach = np.asarray(at.loadings @ at.effects) / scale[:, None]
+    for place, turned in reflections(paths).items():
+        if place in kept:
+            continue
+        group, factor = divmod(place, q)
+        own, marker = reach[:, group, :, factor], paths.p + factor
+        while marker >= paths.p:
+            marker = paths.indicators[marker][0].row
+        reference = own[0]
+        for _ in range(3):
+            signs = np.where(own @ reference < 0, -1.0, 1.0)
+            reference = signs @ own / len(own)
+        points[:, turned] *= signs[:, None] * (-1 if reference[marker] < 0 else 1)
+    return points
+
+
+def reflections(paths: Paths) -> dict[int, np.ndarray]:
+    """The changes of sign that keep every constraint: a null space, in arithmetic modulo 2.
+
+    Each turns the parameters in its mask, and a factor of some group that no other one turns.
+    """
+    (row, col, group, parameter, _, _), q = paths.entries, len(paths.factors)
+    ends = np.zeros((len(row), paths.n_groups * q), bool)
+    for end in (row, col):
+        own = np.flatnonzero(end >= paths.p)
+        ends[own, group[own] * q + end[own] - paths.p] ^= True
+    fixed, free = np.array([bool(term.value) for term in paths.terms]), parameter >= 0
+    rules = np.vstack([ends[fixed], ends[free] ^ ends[paths.leaders[parameter[free]]]])
+    basis = dict(enumerate(np.eye(ends.shape[1], dtype=bool)))
+    for rule in rules[rules.any(axis=1)]:
+        if broken := [place for place, own in basis.items() if (own & rule).sum() % 2]:
+            last = basis.pop(broken.pop())
+            basis |= {place: basis[place] ^ last for place in broken}
+    return {place: (ends[paths.leaders] & own).sum(axis=1) % 2 == 1 for place, own in basis.items()}

@@ -1,0 +1,155 @@
+"""What a factor model of one group and one of several share: their parameters as a table."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks.indices import Sample, drawn_indices, why_undefined
+from latentia.inference.factor.dense import Dense
+from latentia.models.factor.paths import Paths
+from latentia.models.factor.pattern import Pattern
+from latentia.models.factor.reduction import point_of, standardized
+from latentia.models.factor.specification import paths_from_pattern
+from latentia.models.factor.structure import Outline
+from latentia.results.model_fit import ModelFit
+from latentia.results.posterior import Posterior, central_interval
+from latentia.views import Tables
+
+_SCALES = {
+    "variance": "Each factor's variance, or its residual variance, is 1",
+    "marker": "Each factor's first loading is 1",
+}
+_MOST_LISTED = 300  # columns
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Measured(ModelFit):
+    _structure: Outline
+
+    @property
+    def tail_df(self) -> float:
+        """v, the rows' degrees of freedom. It is infinite for normal rows."""
+        return float(self._means.get("tail_df", np.inf))
+
+    @property
+    def _samples(self) -> list[Sample]:
+        """Each group's training data, with its saturated model."""
+        raise NotImplementedError
+
+    @property
+    def _holds_data(self) -> bool:
+        """Whether `_samples` can be had."""
+        return self._data is not None
+
+    def _implied(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each group's mean and covariance, averaged over the draws."""
+        raise NotImplementedError
+
+    @cached_property
+    def _paths(self) -> Paths:
+        if isinstance(structure := self._structure, Paths):
+            return structure
+        if not isinstance(structure, Pattern):
+            raise ValueError("This needs a confirmatory model, from factors= or syntax=.")
+        # A prior on cross-loadings frees them.
+        others = ~structure.free & (self._means["loadings"] != 0)
+        own = [(*a, *b.nonzero()[0].tolist()) for a, b in zip(structure.indicators, others.T)]
+        return paths_from_pattern(replace(structure, indicators=tuple(own)), self._columns)
+
+    @cached_property
+    def _points(self) -> np.ndarray:
+        """(draw, d)."""
+        return point_of(self._paths, self._draws)
+
+    @cached_property
+    def _why_no_indices(self) -> str | None:
+        if self.tail_df < np.inf:
+            return "they are for normal rows, not tails='student'. Use BIC, or lt.compare"
+        if not self._holds_data:
+            return "with gaps or groups they need the rows, and this fit holds none"
+        assert self._signature is not None
+        return why_undefined(self._signature, lambda: self._samples)
+
+    def _term_table(self, numbers: dict[str, np.ndarray]) -> pd.DataFrame:
+        paths = self._paths
+        rows = [
+            (
+                *paths.words(t),
+                paths.groups[t.group] if paths.groups else "",
+                t.label,
+                t.value is None,
+            )
+            for t in paths.terms
+        ]
+        table = pd.DataFrame(rows, columns=["lhs", "op", "rhs", "group", "label", "free"])
+        # As in lavaan, means are listed if the model or the gaps make them more than averages.
+        with_means = paths.has_means or (self._data is not None and self._data.has_gaps)
+        return table.assign(**numbers)[(table["op"] != "~1") | with_means].reset_index(drop=True)
+
+    def parameter_table(self, prob: float = 0.95) -> pd.DataFrame:
+        """A row for each parameter: lhs, op, rhs, group, label, free, estimate, se, lower, upper,
+        standardized and standardized_se, as in lavaan. The interval has probability `prob`.
+        """
+        raise ValueError("parameter_table needs a fit to data, not given parameters.")
+
+    def _listed_terms(self, caption: str) -> Tables:
+        if not self._structure.names_its_columns or len(self._columns) > _MOST_LISTED:
+            return {}
+        table = self.parameter_table()
+        names = [f"{a} {op} {b}".strip() for a, op, b in zip(table.lhs, table.op, table.rhs)]
+        shown = table.drop(columns=["lhs", "op", "rhs", "free"]).set_axis(names)
+        shown.loc[~table["free"].to_numpy(), ["se", "lower", "upper"]] = np.nan
+        return {caption: shown.loc[:, (shown != "").any()]}
+
+    def _facts(self) -> list[str]:
+        if not self._structure.names_its_columns:
+            return super()._facts()
+        how = self._structure.scale_by if isinstance(self._structure, Paths) else "variance"
+        text = f"{_SCALES[how]}, unless the model says otherwise (scale_by={how!r})."
+        return [*super()._facts(), text]
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class MeasuredPosterior(Posterior, Measured):
+    def parameter_table(self, prob: float = 0.9) -> pd.DataFrame:
+        """As for maximum likelihood, with posterior means, sds and central intervals."""
+        values = np.asarray(self._paths.values(self._points))
+        standard, (lower, upper) = (
+            standardized(self._paths, self._points),
+            central_interval(values, prob),
+        )
+        # About the first draw, so that what is fixed comes out exactly.
+        moved, turned = values - values[0], standard - standard[0]
+        return self._term_table(
+            {
+                "estimate": values[0] + moved.mean(axis=0),
+                "se": moved.std(axis=0),
+                "lower": lower,
+                "upper": upper,
+                "standardized": standard[0] + turned.mean(axis=0),
+                "standardized_se": turned.std(axis=0),
+            }
+        )
+
+    @property
+    def fit_indices(self) -> pd.DataFrame:
+        """chisq, df, rmsea, cfi and tli for each draw; `describe()` sums them up.
+
+        They follow Garnier-Villarreal and Jorgensen, with DIC's effective number of parameters.
+        """
+        if self._why_no_indices:
+            raise ValueError(f"The fit indices are not defined: {self._why_no_indices}.")
+        centre = Dense([own.data for own in self._samples])(*self._implied()).log_likelihood
+        return drawn_indices(self._samples, self._log_likelihoods(), centre)
+
+    def _all_parameters(self) -> Tables:
+        if isinstance(self._structure, Paths):
+            return self._listed_terms("All parameters in the data's units, with 90% intervals")
+        return super()._all_parameters()
+
+    def _json(self) -> dict[str, object]:
+        if not isinstance(self._structure, Paths):
+            return super()._json()
+        return {**super()._json(), "parameter_table": self.parameter_table().to_dict("records")}
