@@ -280,7 +280,7 @@ class FactorAnalysis(_FactorModel):
     """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi), with Psi diagonal.
 
     `n_factors` makes an exploratory model, whose `rotation` is varimax (the default), quartimax,
-    promax, oblimin, geomin or none. `factors={"visual": ["x1", "x2", "x3"], ...}` makes a
+    promax, oblimin, geomin, bifactor or none. `factors={"visual": ["x1", "x2", "x3"], ...}` makes a
     confirmatory one of the listed columns, with other loadings zero and correlated factors.
 
     `syntax` states a confirmatory model as lavaan does. Factors have variance 1, or with

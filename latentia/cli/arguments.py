@@ -52,14 +52,18 @@ def parse(argv: Sequence[str]) -> Namespace:
         ("cluster", "a mixture of spherical Gaussians, or spectral clustering", _cluster_options),
         ("pca", "principal component analysis", _pca_options),
         ("kernel-pca", "principal components in a kernel's feature space", _kernel_options),
+        ("reliability", "alpha and omega of a sum of items, and scale scores", _scale_options),
     ]:
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         command.usage = "%(prog)s FILE [options]"
         command.add_argument("file", metavar="FILE", help="CSV, TSV, Excel, Parquet, SPSS or Stata")
         model = command.add_argument_group("model")
         add_options(command, model.add_argument)
-        model.add_argument("--scale", action="store_true", help="give each column unit variance")
-        model.add_argument("--seed", type=_whole(0), default=0, metavar="N", help="default: 0")
+        if name != "reliability":
+            model.add_argument(
+                "--scale", action="store_true", help="give each column unit variance"
+            )
+            model.add_argument("--seed", type=_whole(0), default=0, metavar="N", help="default: 0")
         _output_options(command.add_argument_group("output").add_argument)
         _file_options(command.add_argument_group("reading the file").add_argument)
 
@@ -68,7 +72,7 @@ def parse(argv: Sequence[str]) -> Namespace:
         word = extra[0].partition("=")[0]
         what = f"{word} is not an option" if word.startswith("-") else f"{word} is a second FILE"
         commands.choices[args.command].error(f"{what} of latentia {args.command}")
-    for name in ("method", "model", "n_obs", "weights"):
+    for name in ("method", "model", "n_obs", "weights", "target"):
         vars(args).setdefault(name, None)
     _refuse_what_does_not_apply(args)
     return args
@@ -90,7 +94,18 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         refuse(foreign, f"is for --method {method}, not {args.method}")
     if args.model:
         reason = "does not apply with --model, which sets the factors and their columns"
-        refuse(("n_factors", "rotation", "ppca", "columns"), reason)
+        refuse(("n_factors", "rotation", "ppca", "columns", "target"), reason)
+    if args.command == "factor" and (args.target or args.rotation == "target"):
+        if not args.target or args.rotation not in (None, "target"):
+            raise UsageError("--rotation target and --target FILE go together.")
+        if args.n_factors is not None and not isinstance(args.n_factors, int):
+            raise UsageError("--target sets the number of factors, so it is not chosen.")
+        refuse(("goal",), "does not apply with --target, which sets the number of factors")
+    if args.command == "reliability" and args.scales:
+        names = ("columns", "reverse", "weights", "n_obs", "stream")
+        refuse(names, "does not apply with --scales, which names the items and scores each row")
+    elif args.command == "reliability":
+        refuse(("limits", "min_answered", "scores"), "applies only with --scales")
     if args.n_obs:
         refuse(("scores", "stream", "weights"), "needs rows, and with --n-obs the file is a matrix")
         if getattr(args, "tails", None) == "student":
@@ -110,7 +125,7 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         if args.method == "spectral" and not isinstance(args.n_clusters, int):
             raise UsageError("--method spectral needs a number as --clusters.")
     count = getattr(args, "n_factors", getattr(args, "n_clusters", 0))
-    if not (args.model or isinstance(count, int)):
+    if not (args.model or args.target or isinstance(count, int)):
         refuse(("max_iter",), "does not apply while the count is being chosen; give a number")
     else:
         refuse(("goal",), "applies only while the count is being chosen, as by auto")
@@ -135,7 +150,13 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
         "--rotation",
         type=str.lower,
         metavar="NAME",
-        help="varimax (default), quartimax, promax, oblimin, geomin or none (default for PPCA)",
+        help="varimax (default), quartimax, promax, oblimin, geomin, bifactor, target or none "
+        "(default for PPCA)",
+    )
+    add(
+        "--target",
+        metavar="FILE",
+        help="a CSV of loadings to rotate towards: names first, blank where any value will do",
     )
     add("--ppca", action="store_true", help="probabilistic PCA: one noise variance for all columns")
     add(
@@ -189,6 +210,22 @@ def _kernel_options(command: ArgumentParser, add: Add) -> None:
     add("--rank", type=_whole(1), metavar="N", help="the most columns in the Cholesky factor")
     add("--tolerance", type=float, metavar="X", help="of the iterative solver")
     _renamed(add, "max_iter", _whole(1), "of the iterative solver")
+
+
+def _scale_options(command: ArgumentParser, add: Add) -> None:
+    add("--reverse", nargs="+", action=_Items, metavar="NAMES", help="items worded the other way")
+    add(
+        "--scales",
+        action="append",
+        metavar="SPEC",
+        help='scales to score, "calm = -q1, q2, q3; warm = q4:q8"; a minus reverses an item',
+    )
+    text = "the ends of the answer scale, within which --scales reverses items"
+    add("--limits", nargs=2, type=float, metavar=("LOW", "HIGH"), help=text)
+    text = "the share of a scale's items that a row must answer; default: 0.5"
+    add("--min-answered", type=float, metavar="X", help=text)
+    _weights_option(add)
+    _matrix_option(add)
 
 
 def _count_option(add: Add, name: str, least: int) -> None:

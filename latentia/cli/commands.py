@@ -16,10 +16,13 @@ from latentia.cli.arguments import METHOD_OPTIONS, given
 from latentia.cli.confirmatory import read_model
 from latentia.cli.inputs import Input
 from latentia.cli.outputs import check_paths, to_json
+from latentia.cli.scales import read_scales, read_target, with_columns
 from latentia.cli.wording import for_terminal
+from latentia.data.columns import Columns
 from latentia.data.files.options import find_columns
 from latentia.data.files.writing import replacing, write_csv
 from latentia.data.table import Data
+from latentia.inference.factor.rotation import checked_target
 from latentia.results.result import Result
 from latentia.views import format_number, view_of
 
@@ -39,7 +42,13 @@ class Job(NamedTuple):
 def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str]]:
     """Fit and write the files asked for. Returns the text for stdout, and each warning once."""
     check_paths(args)
-    commands = {"factor": _factor, "cluster": _cluster, "pca": _pca, "kernel-pca": _kernel_pca}
+    commands = {
+        "factor": _factor,
+        "cluster": _cluster,
+        "pca": _pca,
+        "kernel-pca": _kernel_pca,
+        "reliability": _reliability,
+    }
     data, fit, scores, selection = commands[args.command](args)
 
     def findings() -> list[Finding]:
@@ -111,9 +120,16 @@ def _factor(args: Namespace) -> Job:
         selection = None
     else:
         data = Input(args, args.columns, args.scale)
-        family = lt.PPCA if args.ppca else lt.FactorAnalysis
-        estimate = _estimator(args, family, args.n_factors, given(args, "rotation", "tails"))
+        family, count = lt.PPCA if args.ppca else lt.FactorAnalysis, args.n_factors
+        options = given(args, "rotation", "tails")
+        if args.target:
+            target, options["rotation"] = read_target(args.target), "none"
+            count = target.shape[1] if count is None else count
+            checked_target(target, Columns.from_labels(data.columns), count)
+        estimate = _estimator(args, family, count, options)
         fit, selection = data.fit(partial(estimate, **data.weights), can_stream=streams)
+        if args.target:
+            fit = fit.rotate("target", target=target)
     return Job(
         data, fit, partial(fit.transform, method=args.score_method or "regression"), selection
     )
@@ -156,6 +172,20 @@ def _kernel_pca(args: Namespace) -> Job:
     model = lt.KernelPCA(**given(args, "n_components", *names))
     fit = data.fit(partial(model.fit, seed=args.seed), can_stream=False)
     return Job(data, fit, lambda rows: fit.scores)
+
+
+def _reliability(args: Namespace) -> Job:
+    if not args.scales:
+        data = Input(args, args.columns, standardize=False)
+        reverse = with_columns(args.reverse or [], data.columns)
+        found = data.fit(partial(lt.reliability, reverse=reverse, **data.weights), can_stream=True)
+        return Job(data, found, pd.DataFrame)
+    typed = read_scales(args.scales)
+    data = Input(args, [x.removeprefix("-") for own in typed.values() for x in own], False)
+    scales = {name: with_columns(items, data.columns) for name, items in typed.items()}
+    score = partial(lt.scale_scores, scales=scales, **given(args, "limits", "min_answered"))
+    scored = data.fit(score, can_stream=False)
+    return Job(data, scored, lambda rows: scored.scores)
 
 
 def _estimator(

@@ -93,7 +93,7 @@ class Input:
             return frame
         if looks_like_matrix(frame.to_numpy(), frame.index, self._file.columns):
             way_out = "Give its sample size with --n-obs."
-            if self._args.command not in ("factor", "pca"):
+            if self._args.command not in ("factor", "pca", "reliability"):
                 way_out = f"latentia {self._args.command} needs the rows themselves."
             raise DataError(
                 f"{self._args.file} looks like a covariance or correlation matrix. {way_out}"

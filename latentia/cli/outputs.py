@@ -23,6 +23,7 @@ def check_paths(args: Namespace) -> None:
     taken |= {
         Path(spec).resolve(): "the model" for spec in args.model or [] if os.path.isfile(spec)
     }
+    taken |= {Path(args.target).expanduser().resolve(): "the target"} if args.target else {}
     for name, text in given(args, "scores", "save", "report").items():
         path, option = Path(text).expanduser().resolve(), f"--{name} {text}"
         setattr(args, name, path)

@@ -25,6 +25,9 @@ _PHRASES = {
     **{f"fit_{method}": f"--method {method}" for method in ("ml", "mcmc", "svi")},
     'tails="student"': "--tails student",
     'goal="prediction"': "--goal prediction",
+    "reverse=": "--reverse",
+    "limits=(low, high)": "--limits LOW HIGH",
+    "min_answered": "--min-answered",
     "scale=True": "--scale",
     "shared_variance=True": "--shared-variance",
     "an lt.PPCA fit": "an lt.PPCA fit",  # advice that only Python can follow

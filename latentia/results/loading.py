@@ -17,6 +17,7 @@ from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import MixtureML, MixturePartition
 from latentia.results.mixture.posterior import MixturePosterior
 from latentia.results.pca import PCAFit
+from latentia.results.scales import Reliability, ScaleScores
 from latentia.results.spectral import SpectralFit
 
 # The class that each tag in a file opens as. A class may move or be renamed; its tag stays.
@@ -38,6 +39,8 @@ CLASSES: dict[str, type] = {
     "mixture_partition": MixturePartition,
     "mixture_posterior": MixturePosterior,
     "pca": PCAFit,
+    "reliability": Reliability,
+    "scale_scores": ScaleScores,
     "spectral_clustering": SpectralFit,
 }
 

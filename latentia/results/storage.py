@@ -22,6 +22,7 @@ from latentia.data.files.writing import replacing
 from latentia.data.scatter import Scatter
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError
+from latentia.inference.factor.rotation import Rotation
 from latentia.inference.factor.uncertainty import Uncertainty
 from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.isotropic import Isotropic
@@ -50,6 +51,7 @@ PARTS: dict[str, type] = {
     "moments": Scatter,
     "paths": Paths,
     "pattern": Pattern,
+    "rotation": Rotation,
     "table": Table,
     "term": Term,
     "uncertainty": Uncertainty,

@@ -74,6 +74,7 @@ def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
 
     An oblique rotation adds "factor_correlations". Factors are ordered by their sum of squared
     standardised loadings (unrotated: by L' Psi^-1 L), and each one's loadings sum to a positive.
+    A general factor stays first, and a target keeps its own order and signs.
     """
     *lead, p, q = parameters["loadings"].shape
     if q == 0:
@@ -105,9 +106,7 @@ def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
 
     blocks = slices(len(loadings), _NUMBERS_A_BLOCK // (p * q))
     unsettled = sum(map_in_threads(turn, blocks))
-    mean = loadings.mean(axis=0) / scale
-    order = np.argsort(-(mean**2).sum(axis=0), kind="stable") if searching else np.arange(q)
-    convention = np.diag(_signs(mean.sum(axis=0)))[:, order]
+    convention = rotation.convention(loadings.mean(axis=0) / scale)
     for block in blocks:
         loadings[block] = loadings[block] @ convention
     parameters["loadings"] = loadings.reshape(*lead, p, q)
@@ -180,7 +179,7 @@ def _best_rotation(loadings: np.ndarray, rotation: Rotation) -> tuple[np.ndarray
     q = loadings.shape[1]
     count = int(np.clip(2**19 // loadings.size, 2, _RANDOM_STARTS))
     random = np.linalg.qr(np.random.default_rng(0).standard_normal((count, q, q)))[0]
-    starts = np.concatenate([np.eye(q)[None], random])
+    starts = np.concatenate([rotation.guesses(loadings), random])
     found, values, _ = rotation.search(loadings[None], starts, 1e-5)
     found, _, converged = rotation.search(
         loadings[None], found[[values.argmin()]], _POINT_TOLERANCE

@@ -51,7 +51,7 @@ class PathProblem:
         weights = np.concatenate([table.counts for _, table in tables])
         model = replace(self.model(), function=rows_model).with_options(gaps=self.data.has_gaps)
         weighted = None if (weights == 1).all() else weights
-        return Minibatches(model.with_arguments(x=rows), min(size, len(rows)), weighted, True)
+        return Minibatches(model.with_arguments(x=rows), min(size, len(rows)), weighted)
 
     def aligned(self, points: np.ndarray) -> np.ndarray:
         """(chain, draw, d). A prior that prefers a sign has already chosen it."""

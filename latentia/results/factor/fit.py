@@ -6,6 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 
 import numpy as np
 import pandas as pd
+from numpy.typing import ArrayLike
 
 from latentia.checks.factors import AXES_CODE, ROTATION_CODE, left_axes_findings, rotation_findings
 from latentia.checks.indices import Sample
@@ -13,7 +14,7 @@ from latentia.data.scatter import Scatter
 from latentia.data.table import Data, Table
 from latentia.errors import DataError, check_choice, counted, warn
 from latentia.inference.factor import alignment
-from latentia.inference.factor.rotation import Rotation, RotationName
+from latentia.inference.factor.rotation import Rotation, RotationName, checked_target
 from latentia.inference.saturated import Saturated, fit_saturated
 from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.paths import Paths
@@ -45,6 +46,7 @@ class FactorFit(Measured):
     rotation: str
     # Of the training data, if they are all that the likelihood needs.
     _moments: Scatter | None = None
+    _rotation: Rotation | None = None  # with its options, after `rotate`
 
     _dims: ClassVar[dict[str, tuple[str, ...]]] = {
         "loadings": ("column", "factor"),
@@ -136,17 +138,25 @@ class FactorFit(Measured):
         return with_scales(pd.concat([self.loadings, *extras], axis=1), SCALES)
 
     def rotate(
-        self, name: RotationName, *, normalize: bool | None = None, delta: float | None = None
+        self,
+        name: RotationName,
+        *,
+        normalize: bool | None = None,
+        delta: float | None = None,
+        target: ArrayLike | None = None,
     ) -> Self:
         """A new fit with the same covariance and likelihood, and its factors rotated.
 
-        `name` is none, varimax, quartimax, promax, oblimin or geomin. `normalize` switches Kaiser's
-        row scaling, which by default only varimax and promax use. `delta` is geomin's (0.01).
+        `name` is none, varimax, quartimax, promax, oblimin, geomin, bifactor or target. `normalize`
+        switches Kaiser's row scaling, which by default only varimax and promax use. `delta` is
+        geomin's (0.01). `target` (p, q) holds standardised loadings, and NaN where any will do.
         If the prior fixed the axes, "none" keeps them, and any other rotation warns.
         """
         if self._structure.symmetry != "rotation":
             raise ValueError("A confirmatory model is not rotated: its zeros fix the factors.")
-        rotation = Rotation(name, normalize, delta)
+        aim = None if target is None else checked_target(target, self._columns, self.n_factors)
+        rotation = Rotation(name, normalize, delta, aim)
+        rotation.require_factors(self.n_factors)
         prior_fixed_axes = any(found.code == AXES_CODE for found in self.findings)
         if prior_fixed_axes and (self.n_factors == 1 or name == self.rotation == "none"):
             return self
@@ -161,7 +171,11 @@ class FactorFit(Measured):
             rotation_findings(rotation.name, settled) + left_axes_findings() * prior_fixed_axes
         )
         rotated = replace(
-            self, _parameters=parameters, rotation=rotation.label, findings=findings
+            self,
+            _parameters=parameters,
+            rotation=rotation.label,
+            _rotation=rotation,
+            findings=findings,
         )._diagnosed()
         for message in rotated.warnings:
             if message not in self.warnings:

@@ -1,0 +1,202 @@
+"""Scales that are sums of items: their reliability, and each row's score."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import fdtri
+
+from latentia.api.factor import FactorAnalysis
+from latentia.checks.findings import Finding, announced, note, warning
+from latentia.checks.keying import against_the_rest, item_signs, keying_findings
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, as_source, in_memory
+from latentia.data.table import Columns, Data, Label, Table, as_cells, columns_of
+from latentia.data.weights import Weights
+from latentia.errors import DataError, collected_warnings, counted, listing
+from latentia.inference.saturated import fit_saturated
+from latentia.inference.standardized import Standardized, standardize
+from latentia.results.scales import Reliability, ScaleScores
+
+_TAILS = np.array([0.975, 0.025])
+# What a one-factor fit may find that omega's reader must know.
+_TROUBLE = ("identification", "sampling")
+
+
+def reliability(
+    data: Data, reverse: Sequence[Label] = (), *, weights: Weights | None = None
+) -> Reliability:
+    """Of the sum of the columns of rows (n, p) or `Moments`, with covariance S:
+
+        alpha = p / (p - 1) (1 - trace(S) / sum(S))
+        omega_total = sum(L)^2 / (sum(L)^2 + sum(Psi)), for one factor
+
+    The columns in `reverse` are negated first, and no others. With gaps, S is the
+    maximum-likelihood estimate. `weights` are counts (n,), or name a column.
+    """
+    source = as_source(data, weights=weights)
+    return announced(_reliability(source, reverse, "name it in reverse="))
+
+
+def scale_scores(
+    data: Data,
+    scales: Mapping[str, Sequence[Label]],
+    limits: tuple[float, float] | None = None,
+    *,
+    min_answered: float = 0.5,
+) -> ScaleScores:
+    """Each row's mean answer on each of `scales`, such as {"agreeable": ["-A1", "A2", "A3"]}.
+
+    A minus sign reverses an item, to low + high - x; that needs the `limits` (low, high) of the
+    answer scale. A row that answers less than the share `min_answered` of a scale's items has no
+    score on it.
+    """
+    if not isinstance(scales, Mapping) or not scales:
+        raise ValueError('scales must map names to items, such as {"calm": ["-q1", "q2", "q3"]}.')
+    if not 0 <= min_answered <= 1:
+        raise ValueError(f"min_answered is a share from 0 to 1, not {min_answered!r}.")
+    known = columns_of(as_cells(data))
+    keys = {name: _key(name, items, known) for name, items in scales.items()}
+    used = list(dict.fromkeys(label for key in keys.values() for label in key))
+    table = in_memory(as_source(data, used), "scale_scores")
+    ends = _checked_limits(limits, table, [x for key in keys.values() for x in key if key[x]])
+
+    scores, rows, findings = {}, {}, []
+    for name, key in keys.items():
+        items = table.take_columns([table.columns.labels.index(label) for label in key])
+        answers = pd.DataFrame(np.where(list(key.values()), ends - items.values, items.values))
+        enough = answers.notna().mean(axis=1) >= min_answered - 1e-12
+        score = scores[name] = answers.mean(axis=1).where(enough)
+        found, own = _described(items, [label for label in key if key[label]])
+        rows[name] = {"n_items": len(key), "n_scored": score.count(), "mean": score.mean()}
+        rows[name] |= {"sd": score.std(), **found}
+        findings += [replace(f, text=f"Scale {listing([name])}: {f.text}") for f in own]
+    return announced(
+        ScaleScores(
+            n_obs=len(table),
+            table=pd.DataFrame.from_dict(rows, orient="index"),
+            min_answered=min_answered,
+            findings=findings,
+            _items=used,
+            _scores=pd.DataFrame(scores).set_axis(table.index),
+        )
+    )
+
+
+def _reliability(source: Rows | Scatter, reverse: Sequence[Label], remedy: str) -> Reliability:
+    signs, columns, p = item_signs(source.columns, reverse), source.columns, len(source.columns)
+    if p < 2:
+        raise DataError("Reliability needs 2 or more items.")
+    data = standardize(source, "reliability")
+    covariance, reverse = _covariance(data) * np.outer(signs, signs), columns.where(signs < 0)
+    own, with_sum = covariance.diagonal(), covariance.sum(axis=1)
+    findings = keying_findings(columns.where(against_the_rest(covariance)), remedy)
+    if covariance.sum() <= 1e-12 * own.sum():
+        raise DataError(
+            "The sum of these items is the same in every row, so it has no reliability. "
+            + "".join(found.text for found in findings)
+        )
+    rest = covariance.sum() - 2 * with_sum + own
+    rest = np.where(rest > 1e-12 * own.sum(), rest, np.nan)
+    alpha, n = _alpha(p, own.sum(), covariance.sum()), data.counts.mean()
+    lower, upper = 1 - (1 - alpha) * fdtri(n - 1, (n - 1) * (p - 1), _TAILS)
+    omega, trouble = _omega(data.complete if data.is_summarised else source, reverse)
+    return Reliability(
+        n_obs=data.n,
+        reverse=reverse,
+        alpha=float(alpha),
+        alpha_interval=(float(lower), float(upper)),
+        alpha_standardized=float(_alpha(p, p, own**-0.5 @ covariance @ own**-0.5)),
+        alpha_if_dropped=pd.Series(
+            _alpha(p - 1, own.sum() - own, rest), columns.index, name="alpha_if_dropped"
+        ),
+        item_rest_correlations=pd.Series(
+            (with_sum - own) / np.sqrt(own * rest), columns.index, name="item_rest_correlation"
+        ),
+        omega_total=omega[0],
+        omega_interval=(omega[1], omega[2]),
+        findings=findings + trouble,
+    )
+
+
+def _alpha(p: int, trace: np.ndarray | float, total: np.ndarray | float) -> np.ndarray:
+    return (p / (p - 1) if p > 1 else np.nan) * (1 - np.divide(trace, total))
+
+
+def _covariance(data: Standardized) -> np.ndarray:
+    if not data.has_gaps:
+        return data.complete.matrix() / data.n
+    if len(apart := np.argwhere(data.pair_counts() == 0)):
+        pair = listing(data.columns.where(apart[0]))
+        raise DataError(f"Items {pair} are never answered together, so alpha is not defined.")
+    if not (found := fit_saturated(data)).converged:
+        raise DataError(
+            "The items' covariance cannot be estimated across these gaps: some are linearly "
+            "dependent or too rarely answered together. Use the complete rows, or fewer items."
+        )
+    return found.covariance * np.outer(data.scale, data.scale)
+
+
+def _omega(source: Rows | Scatter, reverse: list[Label]) -> tuple[list[float], list[Finding]]:
+    """The estimate and the ends of its interval."""
+    if len(source.columns) < 3:
+        return [np.nan] * 3, [note("no_omega", "identification", "Omega needs 3 or more items.")]
+    try:
+        with collected_warnings():
+            fit = FactorAnalysis(1).fit_ml(source)
+            total = fit.reliability(reverse=reverse).iloc[-1]
+    except DataError as error:
+        return [np.nan] * 3, [warning("no_omega", "identification", f"There is no omega. {error}")]
+    trouble = [
+        replace(found, text=f"In the one-factor fit behind omega: {found.text}")
+        for found in fit.findings
+        if found.area in _TROUBLE
+    ]
+    return [float(total[f"omega_total{end}"]) for end in ("", "_lower", "_upper")], trouble
+
+
+def _described(items: Table, reverse: list[Label]) -> tuple[dict[str, float], list[Finding]]:
+    """Scores do not need a reliability, so one that cannot be had is only a finding."""
+    names = ("alpha", "alpha_standardized", "omega_total")
+    try:
+        found = _reliability(items, reverse, "add or remove its minus sign")
+    except DataError as error:
+        say = note if len(items.columns) == 1 else warning
+        return dict.fromkeys(names, np.nan), [say("no_reliability", "data", str(error))]
+    return {name: getattr(found, name) for name in names}, found.findings
+
+
+def _key(name: str, items: Sequence[Label], known: Columns) -> dict[Label, bool]:
+    """For each item's column, whether it is reversed. A column's own name comes first."""
+    if isinstance(items, str) or not hasattr(items, "__len__") or not len(items):
+        raise ValueError(f"Scale {listing([name])} needs a list of items, not {items!r}.")
+    by_text, key = {f"-{label}": label for label in known.labels}, {}
+    for item in items:
+        turned = item not in known.labels
+        if turned and item not in by_text:
+            raise DataError(f"Scale {listing([name])} lists {listing([item])}, which is no column.")
+        if (label := by_text[str(item)] if turned else item) in key:
+            raise DataError(f"Scale {listing([name])} lists {listing([label])} twice.")
+        key[label] = turned
+    return key
+
+
+def _checked_limits(limits: tuple[float, float] | None, table: Table, turned: list[Label]) -> float:
+    """low + high."""
+    if limits is None:
+        if turned:
+            raise ValueError(
+                f"Reversing {listing(turned)} needs limits=(low, high), the ends of the answer "
+                "scale. The observed range may be narrower, so it is not used."
+            )
+        return 0.0
+    ends = np.asarray(limits, float)
+    if ends.shape != (2,) or not -np.inf < ends[0] < ends[1] < np.inf:
+        raise ValueError(f"limits must be (low, high), not {limits!r}.")
+    if (outside := (table.values < ends[0]) | (table.values > ends[1])).any():
+        raise DataError(
+            f"The limits {ends[0]:g} to {ends[1]:g} leave out {counted(outside.sum(), 'answer')}, "
+            f"first in {table.describe_cell(outside)}. If that is a code for a gap, make it NaN."
+        )
+    return float(ends.sum())

@@ -1,0 +1,118 @@
+"""The reliability of a sum of items, and scores on several such scales."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import numpy as np
+import pandas as pd
+
+from latentia.data.table import Columns, Label
+from latentia.errors import counted, listing
+from latentia.results.result import Result
+from latentia.results.storage import stored
+from latentia.views import Tables, Training
+
+
+@stored("reliability")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Reliability(Result):
+    """Of the plain sum of the columns, with those in `reverse` negated. Intervals are of 95%."""
+
+    n_obs: float
+    reverse: list[Label]
+    alpha: float
+    alpha_interval: tuple[float, float]
+    alpha_standardized: float
+    alpha_if_dropped: pd.Series
+    item_rest_correlations: pd.Series
+    omega_total: float
+    omega_interval: tuple[float, float]
+
+    _exported = (
+        "n_obs",
+        "reverse",
+        "alpha",
+        "alpha_interval",
+        "alpha_standardized",
+        "alpha_if_dropped",
+        "item_rest_correlations",
+        "omega_total",
+        "omega_interval",
+    )
+
+    def summary(self) -> pd.DataFrame:
+        """For each item: its correlation with the sum of the others, and alpha without it."""
+        return pd.concat([self.item_rest_correlations, self.alpha_if_dropped], axis=1)
+
+    def _title(self) -> str:
+        items = counted(len(self.alpha_if_dropped), "item")
+        return f"Reliability of a sum: {counted(self.n_obs, 'row')} x {items}"
+
+    def _about(self) -> list[str]:
+        return [
+            "Alpha is Cronbach's, with Feldt's interval. Omega is McDonald's, from one factor "
+            "fitted by maximum likelihood, with an interval by the delta method. Both are of the "
+            "plain sum of the items. With gaps, both rest on the likelihood of the observed cells."
+        ]
+
+    def _tables(self) -> Tables:
+        rows = {
+            "alpha": [self.alpha, *self.alpha_interval],
+            "alpha_standardized": [self.alpha_standardized, np.nan, np.nan],
+            "omega_total": [self.omega_total, *self.omega_interval],
+        }
+        whole = pd.DataFrame(rows, index=["estimate", "lower", "upper"]).T
+        return {"The sum, with 95% intervals": whole, "Each item": self.summary()}
+
+    def _facts(self) -> list[str]:
+        return [f"Reversed: {listing(self.reverse, len(self.reverse))}."] * bool(self.reverse)
+
+    def _training(self) -> Training:
+        return Training(self.n_obs, Columns.as_found(self.alpha_if_dropped.index))
+
+
+@stored("scale_scores")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class ScaleScores(Result):
+    """Each row's mean answer on each scale, and a `table` of the scales' reliabilities."""
+
+    n_obs: int
+    table: pd.DataFrame
+    min_answered: float
+    _items: list[Label]
+    _scores: pd.DataFrame | None
+
+    @property
+    def scores(self) -> pd.DataFrame:
+        """(n, scales); NaN where a row answers too few of a scale's items."""
+        if self._scores is None:
+            raise AttributeError("This result was saved with rows=False, and so has no scores.")
+        return self._scores.copy()
+
+    def summary(self) -> pd.DataFrame:
+        """The `table`."""
+        return self.table.copy()
+
+    def _title(self) -> str:
+        return f"Scores on {counted(len(self.table), 'scale')}: {counted(self.n_obs, 'row')}"
+
+    def _about(self) -> list[str]:
+        return self._facts()
+
+    def _facts(self) -> list[str]:
+        return [
+            "A score is the mean of the items that a row answers, if those are at least "
+            f"{self.min_answered:.0%} of the scale's."
+        ]
+
+    def _tables(self) -> Tables:
+        return {"Each scale": self.table}
+
+    def _training(self) -> Training:
+        return Training(self.n_obs, Columns.from_labels(self._items))
+
+    def _json(self) -> dict[str, object]:
+        return {"n_obs": self.n_obs, "scales": self.table.to_dict("index"), **super()._json()}
+
+    def _without_rows(self) -> Self:
+        return replace(super()._without_rows(), _scores=None)
