@@ -5,7 +5,7 @@ import warnings
 from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from numbers import Integral
+from numbers import Integral, Real
 from pathlib import Path
 from typing import TypeVar, cast
 
@@ -75,6 +75,16 @@ def check_count(name: str, value: object, least: int = 1) -> int:
             f"{name} can be at most {_MOST[name]:,}, not {int(value):,}. Ask for fewer."
         )
     return int(value)
+
+
+def check_probability(prob: float) -> None:
+    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
+        raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
+
+
+def check_threshold(threshold: float) -> None:
+    if not (isinstance(threshold, Real) and 0 <= float(threshold) <= 1):
+        raise ValueError(f"threshold is a standardised loading from 0 to 1, not {threshold!r}.")
 
 
 def check_choice(name: str, value: object, choices: Collection[Choice]) -> Choice:

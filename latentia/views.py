@@ -3,7 +3,7 @@
 A part that a result lacks is None. What costs time is a function, and runs only if it is shown.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from html import escape
 from typing import Literal, NamedTuple, Protocol, runtime_checkable
@@ -14,7 +14,7 @@ import pandas as pd
 from latentia.checks.diagnosis import Diagnosis
 from latentia.checks.findings import Finding, texts
 from latentia.data.scatter import Scatter
-from latentia.data.table import Columns, Table
+from latentia.data.table import Columns, Label, Table
 from latentia.inference.standardized import Standardized
 
 Tables = dict[str, pd.DataFrame]  # by caption
@@ -93,6 +93,44 @@ class Implied(NamedTuple):
     adjusted: Callable[[Table], Table] | None = None  # rows less what their own means explain
 
 
+class Link(NamedTuple):
+    """An effect of `col` on `row` (=~, ~), or their covariance (~~). Columns precede factors."""
+
+    op: str
+    row: int
+    col: int
+    raw: np.ndarray  # (group,)
+    standardized: np.ndarray  # (group,)
+    fixed: bool = False
+    stated: bool = True  # whether the model lists it, as an exploratory one does not
+
+
+class Diagram(NamedTuple):
+    factors: tuple[str, ...]
+    groups: tuple[Label, ...]
+    links: list[Link]
+    general: int | None  # the factor that every column measures
+
+
+class Tests(NamedTuple):
+    """Of a factor model fitted by maximum likelihood."""
+
+    indices: Callable[[], pd.Series]  # NaN where they are not defined
+    modifications: Callable[[], pd.DataFrame]
+    robust: bool
+    sampled: bool  # whether the rows have sampling weights
+
+
+class Measurement(NamedTuple):
+    name: str  # of the kind of model
+    rotation: str
+    scale_by: str | None  # None if it is exploratory
+    tail_df: float
+    diagram: Callable[[], Diagram]
+    parameters: Callable[[], pd.DataFrame]
+    reliability: Callable[[], tuple[pd.DataFrame, list[Finding]]]
+
+
 @dataclass(frozen=True, eq=False, kw_only=True)
 class View:
     title: str
@@ -112,6 +150,9 @@ class View:
     clusters: Clustering | None = None
     spectrum: Spectrum | None = None
     implied: Implied | None = None
+    measurement: Measurement | None = None
+    tests: Tests | None = None
+    groups: Mapping[Label, "Viewable"] = field(default_factory=dict)  # each one's part of the fit
 
     @property
     def notes(self) -> list[str]:

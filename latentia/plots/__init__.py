@@ -4,6 +4,7 @@ from latentia.plots.choice import comparison, scree
 from latentia.plots.cluster_map import clusters
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
+from latentia.plots.path_drawing import path_diagram
 from latentia.plots.row_scores import biplot, scores
 
 __all__ = [
@@ -12,6 +13,7 @@ __all__ = [
     "comparison",
     "loading_intervals",
     "loadings",
+    "path_diagram",
     "residual_correlations",
     "scores",
     "scree",

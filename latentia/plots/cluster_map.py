@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from scipy.special import chdtri
 
 from latentia.data.table import Columns, Data, sampled_rows
-from latentia.errors import check_count
+from latentia.errors import check_count, check_probability
 from latentia.linalg.eigen import signs
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
@@ -37,7 +37,7 @@ def clusters(
     """
     wanted = "the fit of a mixture or of spectral clustering"
     view, part = subsets.part_of(fit, lambda view: view.clusters, "clusters", wanted)
-    subsets.check_probability(prob)
+    check_probability(prob)
     check_count("max_rows", max_rows)
     columns, embedded = view.data.columns, data is None and part.embedding is not None
     if embedded and part.embedding is not None and part.labels is not None:

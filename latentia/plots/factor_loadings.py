@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from latentia.errors import check_count
+from latentia.errors import check_count, check_probability
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
 from latentia.views import Loadings, View, Viewable
@@ -68,11 +68,12 @@ def loading_intervals(
     """Each loading with its interval of probability `prob`; hollow if that includes zero.
 
     A posterior gives central intervals, by default of the standardised loadings. A confirmatory
-    maximum-likelihood fit gives estimate +- z se, in the data's units. See also `loadings`.
+    maximum-likelihood fit gives estimate +- z se, in the data's units unless it has groups. See
+    also `loadings`.
     """
     wanted = "a factor model's fit"
     _, part = subsets.part_of(fit, _of_factors, "loading_intervals", wanted)
-    subsets.check_probability(prob)
+    check_probability(prob)
     if not part.unit_free.size:
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
     if (intervals := part.intervals) is None:
@@ -139,6 +140,10 @@ def _choose(
 ) -> _Shown:
     table = part.unit_free
     across = subsets.chosen_factors(table.columns, factors, _MOST_FACTORS)
+    first, higher = len(across), []
+    if factors is None and part.zeros is not None:
+        higher = [k for k in across if part.zeros[:, k].all()]
+        across = [k for k in across if k not in higher]
     values = table.to_numpy()[:, across]
     if max_columns is None:
         max_columns = canvas.rows_that_fit(ax, _MOST_COLUMNS)
@@ -149,9 +154,11 @@ def _choose(
     notes = subsets.column_note(len(down), len(table))
     if notes:
         notes.append(f"The others reach {np.abs(np.delete(values, down, axis=0)).max():.2f}.")
-    if factors is None and len(across) < table.shape[1]:
+    if factors is None and first < table.shape[1]:
         noun = "components" if part.raw is None else "factors"
-        notes.append(f"Showing the first {len(across)} of {table.shape[1]:,} {noun}.")
+        notes.append(f"Showing the first {first} of {table.shape[1]:,} {noun}.")
     columns, names = short_names(table.index), short_names(table.columns, 24)
+    if higher:
+        notes.append(f"The path diagram has the loadings on {', '.join(names[k] for k in higher)}.")
     cells = np.ix_(np.array(down), np.array(across))
     return _Shown(cells, [columns[j] for j in down], [names[k] for k in across], notes)

@@ -8,7 +8,7 @@ from matplotlib.lines import Line2D
 from scipy.special import chdtri
 
 from latentia.data.table import Data, Table, sampled_rows
-from latentia.errors import check_count
+from latentia.errors import check_count, check_probability
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
 from latentia.views import View, Viewable
@@ -42,7 +42,7 @@ def scores(
     """
     wanted = "the fit of a factor model, PCA or kernel PCA"
     view, part = subsets.part_of(fit, lambda view: view.scores, "scores", wanted)
-    subsets.check_probability(prob)
+    check_probability(prob)
     check_count("max_ellipses", max_ellipses, 0)
     if part.names.empty:
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
@@ -87,7 +87,9 @@ def biplot(
     factors give. All arrows are stretched by one number, which the plot states.
     """
     wanted = "a factor model's fit or PCA's"
-    view, part = subsets.part_of(fit, lambda view: view.loadings, "biplot", wanted)
+    view, part = subsets.part_of(
+        fit, lambda view: view.loadings if view.scores else None, "biplot", wanted
+    )
     if not part.unit_free.size:
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
     points = _points(view, data, "biplot", factors, max_rows, seed)

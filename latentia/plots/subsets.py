@@ -1,7 +1,7 @@
 """Which rows, columns and factors of a fit a plot shows, and the notes that say so."""
 
 from collections.abc import Callable, Sequence
-from numbers import Integral, Real
+from numbers import Integral
 from typing import TypeVar
 
 import numpy as np
@@ -27,14 +27,15 @@ def part_of(
     """The view of `fit` and the part of it that a plot draws, or a refusal."""
     view = view_of(fit) if isinstance(fit, Viewable) else None
     if view is None or (part := pick(view)) is None:
+        for label, own in view.groups.items() if view else ():
+            if pick(view_of(own)) is not None:
+                raise TypeError(
+                    f"plots.{plot} draws one group at a time. Pass fit.groups[{label!r}], or "
+                    "another group's part."
+                )
         found = type(fit).__name__ if view is None else f"this result ({view.title})"
         raise TypeError(f"plots.{plot} takes {wanted}, not {found}.")
     return view, part
-
-
-def check_probability(prob: float) -> None:
-    if not (isinstance(prob, Real) and 0 < float(prob) < 1):
-        raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
 
 
 def strongest(loadings: np.ndarray, count: int) -> np.ndarray:

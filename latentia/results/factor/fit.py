@@ -20,12 +20,12 @@ from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.paths import Paths
 from latentia.models.gaussian import Gaussian
 from latentia.results.factor.conditionals import Conditionals, plain
-from latentia.results.factor.measured import Measured
+from latentia.results.factor.presented import Presented
 from latentia.results.model_fit import Arrays, Labelled
 from latentia.results.result import with_scales
 from latentia.results.storage import stored
 from latentia.runtime import blas_threads_for, require_memory, slices
-from latentia.views import Implied, Intervals, Loadings, Scores, Spectrum, Tables, View
+from latentia.views import Implied, Intervals, Link, Loadings, Scores, Spectrum, Tables, View
 
 SCALES = (
     "Loadings, noise variances and means are in the data's units (see standardized_loadings).\n"
@@ -37,7 +37,7 @@ _OUTLIERS_NAMED = 3
 
 @stored("factor")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FactorFit(Measured):
+class FactorFit(Presented):
     """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi), with p columns and q factors.
 
     For Student rows both covariances are divided by u ~ Gamma(v/2, rate v/2), with v = `tail_df`.
@@ -388,6 +388,33 @@ class FactorFit(Measured):
             found += [f"Rotation: {self.rotation}."] * (self._structure.symmetry == "rotation")
         return found
 
+    @cached_property
+    def _general(self) -> int | None:
+        if self._structure.names_its_columns:
+            return super()._general
+        return 0 if self.n_factors == 1 or self.rotation.startswith("bifactor") else None
+
+    @cached_property
+    def _links(self) -> list[Link]:
+        if isinstance(self._structure, Paths):
+            return super()._links
+        p, means, standard = len(self._columns), self._means, self._derived_means
+        listed = self._structure.free & self._structure.names_its_columns
+        loadings = np.stack([means["loadings"], standard["standardized_loadings"]], axis=-1)
+        noise = np.column_stack([means["noise_variances"], standard["uniquenesses"]])
+        correlations = self.factor_correlations.to_numpy()[..., None]
+        return [
+            *(
+                Link("=~", j, p + k, *loadings[j, k, :, None], stated=listed[j, k])
+                for j, k in np.argwhere(self._structure.free | (means["loadings"] != 0))
+            ),
+            *(Link("~~", j, j, *noise[j, :, None]) for j in range(p)),
+            *(
+                Link("~~", p + j, p + k, correlations[j, k], correlations[j, k])
+                for j, k in np.argwhere(np.triu(correlations[..., 0]))
+            ),
+        ]
+
     def _intervals(self) -> Intervals | None:
         return None
 
@@ -419,7 +446,10 @@ class FactorFit(Measured):
         if self.n_factors > 1 and "factor_correlations" in self._parameters:
             tables["Factor correlations"] = self.factor_correlations
         if self.n_factors:
-            tables["Variance explained"] = self.variance_explained.T
+            direct = self._structure.free.any(
+                axis=0
+            )  # a higher-order factor has no share of its own
+            tables["Variance explained"] = self.variance_explained[direct].T
         return tables
 
     def _facts(self) -> list[str]:

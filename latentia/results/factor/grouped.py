@@ -20,8 +20,9 @@ from latentia.models.factor.paths import Paths
 from latentia.models.gaussian import Gaussian
 from latentia.results.factor.conditionals import Conditionals, plain
 from latentia.results.factor.fit import FactorFit
-from latentia.results.factor.measured import Measured, MeasuredPosterior
+from latentia.results.factor.measured import MeasuredPosterior
 from latentia.results.factor.posterior import FactorPosterior
+from latentia.results.factor.presented import Presented
 from latentia.results.factor.tested import Tested
 from latentia.results.model_fit import Arrays, Labelled
 from latentia.results.storage import stored
@@ -29,7 +30,7 @@ from latentia.views import Loadings, Tables, Training, View
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class GroupedFit(Measured):
+class GroupedFit(Presented):
     """Methods that take rows need the group's column among them. Densities are given the group."""
 
     _structure: Paths
@@ -210,7 +211,8 @@ class GroupedFit(Measured):
 
     def _side_by_side(self, name: str) -> pd.DataFrame:
         parts = [getattr(fit, name).add_suffix(f" ({label})") for label, fit in self.groups.items()]
-        return pd.concat(parts, axis=1)
+        table = pd.concat(parts, axis=1)
+        return table.iloc[:, np.arange(table.shape[1]).reshape(len(parts), -1).T.ravel()]
 
     def _tables(self) -> Tables:
         return {"Standardised loadings": self._side_by_side("standardized_loadings")}
@@ -229,8 +231,9 @@ class GroupedFit(Measured):
 
     def __view__(self) -> View:
         both = map(self._side_by_side, ("standardized_loadings", "loadings"))
-        zeros = np.tile(~self._structure.free, len(self._sizes))
-        return replace(super().__view__(), loadings=Loadings(next(both), next(both), zeros))
+        zeros = np.repeat(~self._structure.free, len(self._sizes), axis=1)
+        loadings = Loadings(next(both), next(both), zeros, self._intervals_by_group())
+        return replace(super().__view__(), loadings=loadings, groups=self.groups)
 
     def _json(self) -> dict[str, object]:
         own = {"groups": list(self._structure.groups), "group_sizes": self._sizes}

@@ -1,5 +1,6 @@
 """The tests of a factor model fitted by maximum likelihood, to one group or to several."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import NamedTuple, Self
@@ -19,12 +20,13 @@ from latentia.inference.factor.uncertainty import (
     reference_traces,
     strains,
 )
+from latentia.linalg.arrays import Arrays
 from latentia.models.factor.paths import Paths
-from latentia.models.factor.reduction import standardized
+from latentia.models.factor.reduction import reported, standardized
 from latentia.models.factor.structure import Outline
 from latentia.results.factor.measured import Measured
 from latentia.results.model_fit import MaximumLikelihood
-from latentia.views import Tables
+from latentia.views import Tables, Tests, View
 
 _QUICK_GAP_CELLS = 10**6
 
@@ -87,6 +89,28 @@ class Tested(MaximumLikelihood, Measured):
         ]
         table = pd.DataFrame(rows, columns=["lhs", "op", "rhs", "group", "mi", "epc"])
         return table.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
+
+    def _ends_of(
+        self, function: Callable[[Arrays], np.ndarray], prob: float | None
+    ) -> np.ndarray | None:
+        """By the delta method, for a `function` from draws to values (draw, ...)."""
+        if not self._structure.names_its_columns:
+            return None
+
+        def at(points: np.ndarray) -> np.ndarray:
+            first = {name: values[:, 0] for name, values in reported(self._paths, points).items()}
+            return function(first | {"parameters": points})
+
+        errors = delta_errors(at, self._points[0], self._found_uncertainty)
+        reach = ndtri((1 + (prob or 0.95)) / 2) * errors
+        return function(self._draws) + np.array([-reach, reach])
+
+    def __view__(self) -> View:
+        sampled = self._uncertainty is not None and self._uncertainty.sampled
+        tests = Tests(
+            lambda: self._indices, self.modification_indices, self._trace is not None, sampled
+        )
+        return replace(super().__view__(), tests=tests)
 
     def _problem(self) -> Problem:
         raise NotImplementedError
