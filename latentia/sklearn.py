@@ -92,7 +92,8 @@ class _Estimator(BaseEstimator, Generic[Fit]):
         return hasattr(self, "result_")
 
     def _options(self) -> dict[str, object]:
-        return {f.name: getattr(self, f.name) for f in fields(getattr(lt, self._model_name))}
+        names = (f.name for f in fields(getattr(lt, self._model_name)))
+        return {name: getattr(self, name) for name in names if hasattr(self, name)}
 
     def _fit(self, model: Any, rows: Rows, **options: object) -> Fit:
         return model.fit(rows, seed=self._seed(), **options)
@@ -189,7 +190,7 @@ class FactorAnalysis(_Factors):
 
     `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit. "auto" is "ml" unless
     there are `priors`, or too few columns to identify the factors: then "mcmc", with a warning
-    in the second case. With neither `n_factors` nor `factors`, there is one factor.
+    in the second case. With no `n_factors`, `factors` or `syntax`, there is one factor.
     """
 
     _model_name = "FactorAnalysis"
@@ -198,6 +199,8 @@ class FactorAnalysis(_Factors):
     _: KW_ONLY
     rotation: RotationName | None = None
     factors: Mapping[str, Sequence[Label]] | None = None
+    syntax: str | None = None
+    scale_by: Literal["variance", "marker"] = "variance"
     priors: "lt.FactorPriors | None" = None
     tails: TailName = "normal"
     tail_df: float | None = None
@@ -206,7 +209,7 @@ class FactorAnalysis(_Factors):
     random_state: RandomState = 0
 
     def _options(self) -> dict[str, object]:
-        unspecified = self.n_factors is None and self.factors is None
+        unspecified = self.n_factors is None and self.factors is None and self.syntax is None
         return {**super()._options(), "n_factors": 1 if unspecified else self.n_factors}
 
     def _engine(self, model: Any, n_columns: int) -> str:
@@ -215,7 +218,7 @@ class FactorAnalysis(_Factors):
         if self.priors is not None:
             return "mcmc"
         p, q = n_columns, model.n_factors
-        if self.factors is not None or (q < p and (p - q) ** 2 >= p + q):
+        if self.factors or self.syntax or (q < p and (p - q) ** 2 >= p + q):
             return "ml"
         warn(
             f"{counted(p, 'column')} cannot identify {counted(q, 'factor')} by maximum likelihood, "

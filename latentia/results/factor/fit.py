@@ -46,7 +46,7 @@ class FactorFit(Presented):
     rotation: str
     # Of the training data, if they are all that the likelihood needs.
     _moments: Scatter | None = None
-    _rotation: Rotation | None = None  # with its options, after `rotate`
+    _criterion: Rotation | None = None  # with its options, after `rotate`
 
     _dims: ClassVar[dict[str, tuple[str, ...]]] = {
         "loadings": ("column", "factor"),
@@ -174,7 +174,7 @@ class FactorFit(Presented):
             self,
             _parameters=parameters,
             rotation=rotation.label,
-            _rotation=rotation,
+            _criterion=rotation,
             findings=findings,
         )._diagnosed()
         for message in rotated.warnings:
