@@ -19,6 +19,7 @@ class Slopes(NamedTuple):
     log_likelihood: float
     by_mean: list[np.ndarray]
     by_covariance: list[np.ndarray]
+    precisions: np.ndarray  # (group, p, p), the covariances' inverses
     tail_df: float
 
 
@@ -42,37 +43,38 @@ class Dense:
         self._rows = [data.standard(table) for data, table in zip(groups, tables)]
         self._weights = [table.counts for table in tables]
         self._cells = [(~np.isnan(rows)).sum(axis=1) for rows in self._rows]
+        self._centres = np.array([data.center for data in groups])
+        self._scales = np.array([data.scale for data in groups])
+        self._units = self._scales[:, None] * self._scales[..., None]
+        self._jacobian = sum(data.log_jacobian for data in groups)
 
     def __call__(self, means: np.ndarray, covariances: np.ndarray) -> Slopes:
         """Degrees of freedom that are not given are set to their best value for these moments."""
-        moments = [
-            ((mean - data.center) / data.scale, covariance / np.outer(data.scale, data.scale))
-            for data, mean, covariance in zip(self.groups, means, covariances)
-        ]
-        roots = [np.linalg.cholesky(covariance) for _, covariance in moments]
-        precisions = [np.linalg.inv(covariance) for _, covariance in moments]
-        filled = [_fill(rows, *at, k) for rows, at, k in zip(self._rows, moments, precisions)]
+        means, covariances = (means - self._centres) / self._scales, covariances / self._units
+        roots, precisions = np.linalg.cholesky(covariances), np.linalg.inv(covariances)
+        filled = list(map(_fill, self._rows, means, covariances, precisions))
         df = self.tail_df or self._best_df(filled)
-        tails, total = tails_with(None if df == np.inf else np.array(df)), 0.0
-        found = Slopes(0.0, [], [], df)
+        tails, total = tails_with(None if df == np.inf else np.array(df)), self._jacobian
+        found = Slopes(0.0, [], [], precisions / self._units, df)
         for g, (data, own, weights) in enumerate(zip(self.groups, filled, self._weights)):
-            (mean, covariance), precision, cells = moments[g], precisions[g], self._cells[g]
-            pulled = weights * tails.weights(own.distances, cells)
-            first, second = pulled @ own.centred, own.centred.T * pulled @ own.centred
+            p, cells, first, second = data.p, self._cells[g], 0.0, -self.sizes[g] * covariances[g]
+            if len(weights):
+                pulled = weights * tails.weights(own.distances, cells)
+                first, second = pulled @ own.centred, second + own.centred.T * pulled @ own.centred
+                total += weights @ tails.log_densities(own.constants, own.distances, cells)
             for rows, missing, spreads in own.blocks:
-                places = (missing[:, :, None] * data.p + missing[:, None, :]).ravel()
+                places = (missing[:, :, None] * p + missing[:, None, :]).ravel()
                 weighted = (spreads * weights[rows, None, None]).ravel()
-                second += np.bincount(places, weighted, data.p**2).reshape(second.shape)
-            total += weights @ tails.log_densities(own.constants, own.distances, cells)
+                second += np.bincount(places, weighted, p**2).reshape(p, p)
             if df == np.inf:
                 n, summary, ones = data.summary
-                centred = summary - np.outer(ones, mean)
+                centred = summary - ones[:, None] * means[g]
                 first, second = first + ones @ centred, second + (scatter := centred.T @ centred)
-                constant = data.p * LOG_TWO_PI + 2 * np.log(roots[g].diagonal()).sum()
-                total -= (n * constant + np.vdot(precision, scatter)) / 2
-            total, precision = total + data.log_jacobian, precision / data.scale
+                constant = p * LOG_TWO_PI + 2 * np.log(roots[g].diagonal()).sum()
+                total -= (n * constant + np.vdot(precisions[g], scatter)) / 2
+            precision = precisions[g] / data.scale
             found.by_mean.append(first @ precision)
-            found.by_covariance.append(precision.T @ (second - data.n * covariance) @ precision / 2)
+            found.by_covariance.append(precision.T @ second @ precision / 2)
         return found._replace(log_likelihood=float(total))
 
     def _best_df(self, filled: Sequence[_Filled]) -> float:

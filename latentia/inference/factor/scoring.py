@@ -13,9 +13,9 @@ import numpy as np
 from latentia.inference.factor.dense import Dense, Slopes
 from latentia.inference.factor.search import Plan
 from latentia.inference.standardized import Standardized
-from latentia.models.factor.paths import Paths
+from latentia.models.factor.paths import Jacobian, Matrices, Paths
 from latentia.models.factor.reduction import JITTER, oriented
-from latentia.runtime import blas_threads_for, require_memory
+from latentia.runtime import require_memory
 
 _STARTS = (3, 12)  # to try, and to try if those disagree
 _TRIAL_STEPS = 150
@@ -24,8 +24,11 @@ _FIRST_BARRIER, _LAST_BARRIER = 1e-3, 1e-13
 # Gains that a step promises, in log-likelihood a row. Below the first, secants correct Fisher's
 # information, which is not the curvature if the model is wrong or the rows are not complete.
 _NEAR, _SETTLED, _ROUNDING = 1e-3, 1e-14, 1e-12
-_ON_BOUNDARY = 1e-7
+_MERGED = 0.1  # in the parameters' units: a climb this near a known summit would end on it
 _LEAST_FACTOR_VARIANCE = 1e-6
+# Variables are dependent below this eigenvalue of their correlations. Once a variance's share given
+# the others is as small as the second, a weaker barrier would be lost in rounding.
+_DEPENDENT, _ALL_BUT_SINGULAR = 1e-5, 1e-8
 
 
 class Summit(NamedTuple):
@@ -33,6 +36,19 @@ class Summit(NamedTuple):
     log_likelihood: float
     converged: bool
     tail_df: float
+
+
+class _Place(NamedTuple):
+    """A point inside the space, with all that is known there."""
+
+    point: np.ndarray
+    at: Matrices
+    slopes: Slopes
+    root: np.ndarray  # the Cholesky factor of its room
+
+    @property
+    def log_det(self) -> float:
+        return float(2 * np.log(np.linalg.diagonal(self.root)).sum())
 
 
 class Problem:
@@ -61,91 +77,112 @@ class Problem:
         self._least[group[own], row[own]] = np.where(
             row[own] < paths.p, floor, _LEAST_FACTOR_VARIANCE
         )
+        self._areas = self.spreads[:, None] * self.spreads[..., None]
+        self._floors = self._least[:, None] * np.eye(self.spreads.shape[1])
+        self._free = np.concatenate(paths.free_terms)
 
-    def slopes(self, point: np.ndarray) -> Slopes:
-        return self.likelihood(*map(np.asarray, self.paths.moments(point)))
+    def slopes(self, point: np.ndarray, at: Matrices | None = None) -> Slopes:
+        return self.likelihood(*map(np.asarray, self.paths.moments(point, at)))
 
-    def gradient(self, point: np.ndarray, slopes: Slopes) -> np.ndarray:
-        terms = self.paths.free_terms
-        parts = zip(self.paths.jacobians(point, terms), slopes.by_mean, slopes.by_covariance)
+    def gradient(self, jacobians: list[Jacobian], slopes: Slopes) -> np.ndarray:
+        parts = zip(jacobians, slopes.by_mean, slopes.by_covariance)
         found = np.concatenate([own.gradient(*by) for own, *by in parts])
-        return self.paths.summed(found, np.concatenate(terms))
+        return self.paths.summed(found, self._free)
 
     def room(self, point: np.ndarray) -> np.ndarray:
         """(group, m, m): S without units, less its floor. It must be positive definite."""
-        scaled = self.paths.residuals(point) / (self.spreads[:, None] * self.spreads[..., None])
-        return np.asarray(scaled - self._least[:, None] * np.eye(self.spreads.shape[1]))
+        return np.asarray(self.paths.residuals(point) / self._areas - self._floors)
 
     def on_boundary(self, point: np.ndarray) -> np.ndarray:
         """(d,): variances at their floor, and covariances of variables that are dependent."""
-        values, axes = np.linalg.eigh(room := self.room(point))
+        room = self.room(point)
+        empty = (own := np.linalg.diagonal(room)) < self._least.clip(1e-10, 1e-6)
+        sizes = np.where(empty, np.inf, np.sqrt(np.abs(own)))
+        correlations = room / (sizes[:, None] * sizes[..., None])
+        values, axes = np.linalg.eigh(np.where(np.eye(len(own.T)), 1.0, correlations))
         row, col, group, parameter = (part[self._barred] for part in self.paths.entries[:4])
-        flat = (axes * (values < _ON_BOUNDARY)[:, None]) @ axes.mT
-        empty = np.linalg.diagonal(room) < _ON_BOUNDARY
+        flat = (axes * (values < _DEPENDENT)[:, None]) @ axes.mT
         stuck = empty[group, row] | empty[group, col]
         stuck |= (row != col) & (np.abs(flat[group, row, col]) > 1e-3)
-        return np.isin(np.arange(self.paths.size), parameter[stuck])
+        return np.bincount(parameter[stuck], minlength=self.paths.size) > 0
 
     def maximise(self, plan: Plan) -> Summit:
         """The best start's optimum. Unless told how many, try more when the first few disagree."""
         fewest, most = _STARTS if plan.n_starts is None else (plan.n_starts,) * 2
-        rng = np.random.default_rng(plan.seed)
+        rng, steps = np.random.default_rng(plan.seed), min(plan.max_iter, _TRIAL_STEPS)
         found: list[Summit] = []
-        with blas_threads_for(self.paths.size):
-            while len(found) < most:
-                start = self.start(rng if found else None)
-                found.append(self.climb(start, min(plan.max_iter, _TRIAL_STEPS)))
-                least = max(own.log_likelihood for own in found) - _SAME_OPTIMUM * self.data.n
-                level = [own for own in found if own.log_likelihood > least]
-                if fewest <= len(found) == len(level) and not self.on_boundary(level[0][0]).any():
-                    break
-            best = max(level, key=lambda own: (own.converged, own.log_likelihood))
-            if not best.converged and plan.max_iter > _TRIAL_STEPS:
-                best = self.climb(best.point, plan.max_iter - _TRIAL_STEPS, first=1e-7)
-        row, _, group, parameter = (part[self._variances] for part in self.paths.entries[:4])
+        proper: list[Summit] = []
+        while len(found) < most:
+            summit = self.climb(self.start(rng if found else None), steps, known=proper)
+            is_new = not any(summit is other for other in proper)
+            if is_new and summit.converged and not self.on_boundary(summit.point).any():
+                proper.append(summit)
+            found.append(summit)
+            least = max(own.log_likelihood for own in found) - _SAME_OPTIMUM * self.data.n
+            level = [own for own in found if own.log_likelihood > least]
+            if proper and fewest <= len(found) == len(level):
+                break
+        best = max(level, key=lambda own: (own.converged, own.log_likelihood))
+        if not best.converged and plan.max_iter > _TRIAL_STEPS:
+            best = self.climb(best.point, plan.max_iter - _TRIAL_STEPS, first=1e-7)
         point = oriented(self.paths, best.point[None], self.data.scale)[0]
-        low = self.room(point)[group, row, row] < 1e-3 * self.floor
-        point[parameter[low]] = (self._least * self.spreads**2)[group, row][low]
+        if not any(best is other for other in proper):
+            row, _, group, parameter = (part[self._variances] for part in self.paths.entries[:4])
+            low = self.room(point)[group, row, row] < self._least[group, row].clip(1e-10, 1e-6)
+            point[parameter[low]] = (self._least * self.spreads**2)[group, row][low]
         return best._replace(point=point)
 
     def climb(
-        self, point: np.ndarray, steps: int, first: float = _FIRST_BARRIER, last: float = 0.0
+        self,
+        point: np.ndarray,
+        steps: int,
+        first: float = _FIRST_BARRIER,
+        last: float = _LAST_BARRIER,
+        known: Sequence[Summit] = (),
     ) -> Summit:
         """The barrier's weight falls from `first` to `last`. Steps are in the parameters' units."""
-        n, units, weight, last = self.data.n, self.units, first, last or _LAST_BARRIER
-        slopes, barrier = self.slopes(point), self._log_det(point)
+        paths, n, units, weight = self.paths, self.data.n, self.units, first
+        here, diagonal = self._visit(point), np.diag_indices(len(point))
+        assert here is not None
         gain, converged, move, before = np.inf, False, point, point
         for step in range(steps):
-            gradient = self.gradient(point, slopes) * units / n
+            point, at, slopes, root = here
+            for summit in known:
+                if (np.abs(point - summit.point) < _MERGED * units).all():
+                    return summit
+            gradient = self.gradient(jacobians := paths.jacobians(at), slopes) * units / n
             if gain > _NEAR or not step % 25:
-                curvature = self.paths.information(point, self.likelihood.sizes / n)
-                curvature = curvature * np.outer(units, units) + 1e-10 * np.eye(len(point))
+                shares = self.likelihood.sizes / n
+                curvature = paths.information(jacobians, slopes.precisions, shares)
+                curvature *= units[:, None] * units
+                curvature[diagonal] += 1e-10
             elif (bend := move @ (change := before - gradient)) > 0:
                 along = curvature @ move
-                curvature += np.outer(change, change / bend) - np.outer(
-                    along, along / (move @ along)
-                )
-            push, stiffness = self._barrier(point)
+                pair = np.array([change, along])
+                curvature += pair.T * [1 / bend, -1 / (move @ along)] @ pair
+            push, stiffness, least_share = self._barrier(root)
             # The step after the weight falls keeps the old stiffness, or it would overshoot.
             system = curvature + weight * stiffness
+            system[diagonal] *= 1 + 1e-14
+            if least_share < _ALL_BUT_SINGULAR and weight < 1e-8:
+                last = weight
             weight = max(last, weight / 100) if gain < 10 * weight else weight
             move = np.linalg.solve(system, gradient + weight * push)
             settled, gain = gain < 1e3 * _SETTLED, float(move @ (gradient + weight * push))
             if converged := bool(weight == last and settled and gain < _SETTLED):
                 break
-            height = slopes.log_likelihood / n + weight * barrier
+            height = slopes.log_likelihood / n + weight * here.log_det - _ROUNDING
             move /= max(1.0, np.max(np.abs(move) / (1 + np.abs(point / units)), initial=0))
             for _ in range(40):
-                if (new_barrier := self._log_det(new := point + move * units)) > -np.inf:
-                    new_slopes = self.slopes(new)
-                    if new_slopes.log_likelihood / n + weight * new_barrier > height - _ROUNDING:
-                        break
+                new = self._visit(point + move * units)
+                if new and new.slopes.log_likelihood / n + weight * new.log_det > height:
+                    break
                 move /= 2
             else:
                 converged = gain < 1e3 * _ROUNDING
                 break
-            point, slopes, barrier, before = new, new_slopes, new_barrier, gradient
-        return Summit(point, slopes.log_likelihood, converged, slopes.tail_df)
+            here, before = new, gradient
+        return Summit(here.point, here.slopes.log_likelihood, converged, here.slopes.tail_df)
 
     def start(self, rng: np.random.Generator | None = None) -> np.ndarray:
         """The usual start, or with `rng` one that is scattered about it."""
@@ -157,22 +194,20 @@ class Problem:
             point += is_effect * normals * self.units
             point *= np.exp(2 * normals * variance)
         for _ in range(30):
-            if self._log_det(point * np.where(variance, 0.9, 1)) > -np.inf:
+            if self._is_inside(point * np.where(variance, 0.9, 1)):
                 break
             point *= np.where(variance, 1.3, np.where(is_covariance, 0.5, 1))
         else:
-            if self._log_det(point) == -np.inf:
+            if not self._is_inside(point):
                 raise ValueError(
                     "The model's fixed values make no covariance matrix: a correlation is beyond "
                     "1, or a variance is at zero beside a covariance. Free or change them."
                 )
         # The means are linear in the intercepts.
         own, pairs = ~is_effect & ~is_covariance, zip(paths.free_terms, self.groups)
-        slopes = paths.jacobians(point, paths.free_terms)
+        slopes = paths.jacobians(at := paths.matrices(point))
         design = [paths.summed((j.w.T / g.scale), t).T for j, (t, g) in zip(slopes, pairs)]
-        gaps = [
-            (g.center - mean) / g.scale for g, mean in zip(self.groups, paths.moments(point)[0])
-        ]
+        gaps = [(g.center - mean) / g.scale for g, mean in zip(self.groups, at.mean)]
         solved = np.linalg.lstsq((np.vstack(design) * self.units)[:, own], np.concatenate(gaps))[0]
         point[own] += solved * self.units[own]
         return point
@@ -208,27 +243,36 @@ class Problem:
         free = np.flatnonzero(parameter >= 0)
         return paths.summed(values[free], free) / paths.summed(np.ones(len(free)), free)
 
-    def _log_det(self, point: np.ndarray) -> float:
+    def _visit(self, point: np.ndarray) -> _Place | None:
         try:
-            if self._can_be_singular:
-                np.linalg.cholesky(self.paths.moments(point)[1])
-            return float(2 * np.log(np.linalg.diagonal(np.linalg.cholesky(self.room(point)))).sum())
+            root, at = np.linalg.cholesky(self.room(point)), self.paths.matrices(point)
+            return _Place(point, at, self.slopes(point, at), root)
         except np.linalg.LinAlgError:
-            return -np.inf
+            return None
+
+    def _is_inside(self, point: np.ndarray) -> bool:
+        try:
+            np.linalg.cholesky(self.room(point))
+            covariances = self.paths.moments(point)[1] / self._areas[:, : self.paths.p, : self.paths.p]
+            np.linalg.cholesky(covariances - 1e-12 * np.eye(self.paths.p))
+        except np.linalg.LinAlgError:
+            return False
+        return True
+
+    def _barrier(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
+        """The gradient of the room's log determinant and minus its Hessian, in the parameters'
+        units; and the least share of its own variance that a variable has given the others.
+        """
+        (row, col, group, size, weights), half = self._barrier_terms, np.linalg.inv(root)
+        inverse = half.mT @ half
+        rows, cols = inverse[group, row], inverse[group, col]
+        pairs = (rows[:, row] * cols[:, col] + rows[:, col] * cols[:, row]) * weights
+        push = self.paths.summed(2 * size * inverse[group, row, col], self._barred)
+        share = 1 / (np.linalg.diagonal(inverse) * np.vecdot(root, root)).max()
+        return push, self.paths.paired(pairs, self._barred), share
 
     @cached_property
-    def _can_be_singular(self) -> bool:
-        return bool((self._least[:, : self.paths.p] <= 0).any())
-
-    def _barrier(self, point: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The gradient of `_log_det` and minus its Hessian, in the parameters' units."""
-        paths, own = self.paths, self._barred
-        row, col, group, parameter = (part[own] for part in paths.entries[:4])
-        inverse = np.linalg.inv(self.room(point))
-        size = self.units[parameter] / (self.spreads[group, row] * self.spreads[group, col])
-        size = size / (1 + (row == col))
-        rows, cols = inverse[group, row], inverse[group, col]
-        pairs = rows[:, row] * cols[:, col] + rows[:, col] * cols[:, row]
-        pairs *= 2 * np.outer(size, size) * (group[:, None] == group)
-        push = paths.summed(2 * size * inverse[group, row, col], own)
-        return push, paths.summed(paths.summed(pairs, own).T, own)
+    def _barrier_terms(self) -> tuple[np.ndarray, ...]:
+        row, col, group, parameter = (part[self._barred] for part in self.paths.entries[:4])
+        size = self.units[parameter] / self._areas[group, row, col] / (1 + (row == col))
+        return row, col, group, size, 2 * np.outer(size, size) * (group[:, None] == group)

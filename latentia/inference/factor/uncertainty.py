@@ -2,7 +2,8 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, product
+from itertools import combinations, cycle, product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -16,7 +17,7 @@ from latentia.models.factor.paths import Jacobian, Paths, Term
 from latentia.models.factor.reduction import reported
 from latentia.runtime import blas_threads_for, require_memory, slices
 
-_STEP = 1e-5
+_STEP = 1e-4
 _REDUNDANT = 1e-8  # the share of a term's information that the free parameters leave
 
 
@@ -35,31 +36,40 @@ class Uncertainty:
         """Complete Gaussian rows use the expected information, and all else the observed one."""
         paths, stuck = problem.paths, problem.on_boundary(point)
         with blas_threads_for(paths.size):
-            if problem.data.is_summarised and not robust:
-                matrix = paths.information(point, problem.likelihood.sizes)
-            else:
-                matrix = _observed(problem, point)
-            inverse = _inverse(matrix, np.ones_like(stuck))
-            if inverse is None and stuck.any():
-                inverse = _inverse(matrix, ~stuck)
+            means, covariances = map(np.asarray, paths.moments(point, at := paths.matrices(point)))
+            jacobians, sizes = paths.jacobians(at), problem.likelihood.sizes
+            expected = paths.information(jacobians, np.linalg.inv(covariances), sizes)
+            matrices = [expected]
+            if robust or not problem.data.is_summarised:
+                matrices.append(_observed(problem, point, expected.diagonal() / sizes.sum()))
+            # Differences cannot tell that a matrix is singular, so the expected one must pass too.
+            for kept in (np.ones_like(stuck), ~stuck):
+                inverses = [_inverse(matrix, kept) for matrix in matrices]
+                inverse = None if inverses[0] is None else inverses[-1]
+                if inverse is not None:
+                    break
             if inverse is None or not robust:
                 return cls(inverse, stuck, np.nan if robust else None, sampled)
             squares = np.zeros_like(inverse)
-            for data, mean, covariance, own, slopes in zip(
-                problem.groups,
-                *paths.moments(point),
-                paths.free_terms,
-                paths.jacobians(point, paths.free_terms),
-            ):
-                block = _Rows(data, np.asarray(mean), np.asarray(covariance), sampled).squares(
-                    slopes
-                )
-                squares += paths.summed(paths.summed(block, own).T, own)
-            counted = (
-                (paths.entries.col[paths.leaders] >= 0) | paths.has_means | problem.data.has_gaps
-            )
-            trace = (inverse * squares)[counted].sum()
+            for g, (data, own) in enumerate(zip(problem.groups, paths.free_terms)):
+                rows = _Rows(data, means[g], covariances[g], sampled)
+                squares += paths.paired(rows.squares(jacobians[g]), own)
+            with_means = paths.has_means or problem.data.has_gaps
+            trace = (inverse * squares)[(paths.entries.col[paths.leaders] >= 0) | with_means].sum()
             return cls(inverse @ squares @ inverse, stuck, float(trace), sampled)
+
+    def slopes_of(
+        self, function: Callable[[np.ndarray], Array], point: np.ndarray, step: float = 1e-4
+    ) -> np.ndarray:
+        """(d, ...), of a `function` from points (k, d), by differences of `step` standard errors."""
+        assert self.covariance is not None
+        # Steps stay well inside the space, even from a variance that is at its floor.
+        sizes = np.where(self.on_boundary, np.abs(point), np.sqrt(self.covariance.diagonal()))
+        steps = (point + step * sizes) - point
+        ends = np.asarray(function(point + np.concatenate([np.diag(steps), -np.diag(steps)])))
+        change = ends[: len(point)] - ends[len(point) :]
+        change[np.abs(change) < 1e-15 * np.abs(ends[: len(point)])] = 0  # a constant, rounded
+        return (change.T / (2 * steps + 1e-300)).T
 
 
 def delta_errors(
@@ -68,26 +78,35 @@ def delta_errors(
     """Standard errors of a `function` from points (k, d) to values (k, ...)."""
     if found.covariance is None:
         return np.full(function(point[None]).shape[1:], np.nan)
-    # Steps stay well inside the space, even from a variance that is at its floor.
-    sizes = np.where(found.on_boundary, 1e-3 * np.abs(point), np.sqrt(found.covariance.diagonal()))
-    steps = (point + 1e-4 * sizes) - point
-    change = np.asarray(function(point + np.diag(steps)) - function(point - np.diag(steps)))
-    slopes = change.reshape(len(point), -1) / (2 * steps[:, None] + 1e-300)
-    variances = (found.covariance @ slopes * slopes).sum(axis=0)
-    return np.sqrt(np.maximum(variances, 0)).reshape(change.shape[1:])
+    slopes = found.slopes_of(function, point)
+    flat = slopes.reshape(len(point), -1)
+    variances = (found.covariance @ flat * flat).sum(axis=0)
+    return np.sqrt(np.maximum(variances, 0)).reshape(slopes.shape[1:])
+
+
+def term_errors(paths: Paths, found: Uncertainty) -> np.ndarray:
+    """(t,): 0 for what is fixed, and NaN on the boundary or if the information is singular."""
+    own = np.nan if found.covariance is None else np.sqrt(found.covariance.diagonal().clip(0))
+    return np.append(np.where(found.on_boundary, np.nan, own), 0.0)[paths.entries.parameter]
 
 
 def reported_errors(paths: Paths, point: np.ndarray, found: Uncertainty) -> Arrays | None:
     """Of one group's loadings, noise variances and factor correlations."""
     if found.covariance is None:
         return None
-    errors, p = {}, paths.p
-    for name in ("loadings", "noise_variances", "factor_correlations"):
-        errors[name] = delta_errors(lambda at: reported(paths, at)[name][:, 0], point, found)  # noqa: B023
-    stuck = np.abs(paths.residuals(1.0 * found.on_boundary) - paths.residuals(0 * point))[0] > 0
-    errors["noise_variances"][stuck.diagonal()[:p]] = np.nan
-    errors["factor_correlations"][stuck[p:, p:] & ~np.eye(len(paths.factors), dtype=bool)] = np.nan
-    return errors
+    p, q = paths.free.shape
+    row, col, _, _, is_effect, _ = paths.entries
+    errors, every = term_errors(paths, found), np.zeros((2, p + q, p + q + 1))
+    every[1 * is_effect, row, col] = errors
+    correlations = delta_errors(
+        lambda at: reported(paths, at)["factor_correlations"][:, 0], point, found
+    )
+    stuck = np.isnan(every[0, p:, p:-1]) & ~np.eye(q, dtype=bool)
+    return {
+        "loadings": every[1, :p, p:-1].copy(),
+        "noise_variances": every[0].diagonal()[:p].copy(),
+        "factor_correlations": np.where(stuck | stuck.T, np.nan, correlations),
+    }
 
 
 def reference_traces(
@@ -113,9 +132,15 @@ def reference_traces(
     return np.array([shares[: None if with_means else len(row)].sum(), independent])
 
 
-def modifications(problem: Problem, point: np.ndarray) -> list[tuple[Term, float, float]]:
+class Solution(NamedTuple):
+    problem: Problem
+    point: np.ndarray
+    on_boundary: np.ndarray  # (d,); score tests hold these where they are
+
+
+def modifications(solution: Solution) -> list[tuple[Term, float, float]]:
     """Each fixed or absent term that could be freed, with its score statistic and its change."""
-    paths, p = problem.paths, problem.paths.p
+    paths, p = solution.problem.paths, solution.problem.paths.p
     columns, factors = range(p), range(p, p + len(paths.factors))
     order = list(dict.fromkeys(term.row for term in paths.terms if term.row in columns))
     regressed = {end for term in paths.terms if term.op == "~" for end in (term.row, term.col)}
@@ -136,7 +161,7 @@ def modifications(problem: Problem, point: np.ndarray) -> list[tuple[Term, float
     fixed = np.flatnonzero(wider.entries.parameter < 0)
     found = []
     for block in slices(len(fixed), 500):
-        gradient, information = _scores(problem, wider, point, fixed[block])
+        gradient, information = _scores(solution, wider, fixed[block])
         found += [
             (wider.terms[place], slope**2 / left, slope / left)
             for place, slope, left in zip(fixed[block], gradient, information.diagonal())
@@ -145,40 +170,49 @@ def modifications(problem: Problem, point: np.ndarray) -> list[tuple[Term, float
     return found
 
 
-def strains(problem: Problem, point: np.ndarray) -> list[tuple[Term, float, int]]:
+def strains(solution: Solution) -> list[tuple[Term, float, int]]:
     """For each parameter that groups share, the score statistic of freeing it, and its df."""
-    paths, (_, _, group, parameter, _, _) = problem.paths, problem.paths.entries
-    copies = np.flatnonzero((parameter >= 0) & (group > group[paths.leaders[parameter]]))
-    gradient, information = _scores(problem, paths, point, copies)
+    paths = solution.problem.paths
+    count = len(paths.terms) // paths.n_groups
+    # A marker is shared too: it is fixed at the same value in every group.
+    copies = np.array(
+        [
+            place
+            for place, (term, first) in enumerate(zip(paths.terms, cycle(paths.terms[:count])))
+            if term.group and (term.parameter, term.value) == (first.parameter, first.value)
+            if term.value is None or (term.op == "=~" and term.value)
+        ],
+        int,
+    )
+    gradient, information = _scores(solution, paths, copies)
     found = []
-    for number in np.unique(parameter[copies]):
-        own = (parameter[copies] == number) & (information.diagonal() > 0)
+    for number in np.unique(copies % count):
+        own = (copies % count == number) & (information.diagonal() > 0)
         spread = np.sqrt(information.diagonal()[own])
         block = information[np.ix_(own, own)] / np.outer(spread, spread)
         change, _, rank, _ = np.linalg.lstsq(block, gradient[own] / spread, _REDUNDANT)
         if rank:
             statistic = float(change @ (gradient[own] / spread))
-            found.append((paths.terms[paths.leaders[number]], statistic, int(rank)))
+            found.append((paths.terms[number], statistic, int(rank)))
     return found
 
 
-def _scores(
-    problem: Problem, paths: Paths, point: np.ndarray, terms: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
+def _scores(solution: Solution, paths: Paths, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """The gradient in some terms, and their expected information net of the free parameters."""
+    problem, point, stuck = solution
     group, slopes = paths.entries.group[terms], problem.slopes(point)
     apart = [terms[group == g] for g in range(paths.n_groups)]
     gradient, own = np.zeros(len(terms)), np.zeros((len(terms), len(terms)))
     free, mixed = np.zeros((paths.size, paths.size)), np.zeros((paths.size, len(terms)))
-    pairs = zip(paths.jacobians(point, paths.free_terms), paths.jacobians(point, apart))
+    pairs = zip(paths.jacobians(matrices := paths.matrices(point)), paths.jacobians(matrices, apart))
     for g, ((old, new), covariance) in enumerate(zip(pairs, paths.moments(point)[1])):
         at, numbers = group == g, paths.free_terms[g]
         gradient[at] = new.gradient(slopes.by_mean[g], slopes.by_covariance[g])
         for precision, n in zip(*_pattern_precisions(problem.groups[g], np.asarray(covariance))):
-            free += n * paths.summed(paths.summed(old.information(precision), numbers).T, numbers)
+            free += n * paths.paired(old.information(precision), numbers)
             mixed[:, at] += n * paths.summed(old.information(precision, new), numbers)
             own[np.ix_(at, at)] += n * new.information(precision)
-    inverse = _inverse(free, ~problem.on_boundary(point))
+    inverse = _inverse(free, ~stuck)
     if inverse is None:
         raise ValueError("Score tests need an information matrix that is not singular.")
     net = own - mixed.T @ inverse @ mixed
@@ -201,13 +235,15 @@ def _marginal_precisions(covariance: np.ndarray, observed: np.ndarray) -> np.nda
     return np.linalg.inv(covariance * np.maximum(both, np.eye(len(covariance)))) * both
 
 
-def _observed(problem: Problem, point: np.ndarray) -> np.ndarray:
-    """Minus the Hessian, by differences of the gradient."""
+def _observed(problem: Problem, point: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """Minus the Hessian, by differences of the gradient. `expected` (d,) is a row's diagonal."""
 
-    def slope(at: np.ndarray) -> np.ndarray:
-        return problem.gradient(at, problem.slopes(at))
+    def slope(point: np.ndarray) -> np.ndarray:
+        at = problem.paths.matrices(point)
+        return problem.gradient(problem.paths.jacobians(at), problem.slopes(point, at))
 
-    steps = np.diag((point + _STEP * problem.units) - point)
+    sizes = np.minimum(problem.units, 1 / np.sqrt(expected.clip(1e-300)))
+    steps = np.diag((point + _STEP * sizes) - point)
     columns = np.array([(slope(point - h) - slope(point + h)) / (2 * h.max()) for h in steps])
     return (columns + columns.T).reshape(len(point), len(point)) / 2
 

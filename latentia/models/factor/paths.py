@@ -4,6 +4,7 @@ The m variables v are the p columns and then the q factors. Only factors have ef
 entry between a column and a factor. A `point` holds the d free parameters, in the data's units.
 """
 
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Literal, NamedTuple
@@ -84,7 +85,8 @@ class Jacobian(NamedTuple):
     def information(self, precision: np.ndarray, other: "Jacobian | None" = None) -> np.ndarray:
         """Fisher's, of one Gaussian row, between these terms and themselves or `other` ones."""
         (u, v, w), (a, b, c) = (part.T @ precision for part in self), other or self
-        return (u @ a) * (v @ b) + (u @ b) * (v @ a) + w @ c
+        mixed = u @ b
+        return (u @ a) * (v @ b) + mixed * (mixed.T if other is None else v @ a) + w @ c
 
 
 @dataclass(frozen=True)
@@ -187,7 +189,7 @@ class Paths:
 
     def values(self, point: Array) -> Array:
         """(t,), of every term."""
-        return self._pick(point, self._sources)
+        return self._extended(point)[..., self._sources]
 
     def summed(self, by_term: np.ndarray, terms: np.ndarray) -> np.ndarray:
         """From rows for the free `terms`, rows (d, ...) for the parameters."""
@@ -198,42 +200,46 @@ class Paths:
             np.add.at(total, numbers, by_term)
         return total
 
+    def paired(self, by_terms: np.ndarray, terms: np.ndarray) -> np.ndarray:
+        """From a symmetric matrix for the free `terms`, that (d, d) for the parameters."""
+        return self.summed(self.summed(by_terms, terms).T, terms)
+
     def matrices(self, point: Array) -> Matrices:
-        (effects, residuals, intercepts), p, xp = self._places, self.p, namespace(point)
-        loadings, among = self._pick(point, effects[:, :p]), self._pick(point, effects[:, p:])
-        total = identity = xp.broadcast_to(xp.eye(len(self.factors)), among.shape)
-        for _ in range(self._depth):  # with no loops, the series for (I - A)^-1 ends
-            total = identity + among @ total
-        centres = (total * self._pick(point, intercepts[:, None, p:])).sum(axis=-1)
-        return Matrices(
-            loadings,
-            total,
-            self._pick(point, residuals[:, p:, p:]),
-            self._pick(point, np.linalg.diagonal(residuals)[:, :p]),
-            self._pick(point, residuals[:, self.linked[:, None], self.linked]),
-            centres,
-            self._pick(point, intercepts[:, :p]) + (loadings * centres[..., None, :]).sum(axis=-1),
+        values, xp = self._extended(point), namespace(point)
+        loadings, among, disturbances, noise, linked, own, shared = (
+            values[..., places] for places in self._blocks
         )
+        identity = xp.eye(len(self.factors))
+        total = identity + among
+        for _ in range(self._depth - 1):  # with no loops, the series for (I - A)^-1 ends
+            total = identity + among @ total
+        centres = (total * shared[..., None, :]).sum(axis=-1)
+        mean = own + (loadings * centres[..., None, :]).sum(axis=-1)
+        return Matrices(loadings, total, disturbances, noise, linked, centres, mean)
 
     def residuals(self, point: Array) -> Array:
         """S, (group, m, m)."""
-        return self._pick(point, self._places[1])
+        return self._extended(point)[..., self._places[1]]
 
-    def moments(self, point: Array) -> tuple[Array, Array]:
-        """The columns' mean (group, p) and covariance (group, p, p), in NumPy or JAX."""
-        at, own = self.matrices(point), self._pick(point, self._places[1][:, : self.p, : self.p])
+    def moments(self, point: Array, at: Matrices | None = None) -> tuple[Array, Array]:
+        """The columns' mean (group, p) and covariance (group, p, p), in NumPy or JAX.
+
+        `at` are the point's `matrices`, if they are at hand.
+        """
+        at = at or self.matrices(point)
+        own = self._extended(point)[..., self._places[1][:, : self.p, : self.p]]
         return at.mean, at.loadings @ at.factor_covariance @ at.loadings.mT + own
 
-    def jacobians(self, point: np.ndarray, terms: list[np.ndarray]) -> list[Jacobian]:
-        """Of each group's `moments`, with respect to the `terms` listed for it."""
-        at, m, found = self.matrices(point), self.p + len(self.factors), []
+    def jacobians(self, at: Matrices, terms: list[np.ndarray] | None = None) -> list[Jacobian]:
+        """Of each group's `moments`, with respect to the `terms` listed for it, or the free ones."""
+        p, found = self.p, []
         reach, shared = at.loadings @ at.effects, at.loadings @ at.factor_covariance
-        for group, own in enumerate(terms):
-            row, col, _, _, is_effect, is_covariance = (part[own] for part in self.entries)
-            bank = np.hstack([np.eye(self.p), reach[group], shared[group], np.zeros((self.p, 1))])
-            means = np.concatenate([np.zeros(self.p), at.factor_means[group], [1]])
-            u, v = bank[:, row], bank[:, np.where(is_effect, col + m - self.p, col)]
-            found.append(Jacobian(u, v / (1 + (row == col)), u * (means[col] * ~is_covariance)))
+        for group, own in enumerate(self.free_terms if terms is None else terms):
+            first, second, level = self._banked[:, own]
+            bank = np.concatenate([np.eye(p), reach[group], shared[group], np.zeros((p, 1))], 1)
+            means = np.concatenate([np.zeros(p), at.factor_means[group], [0, 1]])
+            u, v = bank[:, first], bank[:, second] / (1 + (first == second))
+            found.append(Jacobian(u, v, u * means[level]))
         return found
 
     @cached_property
@@ -241,15 +247,13 @@ class Paths:
         group, parameter = self.entries.group, self.entries.parameter
         return [np.flatnonzero((group == g) & (parameter >= 0)) for g in range(self.n_groups)]
 
-    def information(self, point: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    def information(
+        self, jacobians: list[Jacobian], precisions: np.ndarray, sizes: np.ndarray
+    ) -> np.ndarray:
         """Fisher's (d, d), of complete Gaussian rows in groups of these `sizes`."""
-        precisions = np.linalg.inv(self.moments(point)[1]) * np.sqrt(sizes)[:, None, None]
         total = np.zeros((self.size, self.size))
-        for own, slopes, precision, n in zip(
-            self.free_terms, self.jacobians(point, self.free_terms), precisions, sizes
-        ):
-            block = slopes._replace(w=slopes.w * n**0.25).information(precision)
-            total += self.summed(self.summed(block, own).T, own)
+        for own, slopes, precision, n in zip(self.free_terms, jacobians, precisions, sizes):
+            total += self.paired(n * slopes.information(precision), own)
         return total
 
     def variable_units(self, scale: np.ndarray) -> np.ndarray:
@@ -281,27 +285,32 @@ class Paths:
 
     def unidentified(self, columns: Columns) -> str | None:
         # A model is identified almost everywhere or nowhere, so one generic point decides.
-        row, col, _, _, _, is_covariance = (part[self.leaders] for part in self.entries)
+        row, col, _, _, is_effect, is_covariance = (part[self.leaders] for part in self.entries)
         rng = np.random.default_rng(0)
         point = rng.uniform(0.4, 1.0, self.size) * rng.choice([-1, 1], self.size)
         point = np.where(is_covariance, np.where(row == col, 1 + point / 3, point / 3), point)
         precisions = np.broadcast_to(np.eye(self.p), (self.n_groups, self.p, self.p))
-        matrix = sum(
-            self.summed(self.summed(slopes.information(precision), own).T, own)
-            for own, slopes, precision in zip(
-                self.free_terms, self.jacobians(point, self.free_terms), precisions
-            )
-        )
+        slopes = self.jacobians(self.matrices(point))
+        matrix = self.information(slopes, precisions, np.ones(self.n_groups))
         spread = np.sqrt(np.diagonal(matrix)) + 1e-150
-        values, axes = np.linalg.eigh(matrix / np.outer(spread, spread))
-        loose = np.abs(axes[:, values < 1e-12 * values.max(initial=0)]).max(1, initial=0) > 1e-5
+        matrix /= np.outer(spread, spread)
+        with suppress(np.linalg.LinAlgError):  # far cheaper than the eigenvectors
+            np.linalg.cholesky(matrix - 1e-9 * np.eye(self.size))
+            return None
+        values, axes = np.linalg.eigh(matrix)
+        loose = np.abs(axes[:, values <= 1e-12 * values.max(initial=0)]).max(1, initial=0) > 1e-5
         if not loose.any():
             return None
         names = [name for name, is_loose in zip(self.parameter_names, loose) if is_loose]
-        return (
-            f"The model is not identified: no data can settle {listing(names, 12)}. Fix some of "
-            "these, hold them equal or leave them out."
-        )
+        where, advice = "", "Fix some of these, hold them equal or leave them out."
+        if (loadings := loose & is_effect & (row < self.p)).any():
+            factors = dict.fromkeys(self.factors[k - self.p] for k in col[loadings])
+            rows = listing(columns.where(np.unique(row[loadings])))
+            where = f" the loadings of factor {listing(factors)} on column {rows}, and so"
+            advice = "Give each factor three columns of its own, or two if it correlates with another."
+            if self.free[row[loadings]].all(axis=0).sum() == 1 < len(factors):
+                advice = "A general factor must be uncorrelated with the others, as in 'g ~~ 0*f'."
+        return f"The model is not identified: no data can settle{where} {listing(names, 24)}. {advice}"
 
     @cached_property
     def _sources(self) -> np.ndarray:
@@ -324,12 +333,27 @@ class Paths:
         return every[..., self.p : m], every[..., m:-1], every[..., -1]
 
     @cached_property
+    def _blocks(self) -> list[np.ndarray]:
+        """Those places, in the blocks that `matrices` are made of."""
+        (effects, residuals, intercepts), p, linked = self._places, self.p, self.linked
+        within = [np.linalg.diagonal(residuals)[:, :p], residuals[:, linked[:, None], linked]]
+        means = [intercepts[:, :p], intercepts[:, p:]]
+        return [effects[:, :p], effects[:, p:], residuals[:, p:, p:], *within, *means]
+
+    @cached_property
+    def _banked(self) -> np.ndarray:
+        """(3, t): where `jacobians` finds each term's u and v, and the mean that multiplies u."""
+        row, col, _, _, is_effect, is_covariance = self.entries
+        return np.array([row, col + is_effect * len(self.factors), np.where(is_covariance, -2, col)])
+
+    @cached_property
     def _depth(self) -> int:
         """The longest chain of effects among the factors."""
         links = (self._places[0][:, self.p :] != -1).any(axis=0) * 1.0
         return sum(bool(np.linalg.matrix_power(links, k).any()) for k in range(1, len(links)))
 
-    def _pick(self, point: Array, places: np.ndarray) -> Array:
+    def _extended(self, point: Array) -> Array:
         xp, fixed = namespace(point), self._constants
-        fixed = np.broadcast_to(fixed, (*point.shape[:-1], len(fixed)))
-        return xp.concatenate([point, fixed], axis=-1)[..., places]
+        if point.ndim > 1:
+            fixed = np.broadcast_to(fixed, (*point.shape[:-1], len(fixed)))
+        return xp.concatenate([point, fixed], axis=-1)

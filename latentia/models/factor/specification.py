@@ -1,10 +1,14 @@
 """From what a user states to every parameter of a path model, by lavaan's defaults."""
 
-from collections.abc import Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 from dataclasses import replace
+from difflib import get_close_matches
 from graphlib import CycleError, TopologicalSorter
 from itertools import combinations
 from typing import Literal, NamedTuple, get_args
+
+import numpy as np
 
 from latentia.data.columns import Columns, Label
 from latentia.errors import DataError, check_choice, counted, listing
@@ -48,6 +52,16 @@ class Stated(NamedTuple):
     col: int
     modifiers: Modifiers = Modifiers()
     line: int = 0
+
+
+class _Settled(NamedTuple):
+    """A statement in one group, once the defaults have been applied."""
+
+    own: Stated
+    group: int
+    value: float | None
+    label: str
+    start: float | None
 
 
 def checked_statements(text: str) -> list[Statement]:
@@ -108,9 +122,16 @@ def require_columns(statements: Sequence[Statement], columns: Columns) -> None:
             raise DataError(*refusal(found.line, problem).args)
     for name, line in columns_in(statements).items():
         if columns.find(name) is None:
+            known = [*map(str, columns.labels), *factors_in(statements)]
+            close = [x for x in known if x.casefold() == name.casefold()]
+            close, hint = close or get_close_matches(name, known, 1), ""
+            if set(name.replace(",", " ").split()) <= set(known):
+                hint = " Put + between names."
+            elif close:
+                hint = f" Did you mean {listing(close[:1])}?"
             problem = (
-                f"the data have no column {listing([name])}, and it is not a factor. The columns "
-                f"are {listing(columns.labels, 20)}."
+                f"the data have no column {listing([name])}, and it is not a factor.{hint} The "
+                f"columns are {listing(columns.labels, 20)}."
             )
             raise DataError(*refusal(line, problem).args)
 
@@ -119,14 +140,16 @@ def paths_from_syntax(
     statements: Sequence[Statement], columns: Columns, groups: tuple[Label, ...], how: Constraints
 ) -> Paths:
     factors, stated = factors_in(statements), []
-    places = {name: columns.positions_of([name])[0] for name in columns_in(statements)}
+    places = {name: j for name in columns_in(statements) if (j := columns.find(name)) is not None}
     places |= {"": -1} | {name: len(columns) + k for k, name in enumerate(factors)}
     for lhs, op, rhs, modifiers, line in statements:
         row, col = (rhs, lhs) if op == "=~" else (lhs, rhs)
         stated.append(Stated(op, places[row], places[col], modifiers, line))
     loadings = [own for own in stated if own.op == "=~"]
+    uses = Counter(end for own in loadings for end in (own.row, own.col))
+    sizes = Counter(own.col for own in loadings)
     for own in loadings:  # a factor's only column is that factor, measured without error
-        alone = sum(own.row == other.row or own.col == other.col for other in loadings) == 1
+        alone = uses[own.row] == sizes[own.col] == 1
         if alone and own.row < len(columns) and ("~~", own.row, own.row) not in _keys(stated):
             stated.append(Stated("~~", own.row, own.row, Modifiers((0.0,))))
     return _completed(stated, Paths(columns.labels, factors, (), groups), how)
@@ -142,6 +165,18 @@ def paths_from_pattern(
         Stated("=~", j, pattern.p + k) for k, own in enumerate(pattern.indicators) for j in own
     ]
     return _completed(stated, Paths(columns.labels, pattern.factors, (), groups), how)
+
+
+def paths_from_mask(
+    free: np.ndarray, columns: Columns, factors: tuple[str, ...], correlated: bool, tied: bool
+) -> Paths:
+    """Exploratory loadings where `free` (p, q) is true. With `tied`, all noise is one parameter."""
+    p, q = free.shape
+    stated = [Stated("=~", j, p + k) for k, j in np.argwhere(free.T).tolist()]
+    stated += [Stated("~~", j, j, Modifiers(labels=("noise",) * tied)) for j in range(p)]
+    zero = Modifiers(() if correlated else (0.0,))
+    stated += [Stated("~~", *pair, zero) for pair in combinations(range(p, p + q), 2)]
+    return _completed(stated, Paths(columns.labels, factors, ()), Constraints())
 
 
 def simplest(paths: Paths) -> Paths | Pattern:
@@ -193,39 +228,52 @@ def _completed(stated: Sequence[Stated], empty: Paths, how: Constraints) -> Path
     p, count, equal = empty.p, empty.n_groups, set(how.equal)
     every = _with_defaults(stated, p, p + len(empty.factors))
     markers = {own.col: own for own in reversed(stated) if own.op == "=~"}
+    # A higher-order factor's mean is only a sum of the means below it, unless some of those are set.
+    centred = {own.row for own in stated if own.op == "~1"}
+    located = {own.col for own in stated if own.op == "=~" and (own.row < p or own.row in centred)}
     exempt = {found.key: found for text in how.free for found in parse(text)}
-    unused, terms, scaled = dict(exempt), [], set()
+    unused, settled, scaled = dict(exempt), [], set()
     for group in range(count):
         for number, own in enumerate(every, 1):
-            term, kind, value = Term(own.op, own.row, own.col, group), _kind(own, p), None
+            kind, value = _kind(own, p), None
             if kind == "loadings" and how.scale_by == "marker" and markers[own.col] is own:
                 value = 1.0
             # Equal loadings carry the first group's scale to the others, and intercepts its origin.
             if kind == "lv.variances" and how.scale_by == "variance":
                 value = None if group and "loadings" in equal and kind not in equal else 1.0
             if kind == "means" and number > len(stated):
-                value = None if group and "intercepts" in equal and kind not in equal else 0.0
-            values, labels, starts = (_for_group(part, group, count, own) for part in own.modifiers)
-            if value == 1 and not values:
-                scaled.add(term)
-            value, label = values[0] if values else value, "".join(labels)
-            if kind in equal and value is None and not any(own.modifiers.labels):
-                unused.pop(key := empty.statement(term).key, None)
-                label = "" if key in exempt else f".p{number}."
-            start = starts[0] if starts else None
-            terms.append(replace(term, value=value, label=label, start=start))
+                moves = "intercepts" in equal and kind not in equal and own.row in located
+                value = None if group and moves else 0.0
+            label, start, sets_scale = "", None, value == 1 and not own.modifiers.values
+            if any(own.modifiers):
+                values, labels, starts = (_for_group(x, group, count, own) for x in own.modifiers)
+                value, label = values[0] if values else value, "".join(labels)
+                start = starts[0] if starts else None
+            if kind in equal and not any(own.modifiers.labels):
+                key = empty.statement(Term(own.op, own.row, own.col)).key
+                if key in exempt and len(own.modifiers.values) < 2:
+                    unused.pop(key, None)
+                    value = None if group else value
+                elif value is None:
+                    value = next((x for x in own.modifiers.values if x is not None), None)
+                    label = f".p{number}." if value is None else ""
+            if sets_scale and value == 1:
+                scaled.add((group, own.col))
+            settled.append(_Settled(own, group, value, label, start))
     if unused:
         raise ValueError(
             f"free names {listing(map(str, unused.values()))}, which equal= does not hold equal: "
-            "it is not in the model, is fixed or labelled, or is of another kind."
+            "it is not in the model, has a label or c(...), or is of another kind."
         )
-    paths = replace(
+    terms = _numbered(settled)
+    twice = _scaled_twice(terms, scaled, "lv.variances" in equal)
+    return replace(
         empty,
-        terms=_numbered(terms),
+        terms=terms,
         scale_by=how.scale_by,
         has_means=count > 1 or any(own.op == "~1" for own in stated),
+        scaled_twice=tuple(empty.factors[k - p] for k in twice),
     )
-    return replace(paths, scaled_twice=_scaled_twice(paths, {(t.group, t.col) for t in scaled}))
 
 
 def _for_group(part: tuple, group: int, count: int, own: Stated) -> tuple:
@@ -235,33 +283,36 @@ def _for_group(part: tuple, group: int, count: int, own: Stated) -> tuple:
     return part[group : group + 1] if len(part) > 1 else part
 
 
-def _numbered(terms: Sequence[Term]) -> tuple[Term, ...]:
+def _numbered(settled: Sequence[_Settled]) -> tuple[Term, ...]:
     """Terms with one label are one parameter, which is fixed if any of them is."""
     fixed: dict[str, float] = {}
-    for term in terms:
-        label, value = term.label, term.value
+    for own, _, value, label, _ in settled:
         if label and value is not None and fixed.setdefault(label, value) != value:
-            raise ValueError(f"The label {listing([label])} is on two fixed values.")
+            raise refusal(own.line, f"the label {listing([label])} is on two fixed values.")
     numbers: dict[str | int, int] = {}
-    return tuple(
-        replace(term, value=value)
-        if (value := fixed.get(term.label, term.value)) is not None
-        else replace(term, parameter=numbers.setdefault(term.label or place, len(numbers)))
-        for place, term in enumerate(terms)
-    )
+    terms = []
+    for place, (own, group, value, label, start) in enumerate(settled):
+        value = fixed.get(label, value)
+        number = numbers.setdefault(label or place, len(numbers)) if value is None else -1
+        terms.append(Term(own.op, own.row, own.col, group, value, number, label, start))
+    return tuple(terms)
 
 
-def _scaled_twice(paths: Paths, by_default: set[tuple[int, int]]) -> tuple[str, ...]:
+def _scaled_twice(
+    terms: Sequence[Term], by_default: set[tuple[int, int]], equal_variances: bool
+) -> list[int]:
     """The factors whose scale `scale_by` sets, in some group, although the syntax sets it too."""
-    loadings = [term for term in paths.terms if term.op == "=~"]
-    unit = {(t.group, t.col) for t in paths.terms if t.row == t.col and t.value}
-    owners: Mapping[int, set[tuple[int, int]]] = {t.parameter: set() for t in loadings}
-    for term in loadings:
-        owners[term.parameter].add((term.group, term.col))
-    twice = [
-        term.col
-        for term in loadings
-        if (term.group, term.col) in by_default & unit
-        and (term.value or (term.value is None and len(owners[term.parameter] & unit) > 1))
-    ]
-    return tuple(paths.factors[k - paths.p] for k in dict.fromkeys(twice))
+    unit = {(t.group, t.col) for t in terms if t.row == t.col and t.value}
+    owners, labelled = defaultdict(set), defaultdict(set)
+    for term in terms:
+        labelled[term.label].add((term.row, term.col))
+        if term.op == "=~" and (term.group, term.col) in unit:
+            owners[term.parameter].add((0 if equal_variances else term.group, term.col))
+
+    def restricts(term: Term) -> bool:
+        if term.op == "=~":
+            return len(owners[term.parameter]) > 1 if term.value is None else term.value != 0
+        return term.row == term.col and bool(term.label) and len(labelled[term.label]) > 1
+
+    doubted = by_default & unit
+    return list(dict.fromkeys(t.col for t in terms if (t.group, t.col) in doubted and restricts(t)))

@@ -19,6 +19,13 @@ _UNBUILT = {
     "|": "thresholds",
     "%": "group weights",
 }
+_UNBUILT_FORMS = {
+    r"\bequal\s*\(\s*[\"']": ("equal()", "references to parameters; give them the same label"),
+    r"\befa\s*\(.*\)\s*\*": ("efa()", "exploratory blocks; use n_factors and a rotation"),
+    r"^(group|level|block|class)\s*:(?!=)[^~]*$": ("a block", "blocks; for groups, use c(...)"),
+}
+# The model as it stands in an R script: in quotes, and perhaps assigned to a name.
+_R_STRING = re.compile(r"""(\s*(?:#[^\n]*\n\s*)*(?:[\w.]+\s*(?:<-|=)\s*)?)(['"])(.*)\2\s*""", re.S)
 _NUMBER = r"[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?"
 _LABEL = r"(?!\d)[\w.]+"
 _FORM = "Write a factor as 'name =~ column + column', with ; or a new line between statements"
@@ -44,7 +51,13 @@ class Statement(NamedTuple):
 
     def quoted(self) -> str:
         """As text that reads back the same, whatever the names hold."""
-        return str(self._replace(lhs=f"`{self.lhs}`", rhs=self.rhs and f"`{self.rhs}`"))
+        words = [
+            f"{name}({', '.join('NA' if x is None else repr(x) for x in part)})*"
+            for name, part in zip(("c", "label", "start"), self.modifiers)
+            if part
+        ]
+        op, rhs = ("~", "1") if self.op == "~1" else (self.op, f"`{self.rhs}`")
+        return f"`{self.lhs}` {op} {''.join(words)}{rhs}"
 
     @property
     def key(self) -> tuple[str, ...]:
@@ -75,11 +88,16 @@ def parse(text: str, *, marks_in_names: bool = False) -> list[Statement]:
         return re.sub("\0(\\d+)\0", lambda match: quoted[int(match[1])], word)
 
     comment = r"(?:^|(?<=[\s;]))[#!].*" if marks_in_names else r"[#!].*"
-    text = re.sub(rf"`([^`\n]+)`|{comment}", hidden, "\n".join(text.splitlines()), flags=re.M)
+    text = "\n".join(text.removeprefix("\ufeff").splitlines())
+    if string := _R_STRING.fullmatch(text):
+        text = "\n" * string[1].count("\n") + string[3]
+    text = re.sub(rf"`([^`\n]+)`|{comment}", hidden, text, flags=re.M)
+    # A tilde that is copied from a PDF is often another character.
+    formulas = _formulas(text.replace("\u02dc", "~").replace("\u223c", "~"))
     return [
         found._replace(lhs=shown(found.lhs), rhs=shown(found.rhs))
-        for line, formula in _formulas(text.replace("\u02dc", "~").replace("\u223c", "~"))
-        for found in _statements(line, formula)
+        for line, formula in formulas
+        for found in _statements(line, formula, listing([" ".join(shown(formula).split())]))
     ]
 
 
@@ -91,9 +109,12 @@ def _formulas(text: str) -> Iterator[tuple[int, str]]:
         yield text.count("\n", 0, match.start()) + 1, match[0]
 
 
-def _statements(line: int, formula: str) -> list[Statement]:
+def _statements(line: int, formula: str, said: str) -> list[Statement]:
     formula = re.sub(r"=[^\S\n]+~", "=~", formula)
-    said, found = listing([" ".join(formula.split())]), _OPERATOR.search(formula)
+    found = _OPERATOR.search(formula)
+    for form, (mark, what) in _UNBUILT_FORMS.items():
+        if re.search(form, formula):
+            raise refusal(line, f"{said} uses {mark}, and latentia has no {what}.")
     for mark, what in _UNBUILT.items():
         # Beside a real operator, a single character may be part of a name.
         if mark in formula and (len(mark) > 1 or found is None):
@@ -106,7 +127,8 @@ def _statements(line: int, formula: str) -> list[Statement]:
     terms: dict[str, tuple[Modifiers, int]] = {}
     for term in re.finditer(r"(?:^|\+)\s*((?:\([^()]*\)|(?<=\d[eE])\+(?=\d+\s*\*)|[^+])*)", right):
         at = line + formula.count("\n", 0, found.end() + term.start(1))
-        *words, name = (word.strip() for word in term[1].split("*"))
+        typed = re.sub(rf"^\(?({_NUMBER})\)?\s*\?(?=\s*\S)", r"start(\1)*", term[1])
+        *words, name = (word.strip() for word in typed.split("*"))
         if found[0] == "~" and not words and name == "0":
             words, name = ["0"], "1"
         # lavaan gives a parameter a second modifier by naming it again in the same statement.
@@ -135,7 +157,7 @@ def _modifier(line: int, word: str) -> Modifiers:
     while call := re.fullmatch(r"(c|start|label|)\s*\((.*)\)", inner, re.S):
         function, inner = function or call[1].removeprefix("c"), call[2].strip()
     items = [item.strip() for item in inner.split(",")]
-    numbers = ["".join(item.split()) for item in items]
+    numbers = ["".join(item.replace("\u2212", "-").split()) for item in items]
     if function != "label" and all(re.fullmatch(f"NA|{_NUMBER}", item) for item in numbers):
         values = tuple(None if item == "NA" else float(item) for item in numbers)
         return Modifiers(starts=values) if function else Modifiers(values)
