@@ -30,7 +30,7 @@ lt.load_example("irises")  # type: ignore[arg-type]
 post = lt.PPCA(2).fit_mcmc(scores, sampler="gibbs")
 assert_type(post.diagnose().sampled, bool)
 assert_type(post.loo().elpd, float)
-assert_type(post.sampler, Literal["gibbs", "nuts", "svi", "own"])
+assert_type(post.sampler, Literal["gibbs", "hmc", "nuts", "svi", "own"])
 print(post.diagnose().okay)  # type: ignore[attr-defined]
 print(post.bic)  # type: ignore[attr-defined]
 lt.plots.loading_intervals(post).set_title("Loadings")

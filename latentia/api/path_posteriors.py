@@ -1,4 +1,4 @@
-"""From checked data, through NUTS or SVI, to a path model's posterior."""
+"""From checked data, through HMC, NUTS or SVI, to a path model's posterior."""
 
 from functools import partial
 from typing import Any
@@ -11,6 +11,7 @@ from latentia.checks.findings import Finding
 from latentia.data.weights import require_whole
 from latentia.inference.chains import Draws, Run
 from latentia.inference.factor.paths_bayes import PathProblem
+from latentia.inference.hmc import run_hmc
 from latentia.inference.nuts import run_nuts
 from latentia.inference.svi import run_svi
 from latentia.models.priors import describe_prior
@@ -27,15 +28,21 @@ def markov_chains(
     if sampling.sampler == "gibbs":
         raise ValueError(
             "The Gibbs sampler takes loadings and correlated factors only, with no other syntax, "
-            "groups or scale_by='marker'. Use sampler='nuts'."
+            "groups or scale_by='marker'. Leave sampler out."
         )
     problem, count, findings = _prepared(
         study, "fit_mcmc", sampling.num_samples, sampling.num_chains
     )
     run = Run(sampling.num_chains, count, sampling.num_warmup, sampling.thin, seed, progress)
+    model, start, starts = problem.model(), problem.start(), problem.chain_starts(run.num_chains)
+    if sampling.sampler == "auto":
+        patient = not any(found.code == "unidentified" for found in findings)
+        draws = run_hmc(model, start, run, starts, problem.aligned, patient)
+        return _posterior(study, problem, draws, findings, sampler="hmc")
     draws = run_nuts(
-        problem.model(), problem.start(), target_accept=sampling.target_accept, **run._asdict()
+        model, start, chain_starts=starts, target_accept=sampling.target_accept, **run._asdict()
     )
+    draws = draws._replace(parameters=problem.aligned(draws.parameters))
     return _posterior(study, problem, draws, findings, sampler="nuts")
 
 
@@ -48,6 +55,7 @@ def variational(
     draws, losses, settled = run_svi(
         problem.model(), problem.start(), num_samples=count, minibatches=minibatches, **options
     )
+    draws = draws._replace(parameters=problem.aligned(draws.parameters))
     return _posterior(
         study, problem, draws, findings, sampler="svi", losses=losses, _settled=settled
     )
@@ -62,31 +70,28 @@ def from_prior(study: Study, n_draws: int, seed: int) -> FactorFit | GroupedFit:
 def _prepared(
     study: Study, method: str, num_samples: int | None, chains: int, default: int = DEFAULT_DRAWS
 ) -> tuple[PathProblem, int, list[Finding]]:
-    data, paths = study.data, study.paths
+    data, paths, q = study.data, study.paths, len(study.paths.factors)
     study.require_rows_held(method)
     require_whole(data.table or data.n, method)
-    size = paths.size + paths.n_groups * paths.p * (len(paths.factors) + 2)
+    size = paths.size + paths.n_groups * paths.p * (q + 2)
     count, findings = draws_to_keep(num_samples, chains, size, default)
-    return PathProblem(paths, data, study.groups, study.priors), count, findings + study.findings()
+    findings += study.findings()
+    findings += support_findings(paths.unidentified(data.columns), q, q)
+    return PathProblem(paths, data, study.groups, study.priors), count, findings
 
 
 def _posterior(
     study: Study, problem: PathProblem, draws: Draws, findings: list[Finding], **own: Any
 ) -> FactorPosterior | GroupedPosterior:
-    paths, priors, points = (
-        study.paths,
-        study.priors,
-        problem.aligned(draws.parameters["parameters"]),
-    )
-    described, q = dict(problem.described), len(paths.factors)
+    priors, described = study.priors, dict(problem.described)
     if study.data.tail_df is None:
         described["tail_df"] = describe_prior(priors.tail_df) if priors.tail_df else DEFAULT_PRIOR
-    family = GroupedPosterior if paths.groups else FactorPosterior
+    family = GroupedPosterior if study.paths.groups else FactorPosterior
     return diagnosed(
         family(
-            **study.fields(study.arrays({**draws.parameters, "parameters": points})),
+            **study.fields(study.arrays(draws.parameters)),
             **own,
-            findings=findings + support_findings(paths.unidentified(study.data.columns), q, q),
+            findings=findings,
             priors=described,
             _how=draws.how,
             _stats=draws.stats,

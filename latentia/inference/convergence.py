@@ -32,6 +32,13 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return rhat, ess
 
 
+def draws_for_one(draws: np.ndarray) -> tuple[float, float]:
+    """Draws for each independent one, and R-hat, at worst; 1 if there are too few to tell."""
+    rhat, ess = rhat_and_ess(draws)
+    time, worst = np.nan_to_num([draws[..., 0].size / ess.min(), rhat.max()], nan=1)
+    return time, worst
+
+
 def _split(draws: np.ndarray) -> np.ndarray:
     half = draws.shape[1] // 2
     by_quantity = np.moveaxis(draws, 2, 0)

@@ -17,7 +17,7 @@ from latentia.inference.whitening import (
     parameters_at,
     potential,
     random_keys,
-    unconstrain,
+    starting_points,
     whiten_model,
 )
 from latentia.linalg.arrays import Array
@@ -31,7 +31,6 @@ Advanced: TypeAlias = tuple[HMCState, dict[str, Array]]  # with what each step r
 
 _MOST_STEPS_A_CALL = 128
 _SECONDS_A_CALL = 0.25
-_START_SPREAD = 1.5  # in posterior standard deviations
 
 
 @double_precision()
@@ -53,9 +52,7 @@ def run_nuts(
     target = DEFAULT_TARGET_ACCEPT if target_accept is None else target_accept
     whitening = whiten_model(model, start)
     rng = np.random.default_rng(seed)
-    points = _START_SPREAD * rng.standard_normal((num_chains, len(whitening.mode)))
-    for point, values in zip(points, chain_starts):
-        point += whitening.whiten(unconstrain(model, values))
+    points = starting_points(model, whitening, num_chains, chain_starts, rng)
     problem = jax.device_put((model, whitening, np.float64(target)))
     chains = [
         _chain(problem, point, key, num_warmup)

@@ -3,7 +3,7 @@
 They come from the Laplace approximation, and serve NUTS and SVI alike.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax
@@ -22,6 +22,7 @@ from latentia.runtime import single_threaded_blas, slices
 
 _MOST_DENSE_PARAMETERS = 2_500
 _DIFFERENCE_STEP = 1e-6
+_START_SPREAD = 1.5  # in posterior standard deviations
 
 Sites = dict[str, Array]
 
@@ -92,6 +93,33 @@ def whiten_model(model: BoundModel, start: Start) -> Whitening:
     # A direction that the data leave flat is given the typical size, not an infinite one.
     spread = np.maximum(np.abs(curvature), 1 / start.n_obs) ** -0.5
     return Whitening(layout, mode, unit[:, None] * (axes * spread) @ axes.T)
+
+
+def starting_points(
+    model: BoundModel,
+    whitening: Whitening,
+    count: int,
+    centres: Sequence[Arrays],
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """(count, d): overdispersed about the mode or the `centres`, and inside the prior's support."""
+    points = _START_SPREAD * rng.standard_normal((count, len(whitening.mode)))
+    for point, values in zip(points, centres):
+        point += whitening.whiten(unconstrain(model, values))
+    for point in points:
+        while not np.isfinite(potential_at(model, whitening, point)[0]) and point.any():
+            point /= 2
+    return points
+
+
+def potential_at(model: BoundModel, whitening: Whitening, u: np.ndarray) -> tuple[Array, Array]:
+    """With its gradient, by the code that `whiten_model` has compiled."""
+    layout, mode, root = whitening
+    here = Whitening(layout, mode + (root @ u if root.ndim == 2 else root * u), np.ones(len(u)))
+    on_device: tuple[BoundModel, Whitening] = jax.device_put((model, here))
+    with TRACING:
+        value, gradient = jax.device_get(_potential_and_gradient(*on_device, np.zeros(len(u))))
+    return value, gradient @ root if root.ndim == 2 else gradient * root
 
 
 def unconstrain(model: BoundModel, values: Arrays) -> Arrays:

@@ -41,6 +41,7 @@ _MOST_LISTED = 5_000
 _PRIOR_DRAWS, _PRIOR_CELLS = 500, 2**25
 _ENGINES = {
     "gibbs": "Gibbs sampler",
+    "hmc": "Hamiltonian Monte Carlo",
     "nuts": "NUTS",
     "svi": "variational posterior",
     "own": "your own run",
@@ -51,7 +52,7 @@ _ENGINES = {
 class Posterior(ModelFit):
     """Estimates are posterior means of aligned draws, and predictions average over the draws."""
 
-    sampler: Literal["gibbs", "nuts", "svi", "own"]
+    sampler: Literal["gibbs", "hmc", "nuts", "svi", "own"]
     priors: dict[str, str]  # as they were used
     _how: str
     _stats: Arrays

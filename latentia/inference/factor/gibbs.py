@@ -9,7 +9,7 @@ import numpyro.distributions as dist
 
 from latentia.errors import FitError
 from latentia.inference.chains import Chain, Draws, Run, collect, describe_run, require_finite
-from latentia.inference.convergence import rhat_and_ess
+from latentia.inference.convergence import draws_for_one
 from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.inference.factor.ridge import ridge_variates
 from latentia.inference.factor.sweep import Constants, Kind, State, regress, run_sweeps
@@ -137,9 +137,7 @@ def _watched(draws: Arrays) -> Arrays:
 
 
 def _mixing(watched: Arrays) -> tuple[float, float]:
-    """Draws for each independent one, and R-hat, at worst; 1 if there are too few to tell."""
-    rhat, ess = rhat_and_ess(watched["values"])
-    time, worst = np.nan_to_num([watched["values"][..., 0].size / ess.min(), rhat.max()], nan=1)
+    time, worst = draws_for_one(watched["values"])
     # A short run's R-hat is large by chance, and no thinning mends that.
     return time, worst if watched["values"].shape[1] >= _DRAWS_TO_JUDGE_RHAT else 1.0
 

@@ -1,24 +1,52 @@
 """A path model as a generative NumPyro model."""
 
 from collections.abc import Sequence
-from typing import ClassVar
+from typing import ClassVar, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
 
-from latentia.linalg.arrays import Array
+from latentia.linalg.arrays import LOG_TWO_PI, Array
+from latentia.models.factor.complete import Complete
 from latentia.models.factor.distributions import FactorRows
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.observation import Observation
 from latentia.models.factor.paths import Paths
-from latentia.models.factor.paths_priors import PathPriors, sample_point
+from latentia.models.factor.paths_priors import PathPriors, is_proper, sample_point
 from latentia.models.factor.reduction import low_rank
 from latentia.models.sites import sample_tail_df
 
 Units = tuple[Array, Array]  # each group's centres and scales, (group, p)
+
+
+class GroupMoments(NamedTuple):
+    """Of complete normal rows. Each array starts with the group."""
+
+    n: Array
+    mean: Array
+    covariance: Array
+
+    @classmethod
+    def of(cls, groups: Sequence[Complete]) -> "GroupMoments":
+        parts = [(n, ones @ rows / n, rows[:-1].T @ rows[:-1] / n) for n, rows, ones in groups]
+        return cls(*map(np.array, zip(*parts)))
+
+
+def moments_model(
+    x: GroupMoments, paths: Paths, priors: PathPriors, tail_df: float | None, units: Units
+) -> dict[str, Array]:
+    """The model of each group's standardised moments, by way of its p x p covariance."""
+    point, (center, scale) = sample_point(paths, priors), units
+    mean, covariance = paths.moments(point)
+    missed = (mean - center) / scale - x.mean
+    sample = x.covariance + missed[:, None] * missed[..., None]
+    deviance = x.n @ _deviance(covariance / (scale[:, None] * scale[..., None]), sample)
+    numpyro.factor("x", jnp.where(is_proper(paths, point), -deviance / 2, -jnp.inf))
+    return {"parameters": point}
 
 
 def observed_model(
@@ -26,7 +54,8 @@ def observed_model(
 ) -> dict[str, Array]:
     """The model of each group's observation of its standardised rows."""
     sites, estimates = _parameters(paths, priors, tail_df, units)
-    numpyro.factor("x", sum(own.log_likelihood(at) for own, at in zip(x, estimates)))
+    total = sum(own.log_likelihood(at) for own, at in zip(x, estimates))
+    numpyro.factor("x", jnp.where(is_proper(paths, sites["parameters"]), total, -jnp.inf))
     return sites
 
 
@@ -59,6 +88,28 @@ def _parameters(
     df = np.ones(1) * sites["tail_df"] if tail_df is None else np.zeros(0)
     parts = zip((at.mean - center) / scale, loadings / scale[..., None], noise / scale**2)
     return sites, [Estimate._make([*own, np.eye(loadings.shape[-1]), df]) for own in parts]
+
+
+@jax.custom_jvp
+def _deviance(covariance: Array, sample: Array) -> Array:
+    """log det(2 pi Sigma) + tr(Sigma^-1 S), for each group."""
+    return _deviance_and_precision(covariance, sample)[0]
+
+
+@_deviance.defjvp
+def _deviance_slope(at: tuple[Array, Array], change: tuple[Array, Array]) -> tuple[Array, Array]:
+    """Stated, since differentiating through a Cholesky factor takes several times as long."""
+    value, precision = _deviance_and_precision(*at)
+    slope = (precision - precision @ at[1] @ precision) * change[0] + precision * change[1]
+    return value, slope.sum(axis=(-2, -1))
+
+
+def _deviance_and_precision(covariance: Array, sample: Array) -> tuple[Array, Array]:
+    root = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
+    identity = jnp.broadcast_to(jnp.eye(root.shape[-1]), root.shape)
+    inverse = jax.lax.linalg.triangular_solve(root, identity, left_side=True, lower=True)
+    precision, logs = inverse.mT @ inverse, jnp.log((root * identity).sum(axis=-1))
+    return (LOG_TWO_PI + 2 * logs + (precision * sample).sum(axis=-1)).sum(axis=-1), precision
 
 
 class _RowsByGroup(dist.Distribution):

@@ -11,15 +11,21 @@ import jax.numpy as jnp
 import numpy as np
 import numpyro
 import numpyro.distributions as dist
+from numpyro.distributions import constraints
 from scipy.sparse.csgraph import connected_components
 
-from latentia.linalg.arrays import Array, Arrays
+from latentia.linalg.arrays import Array, Arrays, namespace
 from latentia.models.factor.distributions import Entries
 from latentia.models.factor.paths import Paths, Term
 from latentia.models.factor.priors import MEAN_SCALE, FactorPriors, given_priors, reference_units
+from latentia.models.factor.reduction import JITTER
+from latentia.models.factor.sites import typical_size
 from latentia.models.priors import check_prior_shape, describe_prior
 
 _CORRELATIONS = ("residual_correlations", "factor_correlations")
+_VARIANCES = ("noise_variances", "factor_variances")
+# Of an effect whose cause or outcome has no known spread. A standardised 0.9 is then 2 or more.
+_WIDE = 2.5
 
 
 class PathPriors(NamedTuple):
@@ -31,11 +37,12 @@ class PathPriors(NamedTuple):
     unit: np.ndarray  # (d,)
     variances: np.ndarray  # (m,), typical
     tail_df: dist.Distribution | None
+    # (d,), in `unit`s. A variance's site is like its logarithm below this, and linear above.
+    knee: np.ndarray
 
 
 class _Site(NamedTuple):
-    family: str
-    mask: np.ndarray  # over the family's array in one group
+    mask: np.ndarray  # over the family's array in each group
     parameters: np.ndarray
 
 
@@ -48,6 +55,7 @@ class _Plan(NamedTuple):
     group: np.ndarray  # (b,)
     members: np.ndarray  # (b, k), -1 in padding
     places: np.ndarray  # (b, k, k), in `covariances`, of untied ones below the diagonal; or -1
+    is_cut: bool  # whether the sites can give an S that is not positive definite
 
 
 def resolve(
@@ -56,47 +64,49 @@ def resolve(
     """For columns with these means and spreads. Also each prior in words."""
     (center, scale), plan = reference_units(priors, center, scale), _plan(paths)
     given, unit, origin = given_priors(priors), paths.units(scale), np.zeros(paths.size)
-    # Fixed intercepts leave it to the factors' means to reach the columns' means.
-    fixed = [t for t in paths.terms if t.op == "~1" and t.row < paths.p and t.value is not None]
-    reach = max([1.0, *(abs(center[t.row] - t.value) / scale[t.row] for t in fixed)])
-    defaults = {
-        **dict.fromkeys(("loadings", "regressions"), dist.Normal(0.0, 1.0)),
-        **dict.fromkeys(("noise_variances", "factor_variances"), dist.Exponential(1.0)),
-        "mean": dist.Normal(0.0, MEAN_SCALE),
-        "factor_means": dist.Normal(0.0, MEAN_SCALE * reach),
-    }
-    families, words = {}, {}
-    for family, mask, own in plan.sites.values():
+    defaults, families, words = _defaults(paths, center, scale), {}, {}
+    for family, (mask, own) in plan.sites.items():
         name = "noise_sds" if family == "noise_variances" and "noise_sds" in given else family
         families[name] = prior = given.get(name, defaults[family])
-        check_prior_shape(name, prior, mask.shape[family not in ("loadings", "regressions") :])
+        check_prior_shape(name, prior, mask.shape[1:])
         words[name] = f"{describe_prior(prior)}, for standardised columns"
         if name in given and priors.units == "absolute":
             unit[own], words[name] = 1.0, f"{describe_prior(prior)}, in the data's units"
         elif family == "mean":
-            origin[own] = center[mask[0]]
+            origin[own] = center[mask.nonzero()[1]]
     is_factors = paths.entries.row[paths.leaders[plan.covariances]] >= paths.p
     concentrations = [_concentration(name, given.get(name, 1.0)) for name in _CORRELATIONS]
-    words |= {_CORRELATIONS[k]: f"LKJ({concentrations[k]:g})" for k in set(is_factors * 1)}
+    words |= {_CORRELATIONS[k]: f"LKJ({concentrations[k]:g})" for k in np.unique(is_factors * 1)}
+    if "cross_loadings" in given:
+        raise ValueError(
+            "A prior on cross_loadings needs a model of loadings and correlated factors alone. "
+            "List them in the syntax instead, and give loadings a (p, q) prior."
+        )
     if unused := set(given) - {*words, "tail_df"}:
         raise ValueError(
-            f"This model has no free parameter for the prior on {min(unused)}. Leave it out; "
-            "cross_loadings needs a model of loadings and correlated factors alone."
+            f"This model has no free parameter for the prior on {min(unused)}. Leave it out."
         )
     shapes, own = np.array(concentrations)[is_factors * 1], plan.places >= 0
     shapes[plan.places[own]] += np.broadcast_to(own.sum(1, keepdims=True) - 1, own.shape)[own] / 2
     variances = paths.variable_units(scale) ** 2
-    return PathPriors(families, shapes, origin, unit, variances, priors.tail_df), words
+    knee = paths.units(scale) / unit
+    return PathPriors(families, shapes, origin, unit, variances, priors.tail_df, knee), words
 
 
 def sample_point(paths: Paths, priors: PathPriors) -> Array:
     """The free parameters (d,), in the data's units."""
     plan, parts = _plan(paths), []
-    for name, (family, mask, own) in plan.sites.items():
-        roots = family not in priors.families
-        prior = priors.families["noise_sds" if roots else family]
+    for name, (mask, own) in plan.sites.items():
+        roots = name not in priors.families
+        prior = priors.families["noise_sds" if roots else name]
         every = Entries(prior, mask) if prior.batch_shape else prior.expand([len(own)]).to_event(1)
-        parts.append(numpyro.sample(name, every) ** (1 + roots))
+        if _is_bent(priors, name):
+            scaling = dist.transforms.AffineTransform(0.0, 1 / priors.knee[own], prior.support)
+            bend = dist.transforms.SoftplusTransform()
+            site = numpyro.sample(name, dist.TransformedDistribution(every, [scaling, bend.inv]))
+            parts.append(priors.knee[own] * bend(site))
+        else:
+            parts.append(numpyro.sample(name, every) ** (1 + roots))
     own, (row, col, group, *_) = plan.covariances, paths.entries
     order = np.argsort(np.concatenate([*(site.parameters for site in plan.sites.values()), own]))
     point = priors.origin + priors.unit * jnp.concatenate([*parts, jnp.zeros(len(own))])[order]
@@ -115,14 +125,26 @@ def sample_point(paths: Paths, priors: PathPriors) -> Array:
     return point.at[own].set(partials * spreads)
 
 
+def is_proper(paths: Paths, point: Array) -> Array:
+    """Whether S is positive semidefinite at each of the points (..., d), in NumPy or JAX."""
+    plan, xp = _plan(paths), namespace(point)
+    if not plan.is_cut:
+        return np.ones(point.shape[:-1], bool)
+    blocks = _blocks(plan, paths.residuals(point))
+    least = xp.linalg.eigvalsh(xp.nan_to_num(blocks, nan=2.0))[..., 0]
+    return (least > -JITTER).all(axis=-1)
+
+
 def site_values(paths: Paths, priors: PathPriors, point: np.ndarray) -> Arrays:
     """The inverse of `sample_point`."""
     plan, (row, col, group, *_) = _plan(paths), paths.entries
     drawn, matrix = (point - priors.origin) / priors.unit, np.asarray(paths.residuals(point))
-    values = {
-        name: drawn[own] if family in priors.families else np.sqrt(drawn[own])
-        for name, (family, _, own) in plan.sites.items()
-    }
+    values = {}
+    for name, (_, own) in plan.sites.items():
+        values[name] = drawn[own] if name in priors.families else np.sqrt(drawn[own])
+        if _is_bent(priors, name):
+            knees = drawn[own] / priors.knee[own]
+            values[name] = knees + np.log(-np.expm1(-knees))
     if len(plan.covariances):
         first, own = paths.leaders[plan.covariances], plan.places >= 0
         ends = [matrix[group[first], end[first], end[first]] for end in (row, col)]
@@ -134,27 +156,58 @@ def site_values(paths: Paths, priors: PathPriors, point: np.ndarray) -> Arrays:
     return values
 
 
+def site_sizes(paths: Paths, priors: PathPriors, scale: np.ndarray) -> Arrays:
+    """The typical sizes of the sites on the whole line, for columns with these spreads."""
+    sizes, found = paths.units(scale) / priors.unit, {}
+    for name, (_, own) in _plan(paths).sites.items():
+        if _is_bent(priors, name):
+            found[name] = sizes[own] / priors.knee[own]
+        elif name not in _VARIANCES:
+            found |= typical_size(name, priors.families[name], sizes[own])
+    return found
+
+
 def signed_log_prior(paths: Paths, priors: PathPriors, point: np.ndarray) -> float:
     """The part of the log density that a change of signs can alter. It is always finite."""
-    values, total = site_values(paths, priors, point), 0.0
-    for name, (family, mask, _) in _plan(paths).sites.items():
-        if family in ("loadings", "regressions", "factor_means"):
-            prior, whole = priors.families[family], np.zeros(mask.shape)
-            whole[mask] = values[name]
+    drawn, total = point / priors.unit, 0.0
+    for name, (mask, own) in _plan(paths).sites.items():
+        if name in ("loadings", "regressions", "factor_means"):
+            prior, whole = priors.families[name], np.zeros(mask.shape)
+            whole[mask] = drawn[own]
             inside = np.asarray(prior.support(whole))
             safe = np.where(inside, whole, prior.support.feasible_like(whole))
             total += np.where(inside, prior.log_prob(safe), -1e6)[mask].sum()
     return total
 
 
+def _defaults(paths: Paths, center: np.ndarray, scale: np.ndarray) -> dict[str, dist.Distribution]:
+    # A fixed intercept or factor mean far from the data leaves it to the free ones to reach them.
+    centres, units = np.pad(center, (0, len(paths.factors))), paths.variable_units(scale)
+    fixed = [(t.row, t.value) for t in paths.terms if t.op == "~1" and t.value is not None]
+    reach = max([1.0, *(abs(centres[row] - value) / units[row] for row, value in fixed)])
+    marked = any(t.row == t.col >= paths.p and t.value is None for t in paths.of_group(0).terms)
+    return {
+        "loadings": dist.Normal(0.0, _WIDE if marked else 1.0),
+        "regressions": dist.Normal(0.0, _WIDE),
+        **dict.fromkeys(_VARIANCES, dist.Exponential(1.0)),
+        **dict.fromkeys(("mean", "factor_means"), dist.Normal(0.0, MEAN_SCALE * reach)),
+    }
+
+
+def _is_bent(priors: PathPriors, name: str) -> bool:
+    """On a log scale, a variance that may be zero makes a long, curved ridge with its loading."""
+    prior = priors.families.get(name) if name in _VARIANCES else None
+    return prior is not None and prior.support in (constraints.positive, constraints.nonnegative)
+
+
 def _blocks(plan: _Plan, matrix: Array) -> Array:
-    """(b, k, k): the blocks of S as correlations, and the identity in their padding."""
+    """(..., b, k, k): the blocks of S as correlations, and the identity in their padding."""
     members, real = plan.members, plan.members >= 0
     both, identity = real[:, None] & real[..., None], np.eye(real.shape[1])
-    blocks = matrix[plan.group[:, None, None], members[..., None], members[:, None]]
+    blocks = matrix[..., plan.group[:, None, None], members[..., None], members[:, None]]
     blocks = blocks * both + identity * ~both
     spread = (blocks * identity).sum(axis=-1) ** 0.5
-    return blocks / (spread[:, None] * spread[..., None])
+    return blocks / (spread[..., None, :] * spread[..., None])
 
 
 def _correlations(plan: _Plan, given: Array, partials: Array) -> Array:
@@ -183,34 +236,35 @@ def _concentration(name: str, prior: dist.Distribution | float) -> float:
     return float(prior)
 
 
-def _family(term: Term, p: int, q: int) -> tuple[str, tuple[int, int], tuple[int, int]]:
+def _family(term: Term, p: int, q: int) -> tuple[str, tuple[int, ...], tuple[int, ...]]:
     """Its name, the shape of its array, and the term's place in that."""
     if term.op in ("=~", "~"):
         if term.row < p:
             return "loadings", (p, q), (term.row, term.col - p)
         return "regressions", (q, q), (term.row - p, term.col - p)
     if term.row < p:
-        return "mean" if term.op == "~1" else "noise_variances", (1, p), (0, term.row)
-    return "factor_means" if term.op == "~1" else "factor_variances", (1, q), (0, term.row - p)
+        return "mean" if term.op == "~1" else "noise_variances", (p,), (term.row,)
+    return "factor_means" if term.op == "~1" else "factor_variances", (q,), (term.row - p,)
 
 
 @lru_cache(maxsize=32)
 def _plan(paths: Paths) -> _Plan:
-    found: dict[tuple[str, int], np.ndarray] = {}
+    found: dict[str, np.ndarray] = {}
     covariances = []
     for term in (paths.terms[leader] for leader in paths.leaders):
         if term.op == "~~" and term.row != term.col:
             covariances.append(term.parameter)
             continue
         family, shape, place = _family(term, paths.p, len(paths.factors))
-        found.setdefault((family, term.group), np.full(shape, -1))[place] = term.parameter
-    sites = {f"{k}_{g}": _Site(k, own >= 0, own[own >= 0]) for (k, g), own in found.items()}
+        own = found.setdefault(family, np.full((paths.n_groups, *shape), -1))
+        own[term.group, *place] = term.parameter
+    sites = {family: _Site(own >= 0, own[own >= 0]) for family, own in found.items()}
     tied = np.bincount(paths.entries.parameter + 1)[1:][covariances] > 1
     numbers = np.zeros(paths.size)
     numbers[covariances] = np.where(tied, 0, 1 + np.arange(len(tied)))
     places = np.rint(paths.residuals(numbers) - paths.residuals(0 * numbers)).astype(int) - 1
-    blocks = []
-    for group, links in enumerate(np.asarray(paths.residuals(np.ones(paths.size))) != 0):
+    blocks, links_of = [], np.asarray(paths.residuals(np.ones(paths.size))) != 0
+    for group, links in enumerate(links_of):
         # With the best connected variables last, stars and full blocks are never cut off.
         order, component = np.argsort(links.sum(0), kind="stable"), connected_components(links)[1]
         large = np.flatnonzero(np.bincount(component) > 1)
@@ -223,4 +277,8 @@ def _plan(paths: Paths) -> _Plan:
     places = np.where(
         below, places[groups[:, None, None], members[..., None], members[:, None]], -1
     )
-    return _Plan(sites, np.array(covariances, int), tied, groups, members, places)
+    # Nothing is cut if every link is drawn, and the Cholesky factor has no entry but the links.
+    drawn = places >= 0
+    links = below & (links_of[groups[:, None, None], members[..., None], members[:, None]])
+    is_cut = bool((below & (links | drawn @ drawn.mT) & ~drawn).any())
+    return _Plan(sites, np.array(covariances, int), tied, groups, members, places, is_cut)

@@ -1,0 +1,109 @@
+"""The posterior of a confirmatory model with residual covariances, beside hand-written NumPyro.
+
+Both sides have Holzinger and Swineford's standardised scores, latentia's default priors and all
+the cores.
+"""
+
+import numpy as np
+
+from benchmarks.harness import measure, measure_jax_once
+from benchmarks.sampling import DRAWS, WARMUP, ess_row, summarised
+from latentia.runtime import core_count
+
+SYNTAX = """
+visual  =~ x1 + x2 + x3
+textual =~ x4 + x5 + x6
+speed   =~ x7 + x8 + x9
+x7 ~~ x8
+x3 ~~ x5
+"""
+PATTERN = np.kron(np.eye(3), np.ones((3, 1)))
+FIRST, SECOND = np.array([6, 2]), np.array([7, 4])  # the columns whose residuals covary
+
+
+def _scores():
+    import latentia as lt
+
+    scores = lt.load_example("holzinger_swineford")
+    return (scores - scores.mean()) / scores.std(ddof=0)
+
+
+def _summarised(loadings, correlations, noise, covariances):
+    common = loadings @ np.linalg.cholesky(correlations)
+    return summarised(common, np.concatenate([noise, covariances], axis=-1))
+
+
+def _ours():
+    import numpyro  # noqa: F401  (as for the peer, importing it is not timed)
+
+    import latentia as lt
+
+    def digest(post):
+        assert post.diagnose().ok, post.diagnose()
+        names = ("loadings", "factor_correlations", "noise_variances")
+        covariances = post.draws["parameters"].sel(parameter=["x7 ~~ x8", "x3 ~~ x5"])
+        return _summarised(*(post.draws[name].values for name in names), covariances.values)
+
+    scores = _scores()
+    return lambda: lt.FactorAnalysis(syntax=SYNTAX).fit_mcmc(scores, progress=False), digest
+
+
+def _numpyro():
+    """z is integrated out. Chains start with positive loadings, and so agree on the signs."""
+    import jax
+    import jax.numpy as jnp
+    import numpyro
+    import numpyro.distributions as dist
+    from numpyro.infer import MCMC, NUTS, init_to_value
+
+    numpyro.enable_x64()
+    numpyro.set_host_device_count(core_count())
+
+    def model(x):
+        loadings = numpyro.sample("loadings", dist.Normal().expand([9]).to_event(1))
+        noise = numpyro.sample("noise", dist.Exponential().expand([9]).to_event(1))
+        mean = numpyro.sample("mean", dist.Normal(0.0, 10.0).expand([9]).to_event(1))
+        root = numpyro.sample("root", dist.LKJCholesky(3))
+        linked = numpyro.sample("linked", dist.Uniform(-1.0, 1.0).expand([2]).to_event(1))
+        common = PATTERN * loadings[:, None] @ root
+        above = jnp.zeros((9, 9)).at[FIRST, SECOND].set(_covariances(linked, noise))
+        covariance = common @ common.T + jnp.diag(noise) + above + above.T
+        with numpyro.plate("row", len(x)):
+            numpyro.sample("x", dist.MultivariateNormal(mean, covariance), obs=x)
+
+    def call():
+        kernel = NUTS(model, init_strategy=init_to_value(values={"loadings": np.full(9, 0.7)}))
+        sizes = {"num_warmup": WARMUP, "num_samples": DRAWS, "num_chains": core_count()}
+        mcmc = MCMC(kernel, progress_bar=False, **sizes)
+        mcmc.run(jax.random.key(0), rows)
+        return jax.device_get(mcmc.get_samples(group_by_chain=True))
+
+    def digest(draws):
+        root, noise = draws["root"], draws["noise"]
+        loadings = PATTERN * draws["loadings"][..., None]
+        return _summarised(loadings, root @ root.mT, noise, _covariances(draws["linked"], noise))
+
+    rows = _scores().to_numpy()
+    return call, digest
+
+
+def _covariances(correlations, noise):
+    return correlations * (noise[..., FIRST] * noise[..., SECOND]) ** 0.5
+
+
+def residual_covariances():
+    ours, theirs = measure(_ours), measure_jax_once(_numpyro)
+    what, peer = "a model with residual covariances", "hand-written NumPyro NUTS, z integrated out"
+    later, ratio = ess_row(what, peer, ours, theirs, "later", 10), theirs.first / ours.first
+    first = later._replace(
+        what=f"First call on {what}",
+        ours=f"{ours.first:.3g} s",
+        theirs=f"{theirs.first:.3g} s",
+        ratio=ratio,
+        target="no slower",
+        met=bool(ratio >= 1),
+    )
+    return [first, later]
+
+
+CASES = {"mcmc-residual-covariances": residual_covariances}
