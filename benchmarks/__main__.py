@@ -7,6 +7,7 @@ from benchmarks import (
     baselines,
     growth,
     likelihood,
+    measurement,
     mixture,
     r_peers,
     reading,
@@ -19,7 +20,7 @@ from benchmarks import (
 from latentia.runtime import core_count
 
 _PACKAGES = ("jax", "numpyro", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "dask")
-_MODULES = (sampling, likelihood, real_tables, startup, mixture, baselines, growth, scale, reading)
+_MODULES = (sampling, measurement, likelihood, real_tables, startup, mixture, baselines, growth, scale, reading)
 
 
 def _footer():

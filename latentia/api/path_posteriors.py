@@ -9,11 +9,13 @@ from latentia.api.path_fits import Study
 from latentia.checks.factors import support_findings
 from latentia.checks.findings import Finding
 from latentia.data.weights import require_whole
+from latentia.errors import FitError
 from latentia.inference.chains import Draws, Run
 from latentia.inference.factor.paths_bayes import PathProblem
 from latentia.inference.hmc import run_hmc
 from latentia.inference.nuts import run_nuts
 from latentia.inference.svi import run_svi
+from latentia.models.factor.paths_priors import is_proper
 from latentia.models.priors import describe_prior
 from latentia.models.tails import DEFAULT_PRIOR
 from latentia.results.factor.fit import FactorFit
@@ -55,6 +57,11 @@ def variational(
     draws, losses, settled = run_svi(
         problem.model(), problem.start(), num_samples=count, minibatches=minibatches, **options
     )
+    if not is_proper(study.paths, draws.parameters["parameters"]).all():
+        raise FitError(
+            "SVI's normal guide reaches values at which the covariances make no valid matrix, "
+            "given those that are fixed or held equal. Use fit_mcmc."
+        )
     draws = draws._replace(parameters=problem.aligned(draws.parameters))
     return _posterior(
         study, problem, draws, findings, sampler="svi", losses=losses, _settled=settled

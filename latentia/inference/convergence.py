@@ -34,8 +34,9 @@ def rhat_and_ess(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def draws_for_one(draws: np.ndarray) -> tuple[float, float]:
     """Draws for each independent one, and R-hat, at worst; 1 if there are too few to tell."""
-    rhat, ess = rhat_and_ess(draws)
-    time, worst = np.nan_to_num([draws[..., 0].size / ess.min(), rhat.max()], nan=1)
+    rhat, ess = rhat_and_ess(draws[..., np.ptp(draws, axis=(0, 1)) > 0])
+    least = ess.min(initial=np.inf)
+    time, worst = np.nan_to_num([draws[..., 0].size / least, rhat.max(initial=0)], nan=1)
     return time, worst
 
 

@@ -89,7 +89,8 @@ class Entries(dist.Distribution):
         return self._marked(densities).sum(-1)
 
     def _marked(self, array: Array) -> Array:
-        return array.reshape(*array.shape[: -len(self.mask_shape)], -1)[..., np.array(self.positions, int)]
+        flat = array.reshape(*array.shape[: -len(self.mask_shape)], -1)
+        return flat[..., np.array(self.positions, int)]
 
 
 class Flat(dist.ImproperUniform):

@@ -1,7 +1,8 @@
 """A path model's priors and NumPyro sites, under which S is always positive definite.
 
-Covariances come from partial correlations, whose Beta priors make a full block LKJ. Where zeros
-or equalities leave some of their values no valid matrix, the prior is cut off.
+Covariances come from partial correlations, whose Beta priors give each block of S the LKJ density
+on the entries that are free. Where fixed values, equalities or a ring of covariances leave some
+of their values no valid matrix, the prior is cut off.
 """
 
 from functools import lru_cache
@@ -74,6 +75,7 @@ def resolve(
             unit[own], words[name] = 1.0, f"{describe_prior(prior)}, in the data's units"
         elif family == "mean":
             origin[own] = center[mask.nonzero()[1]]
+    check_prior_shape("tail_df", priors.tail_df, ())
     is_factors = paths.entries.row[paths.leaders[plan.covariances]] >= paths.p
     concentrations = [_concentration(name, given.get(name, 1.0)) for name in _CORRELATIONS]
     words |= {_CORRELATIONS[k]: f"LKJ({concentrations[k]:g})" for k in np.unique(is_factors * 1)}
@@ -87,7 +89,9 @@ def resolve(
             f"This model has no free parameter for the prior on {min(unused)}. Leave it out."
         )
     shapes, own = np.array(concentrations)[is_factors * 1], plan.places >= 0
-    shapes[plan.places[own]] += np.broadcast_to(own.sum(1, keepdims=True) - 1, own.shape)[own] / 2
+    # A partial correlation narrows the later entries of its row, and those of that row's column.
+    narrowed = own.sum(2, keepdims=True) - own.cumsum(2) + own.sum(1)[..., None]
+    shapes[plan.places[own]] += narrowed[own] / 2
     variances = paths.variable_units(scale) ** 2
     knee = paths.units(scale) / unit
     return PathPriors(families, shapes, origin, unit, variances, priors.tail_df, knee), words
@@ -131,7 +135,7 @@ def is_proper(paths: Paths, point: Array) -> Array:
     if not plan.is_cut:
         return np.ones(point.shape[:-1], bool)
     blocks = _blocks(plan, paths.residuals(point))
-    least = xp.linalg.eigvalsh(xp.nan_to_num(blocks, nan=2.0))[..., 0]
+    least = xp.linalg.eigvalsh(xp.nan_to_num(blocks, nan=-2.0))[..., 0]
     return (least > -JITTER).all(axis=-1)
 
 
@@ -149,7 +153,7 @@ def site_values(paths: Paths, priors: PathPriors, point: np.ndarray) -> Arrays:
         first, own = paths.leaders[plan.covariances], plan.places >= 0
         ends = [matrix[group[first], end[first], end[first]] for end in (row, col)]
         partials = point[plan.covariances] / np.sqrt(ends[0] * ends[1])
-        root = np.linalg.cholesky(_blocks(plan, matrix))
+        root = np.linalg.cholesky(_blocks(plan, matrix) + JITTER * np.eye(own.shape[1]))
         left = 1 - np.cumsum(root**2, axis=-1) + root**2
         partials[plan.places[own]] = root[own] / np.sqrt(left[own])
         values["partials"] = (1 + partials) / 2
@@ -197,7 +201,8 @@ def _defaults(paths: Paths, center: np.ndarray, scale: np.ndarray) -> dict[str, 
 def _is_bent(priors: PathPriors, name: str) -> bool:
     """On a log scale, a variance that may be zero makes a long, curved ridge with its loading."""
     prior = priors.families.get(name) if name in _VARIANCES else None
-    return prior is not None and prior.support in (constraints.positive, constraints.nonnegative)
+    supports = constraints.positive, constraints.nonnegative
+    return prior is not None and any(prior.support is own for own in supports)
 
 
 def _blocks(plan: _Plan, matrix: Array) -> Array:
@@ -247,6 +252,18 @@ def _family(term: Term, p: int, q: int) -> tuple[str, tuple[int, ...], tuple[int
     return "factor_means" if term.op == "~1" else "factor_variances", (q,), (term.row - p,)
 
 
+def _least_fill(links: np.ndarray, left: np.ndarray) -> list[int]:
+    """An order in which the Cholesky factor has few entries but the links: none without a ring."""
+    order = []
+    while len(left):
+        around = [np.ix_(*[left[links[k, left]]] * 2) for k in left]
+        best = int(np.argmin([(~links[pairs]).sum() for pairs in around]))
+        links[around[best]] = True
+        order.append(left[best])
+        left = np.delete(left, best)
+    return order
+
+
 @lru_cache(maxsize=32)
 def _plan(paths: Paths) -> _Plan:
     found: dict[str, np.ndarray] = {}
@@ -265,13 +282,12 @@ def _plan(paths: Paths) -> _Plan:
     places = np.rint(paths.residuals(numbers) - paths.residuals(0 * numbers)).astype(int) - 1
     blocks, links_of = [], np.asarray(paths.residuals(np.ones(paths.size))) != 0
     for group, links in enumerate(links_of):
-        # With the best connected variables last, stars and full blocks are never cut off.
-        order, component = np.argsort(links.sum(0), kind="stable"), connected_components(links)[1]
-        large = np.flatnonzero(np.bincount(component) > 1)
-        blocks += [(group, order[component[order] == k]) for k in large]
+        component = connected_components(links)[1]
+        for k in np.flatnonzero(np.bincount(component) > 1):
+            blocks.append((group, _least_fill(links.copy(), np.flatnonzero(component == k))))
     members = np.full((len(blocks), max((len(own) for _, own in blocks), default=0)), -1)
-    for line, (_, own) in zip(members, blocks):
-        line[: len(own)] = own
+    for line, (_, order) in zip(members, blocks):
+        line[: len(order)] = order
     groups = np.array([group for group, _ in blocks], int)
     below = np.tri(members.shape[1], k=-1, dtype=bool) & (members >= 0)[..., None]
     places = np.where(

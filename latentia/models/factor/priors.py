@@ -35,11 +35,12 @@ class FactorPriors:
 
     and, for what only `syntax` or `group` can free:
 
-        regressions (q, q)     Normal(0, 1), for each effect of a factor on a factor
+        regressions (q, q)     Normal(0, 2.5), for each effect of a factor on a factor
         factor_variances (q,)  Exponential(1)
         factor_means (q,)      Normal(0, 10)
         residual_correlations  LKJ(1), given as its concentration
 
+    Where factors' variances are free, as with `scale_by="marker"`, loadings are Normal(0, 2.5).
     `noise_sds` puts the noise prior on standard deviations instead. `cross_loadings` frees the
     loadings that a confirmatory model would hold at zero, such as `Normal(0, 0.1)`.
     """

@@ -13,8 +13,6 @@ from latentia.checks.predictive import CHECKED_ROWS, checked_columns, tail_stati
 from latentia.data.weights import as_repeated
 from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.linalg.lowrank import condition_rows, find_patterns
-from latentia.models.factor.complete import Complete
-from latentia.models.factor.estimate import Estimate
 from latentia.models.tails import tails_with
 from latentia.results.factor.conditionals import Conditionals, plain
 from latentia.results.factor.fit import FactorFit
@@ -64,19 +62,10 @@ class FactorPosterior(MeasuredPosterior, FactorFit):
     def _log_likelihoods(self) -> np.ndarray:
         if self._moments is None:
             return super()._log_likelihoods()
-        center, identity = self._moments.mean, np.eye(self._plain["loadings"].shape[-1])
-        rows = Complete.of(self._moments, center, np.ones_like(center))
-        draws = zip(
-            self._plain["mean"] - center,
-            uncorrelated_loadings(self._plain),
-            self._plain["noise_variances"],
-        )
-        return np.array(
-            [
-                rows.log_likelihood(Estimate(mean, loadings, noise, identity))
-                for mean, loadings, noise in draws
-            ]
-        )
+        # Rows in mirrored pairs that have the same moments.
+        root, n = self._moments.root(), self._moments.n_obs
+        rows = self._moments.mean + np.sqrt(len(root) / n) * np.vstack([root, -root])
+        return n * self._log_densities(self._draws, rows).mean(axis=1)
 
     def _draws_of(self, name: str) -> np.ndarray:
         if name in self._draws or name not in self._dims or name in ("tail_df", "parameters"):

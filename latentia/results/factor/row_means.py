@@ -81,6 +81,10 @@ class RowMeansPosterior(FactorPosterior):
         each = enumerate(offsets)
         return np.vstack([self._log_densities(self._draw(s), rows.values - own) for s, own in each])
 
+    @cached_property
+    def _why_no_indices(self) -> str | None:
+        return "they are for rows that share a mean. Use loo()"
+
     def _places(self, table: Table) -> np.ndarray:
         """Equal rows may have different means, so a row is known by its label and its cells."""
         known, asked = (

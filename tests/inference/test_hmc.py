@@ -1,0 +1,58 @@
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from arviz_stats.base import array_stats
+from numpy.testing import assert_array_equal
+from scipy import stats
+
+from latentia.inference import hmc
+from latentia.inference.chains import Run
+from latentia.inference.whitening import Start
+from latentia.models.bound import BoundModel
+
+
+def toy(wall, neck):
+    """A skewed variable, a normal cut off at `wall`, and a funnel whose depth is `neck`."""
+    skewed = numpyro.sample("skewed", dist.Gamma(3.0, 1.0))
+    cut = numpyro.sample("cut", dist.Normal(0.0, 1.0))
+    width = numpyro.sample("width", dist.Normal(0.0, 1.0))
+    inside = numpyro.sample("inside", dist.Normal(0.0, jnp.exp(neck * width)))
+    numpyro.factor("x", jnp.where(cut < wall, 0.0, -jnp.inf))
+    return {"values": jnp.stack([skewed, cut, width, inside * jnp.exp(-neck * width)])}
+
+
+def run(wall=np.inf, neck=0.0, patient=True, draws=2_000):
+    model = BoundModel(toy, (), {"wall": np.float64(wall), "neck": np.float64(neck)})
+    start = Start(dict.fromkeys(("skewed", "cut", "width", "inside"), np.array(0.1)), 1)
+    return hmc.run_hmc(model, start, Run(4, draws, None, None, 0, False), (), dict, patient)
+
+
+def assert_exact(draws, wall):
+    laws = stats.gamma(3), stats.truncnorm(-np.inf, wall), stats.norm(), stats.norm()
+    values = draws.parameters["values"]
+    for method, found, exact in [
+        ("mean", values.mean(axis=(0, 1)), [law.mean() for law in laws]),
+        ("sd", values.std(axis=(0, 1)), [law.std() for law in laws]),
+    ]:
+        errors = array_stats.mcse(values, chain_axis=0, draw_axis=1, method=method)
+        assert np.abs((found - exact) / errors).max() < 4, method
+
+
+def test_draws_follow_a_known_law_and_a_wall_is_no_divergence():
+    draws = run(wall=1.0)
+    assert_exact(draws, 1.0)
+    assert draws.parameters["values"][..., 1].max() < 1 and not draws.stats["diverging"].any()
+
+
+def test_a_funnel_diverges_until_the_run_is_made_again_with_smaller_steps():
+    hasty, patient = run(neck=0.8, patient=False), run(neck=0.8)
+    assert hasty.stats["diverging"].any() and not patient.stats["diverging"].any()
+    assert "250 warm-up" in hasty.how and "250 warm-up" not in patient.how
+    assert_exact(patient, np.inf)
+
+
+def test_draws_do_not_depend_on_where_calls_end(monkeypatch):
+    whole = run(draws=30).parameters["values"]
+    monkeypatch.setattr(hmc, "_SECONDS_A_CALL", 0)
+    assert_array_equal(run(draws=30).parameters["values"], whole)
