@@ -41,6 +41,7 @@ class Sampling(NamedTuple):
     predictive_check: Callable[[int], pd.DataFrame]  # from a number of replicates
     losses: np.ndarray | None
     settled: bool
+    how: str  # the engine, and the length of its run
 
 
 class Intervals(NamedTuple):
@@ -115,7 +116,7 @@ class Diagram(NamedTuple):
 class Tests(NamedTuple):
     """Of a factor model fitted by maximum likelihood."""
 
-    indices: Callable[[], pd.Series]  # NaN where they are not defined
+    indices: Callable[[], pd.Series | None]  # None if they would be slow
     modifications: Callable[[], pd.DataFrame]
     robust: bool
     sampled: bool  # whether the rows have sampling weights
@@ -123,11 +124,13 @@ class Tests(NamedTuple):
 
 class Measurement(NamedTuple):
     name: str  # of the kind of model
+    factors: tuple[str, ...]
     rotation: str
     scale_by: str | None  # None if it is exploratory
     tail_df: float
     diagram: Callable[[], Diagram]
     parameters: Callable[[], pd.DataFrame]
+    listed: Callable[[], Tables]  # the same, to be read; none if the model is exploratory
     reliability: Callable[[], tuple[pd.DataFrame, list[Finding]]]
 
 

@@ -116,3 +116,18 @@ def survey():
     rows = rng.normal(size=(300, 4)) @ loadings.T + 0.6 * rng.normal(size=(300, 100))
     names = [f"How far do you agree with statement {j} about your last visit?" for j in range(100)]
     return lt.FactorAnalysis(4).fit_ml(pd.DataFrame(rows, columns=names))
+
+
+THREE = "visual =~ x1 + x2 + x3; textual =~ x4 + x5 + x6; speed =~ x7 + x8 + x9"
+
+
+@pytest.fixture(scope="session")
+def second_order(hs):
+    return lt.FactorAnalysis(syntax=f"{THREE}; g =~ visual + textual + speed; x3 ~~ x5").fit_ml(hs)
+
+
+@pytest.fixture(scope="session")
+def halves(hs):
+    """Two groups, whose loadings are equal but for one."""
+    model = lt.FactorAnalysis(syntax=THREE, group="half", equal=["loadings"], free=["speed =~ x9"])
+    return model.fit_ml(hs.assign(half=np.where(np.arange(301) < 156, "<b>first", "$second$")))

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 import numpy as np
+from pandas.api.types import is_list_like
 
 from latentia.checks.findings import Finding, warning
 from latentia.data.table import Columns, Label
@@ -11,7 +12,7 @@ from latentia.errors import DataError, listing
 
 def item_signs(columns: Columns, reverse: Sequence[Label]) -> np.ndarray:
     """(p,): -1 for the columns to `reverse`, and otherwise 1."""
-    names = [reverse] if isinstance(reverse, str) else list(reverse)
+    names = list(reverse) if is_list_like(reverse) else [reverse] * (reverse is not None)
     if unknown := [name for name in names if name not in columns.labels]:
         raise DataError(f"reverse names {listing(unknown)}, which is not among the columns.")
     return np.array([-1.0 if label in names else 1.0 for label in columns.labels])

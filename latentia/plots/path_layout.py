@@ -14,7 +14,7 @@ from latentia.views import Link
 
 LINE = 11.0  # the height of a number
 _BOX, _BETWEEN_BOXES, _BETWEEN_BLOCKS, _ELLIPSE = 15.0, 4.0, 10.0, 34.0
-_ALONG = np.linspace(0, 1, 81)[:, None]
+_ALONG = np.linspace(0, 1, 161)[:, None]
 _BENDS = (0, 0.3, -0.3, 0.6, -0.6, 1, -1)
 _SPOTS = np.array(sorted(np.linspace(0.2, 0.8, 25), key=lambda at: abs(at - 0.5)))
 
@@ -185,7 +185,9 @@ class Layout:
         for bend in _BENDS:
             points = first + _ALONG * (last - first + bend * (1 - _ALONG) * aside)
             others = np.delete(self._depths(points), [*range(self.p), *ends], axis=1)
-            routes.append((min(others.min(initial=np.inf), 1.2), points))
+            if (clearance := others.min(initial=np.inf)) > 1.2:
+                return points
+            routes.append((clearance, points))
         return max(routes, key=lambda route: route[0])[1]
 
     def _depths(self, points: np.ndarray) -> np.ndarray:

@@ -7,9 +7,10 @@ from os import PathLike
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from latentia.data.files.writing import replacing
-from latentia.report import contents, figures
+from latentia.report import contents, figures, measurement
 from latentia.report.data_summary import describe_data
 from latentia.report.judgement import judge
+from latentia.report.methods import methods
 from latentia.version import __version__
 from latentia.views import Viewable, view_of
 
@@ -34,9 +35,13 @@ def _page(result: Viewable) -> str:
     view = view_of(result)
     verdict, checks = judge(view)
     sections = {
-        "Estimates": [*contents.estimates(view), *figures.of_estimates(result)],
-        "Diagnostics": [*checks, *figures.of_diagnostics(result)],
-        "Model": contents.model(view),
+        "Estimates": [
+            *contents.estimates(view),
+            *measurement.reliability(view),
+            *figures.of_estimates(result),
+        ],
+        "Diagnostics": [*checks, *measurement.modifications(view), *figures.of_diagnostics(result)],
+        "Model": [*contents.model(view), *methods(view)],
         "Data": describe_data(view.data),
     }
     versions = {"latentia": __version__, "Python": platform.python_version()}

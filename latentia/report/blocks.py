@@ -16,6 +16,7 @@ _ESTIMATE_AND_SPREAD = re.compile(r"\s*(-?[\d.e+-]+) +([\[(].*)")
 
 class Paragraph(NamedTuple):
     text: str
+    caption: str = ""
     kind: str = "paragraph"
 
 

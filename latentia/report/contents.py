@@ -1,17 +1,24 @@
 """What a page says of the model and its estimates."""
 
+from contextlib import suppress
+
 import numpy as np
 import pandas as pd
 
+from latentia.errors import DataError
 from latentia.plots.subsets import SALIENT_LOADING, column_note, strongest
 from latentia.report.blocks import MOST_ROWS, Block, Paragraph, grid
 from latentia.views import Loadings, View
 
 
 def estimates(view: View) -> list[Block]:
+    tables = view.tables()
+    if view.measurement and view.data.n_obs:
+        with suppress(DataError):  # a fit saved without the rows that its errors need
+            tables |= view.measurement.listed()
     blocks = [
         _estimates_grid(view.loadings, caption, table, first=number == 0)
-        for number, (caption, table) in enumerate(view.tables().items())
+        for number, (caption, table) in enumerate(tables.items())
     ]
     if view.appendix:
         listed: list[Block] = [
@@ -36,7 +43,7 @@ def _estimates_grid(
     sizes = loadings.unit_free.abs()
     q = sizes.shape[1]
     if not (q and table.index.equals(sizes.index) and table.shape[1] >= q):
-        return grid(caption, table)
+        return grid(caption, table, folded=len(table) > MOST_ROWS)
     kept = strongest(sizes.to_numpy(), MOST_ROWS)
     notes, strong = column_note(len(kept), len(table)), np.zeros(table.shape, bool)
     if first:

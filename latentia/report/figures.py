@@ -17,13 +17,15 @@ from latentia.plots.choice import scree
 from latentia.plots.cluster_map import clusters
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
+from latentia.plots.names import short_names
+from latentia.plots.path_drawing import path_diagram
 from latentia.plots.row_scores import biplot, scores
 from latentia.plots.subsets import SALIENT_LOADING
 from latentia.report.blocks import Block, Paragraph, Picture
 from latentia.views import Viewable, view_of
 
 _MOST_COLUMNS, _MOST_SALIENT_COLUMNS = 40, 120
-_MOST_SCREE_COST = 3e9
+_MOST_SCREE_COST, _MOST_GROUPS = 3e9, 6
 _PIXELS_AN_INCH = 88
 # Text stays text, so the browser's fonts draw any script. The salt makes a page reproducible.
 _STYLE: Any = ["default", {"svg.fonttype": "none", "svg.hashsalt": "latentia"}]
@@ -37,6 +39,8 @@ def of_estimates(result: Viewable) -> list[Block]:
         salient = int((view.loadings.unit_free.abs() >= SALIENT_LOADING).any(axis=1).sum())
         most = min(max(salient, _MOST_COLUMNS), _MOST_SALIENT_COLUMNS)
         options = {"max_columns": most, "sort": len(view.data.columns) > _MOST_COLUMNS / 2}
+        if view.measurement and view.measurement.scale_by:
+            blocks.append(_drawn(path_diagram, result))
         if view.loadings.intervals:
             blocks.append(_drawn(loading_intervals, result, **options))
         blocks.append(_drawn(loadings, result, **options))
@@ -58,6 +62,11 @@ def of_diagnostics(result: Viewable) -> list[Block]:
     n, p = view.data.n_obs, len(view.data.columns)
     if view.implied and n:
         blocks.append(_drawn(residual_correlations, result, max_columns=_MOST_COLUMNS))
+    for label, part in list(view.groups.items())[:_MOST_GROUPS]:
+        blocks.append(_drawn(residual_correlations, part, str(label), max_columns=_MOST_COLUMNS))
+    if len(view.groups) > _MOST_GROUPS:
+        text = f"Residuals are drawn for the first {_MOST_GROUPS} of {len(view.groups)} groups."
+        blocks.append(Paragraph(text))
     if view.spectrum and n:
         cost = p * min(n, p) * (min(n, p) + n * (view.data.moments is None))
         slow = Paragraph("Parallel analysis of so large a table is slow; run lt.plots.scree(fit).")
@@ -68,13 +77,17 @@ def of_diagnostics(result: Viewable) -> list[Block]:
     return blocks
 
 
-def _drawn(plot: Callable[..., Axes], result: Viewable, **options: object) -> Block:
+def _drawn(
+    plot: Callable[..., Axes], result: Viewable, group: str = "", **options: object
+) -> Block:
     with _DRAWING, matplotlib.style.context(_STYLE), warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing from|Matplotlib currently does not")
         try:
             ax = plot(result, ax=detached_axes(), **options)
         except DataError as error:
             return Paragraph(f"The {plot.__name__.replace('_', ' ')} plot is left out. {error}")
+        if group:
+            ax.title.set_text(f"{ax.get_title()}: {short_names([group], 24)[0]}")
         figure, image = ax.figure, io.BytesIO()
         assert isinstance(figure, Figure)
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))

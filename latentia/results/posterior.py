@@ -255,7 +255,9 @@ class Posterior(ModelFit):
             view,
             specification={**view.specification, "Priors": priors},
             appendix=self._all_parameters,
-            sampling=Sampling(self.diagnose(), self.predictive_check, self.losses, self._settled),
+            sampling=Sampling(
+                self.diagnose(), self.predictive_check, self.losses, self._settled, self._how
+            ),
         )
 
     def _all_parameters(self) -> Tables:

@@ -22,6 +22,7 @@ from tests.plots.common import AWKWARD, AWKWARD_FACTORS, note, texts
     [
         (plots.loadings, "confirmatory", AWKWARD + AWKWARD_FACTORS),
         (plots.loading_intervals, "confirmatory", AWKWARD + AWKWARD_FACTORS),
+        (plots.path_diagram, "confirmatory", AWKWARD + AWKWARD_FACTORS),
         (plots.residual_correlations, "confirmatory", AWKWARD),
         (plots.biplot, "confirmatory", AWKWARD[:6] + AWKWARD_FACTORS[:2]),
         (plots.scores, "confirmatory", AWKWARD_FACTORS[:2]),
@@ -109,7 +110,8 @@ def test_every_plot_uses_the_given_axes_and_changes_no_setting(ml, posterior, mi
 
 
 @pytest.mark.parametrize(
-    "plot", [plots.loadings, plots.loading_intervals, plots.scores, plots.biplot]
+    "plot",
+    [plots.loadings, plots.loading_intervals, plots.scores, plots.biplot, plots.path_diagram],
 )
 def test_a_model_without_factors_says_so(plot, hs):
     assert note(plot(lt.DiagonalGaussian().fit_ml(hs))) == "This model has no factors."
@@ -127,6 +129,8 @@ def test_a_model_without_factors_says_so(plot, hs):
         ("loading_intervals", "ml", {}, ValueError, "Use fit_mcmc"),
         ("loading_intervals", "posterior", {"prob": 90}, ValueError, "between 0 and 1"),
         ("loading_intervals", "confirmatory", {"standardized": True}, ValueError, "data's units"),
+        ("path_diagram", "pca", {}, TypeError, "takes a factor model's fit"),
+        ("path_diagram", "ml", {"threshold": -1}, ValueError, "from 0 to 1"),
         ("scores", "ml", {"prob": "90%"}, ValueError, "between 0 and 1"),
         ("scores", "ml", {"factors": [0, 1, 2]}, ValueError, "1 to 2"),
         ("scores", "ml", {"max_ellipses": -1}, ValueError, "max_ellipses"),

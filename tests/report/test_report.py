@@ -16,6 +16,8 @@ from numpy.testing import assert_allclose
 import latentia as lt
 from latentia.checks.findings import warning
 from latentia.report import figures
+from latentia.report.blocks import Paragraph
+from tests.fitted import THREE
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS
 
 TAGS = (
@@ -85,7 +87,7 @@ def test_names_stay_text(awkward):
     assert list(awkward.table("Columns").index) == AWKWARD
     assert awkward.table("Factors").loc["<i>two", "columns"] == ", ".join(AWKWARD[3:6])
     assert "Look at <u>this</u>." in awkward.words["verdict"]
-    for _, picture in awkward.pictures[:2]:
+    for _, picture in awkward.pictures[:3]:
         assert {*AWKWARD, *AWKWARD_FACTORS} <= {node.text for node in picture.findall(".//{*}text")}
 
 
@@ -106,6 +108,7 @@ def test_the_page_is_self_contained(awkward):
 
 def test_a_confirmatory_page(awkward):
     assert awkward.titles == [
+        "Path diagram, standardised",
         "Loadings in the data's units",
         "Standardised loadings",
         *FACTOR_PLOTS,
@@ -114,6 +117,50 @@ def test_a_confirmatory_page(awkward):
     assert "Chi-square 85.31 on 24 df" in awkward.words["verdict"]
     assert "21 free parameters" in awkward.words["model"]
     assert list(awkward.table("Standardised loadings").iloc[0]) == ["0.772", "", "", "0.404"]
+
+
+def test_a_confirmatory_page_has_what_a_manuscript_needs(awkward, confirmatory):
+    listed = awkward.table("Parameters, with 95% intervals")
+    assert_allclose(
+        listed["estimate"].astype(float), confirmatory.parameter_table()["estimate"], atol=6e-4
+    )
+    largest = awkward.table("Modification indices").iloc[0]
+    assert (largest.name, largest["mi"]) == (f"{AWKWARD_FACTORS[0]} =~ {AWKWARD[8]}", "36.411")
+    omegas = awkward.table("Reliability")
+    assert list(omegas) == ["items", "omega total"]
+    assert omegas.loc["<i>two", "omega total"] == "0.885 [0.860, 0.906]"
+    for words in (
+        "301 observations of 9 variables by maximum likelihood",
+        "χ²(24) = 85.31, p < 0.001, CFI = 0.931, TLI = 0.896, RMSEA = 0.092 (90% CI 0.071 to 0.114)",
+        "Also report the 1 warning",
+    ):
+        assert words in awkward.words["model"]
+    assert "Missing" not in awkward.words["model"] and "robust" not in awkward.words["model"]
+
+
+def test_a_page_of_groups(halves, tmp_path):
+    page = Page(halves, tmp_path)
+    assert {tag for tag, _ in page.elements} <= set(TAGS.split())
+    assert page.titles[-2:] == [f"Residual correlations: {label}" for label in halves.groups]
+    assert "speed (<b>first)" in page.table("Reliability").index
+    assert "Held equal across groups were: some loadings." in page.words["model"]
+    assert set(page.table("Modification indices")["group"]) == set(halves.groups)
+
+
+def test_the_methods_follow_the_fit(gappy, tmp_path, monkeypatch):
+    monkeypatch.setattr(figures, "_drawn", lambda *_, **__: Paragraph(""))
+    model = lt.FactorAnalysis(syntax=f"{THREE}; g =~ visual + textual + speed", scale_by="marker")
+    weights = np.random.default_rng(0).uniform(1, 2, len(gappy))
+    fit = model.fit_ml(gappy.assign(x5=-gappy["x5"]), sampling_weights=weights)
+    page = Page(fit, tmp_path)
+    scaled = f"χ²(24) = {fit.fit_indices['chisq_scaled']:.2f}"
+    for words in ("its first loading to 1", "missing at random", "sampling weights", scaled):
+        assert words in page.words["model"]
+    assert "omega hierarchical" in page.table("Reliability")
+    assert "item 'x5' runs against" in page.words["estimates"]
+    fit.save(tmp_path / "shared.nc", rows=False)
+    shared = Page(lt.load(tmp_path / "shared.nc"), tmp_path)
+    assert scaled in shared.words["model"] and "They are left out" in shared.words["diagnostics"]
 
 
 def test_a_posterior_page(posterior, tmp_path):
@@ -128,6 +175,7 @@ def test_a_posterior_page(posterior, tmp_path):
     rhat = page.table("Convergence of the chains")["largest R-hat"].astype(float)
     assert_allclose(rhat, posterior.diagnose().table["max_rhat"], atol=6e-4)
     assert "Posterior predictive checks" in page.tables
+    assert re.search("Bayesian inference .Gibbs: 2 chains.* varimax.* R-hat", page.words["model"])
     for name, module in {"latentia": lt, "numpy": np, "matplotlib": matplotlib}.items():
         assert f"{name} {module.__version__}" in page.words["versions"]
     assert platform.python_version() in page.words["versions"]

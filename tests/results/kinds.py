@@ -44,6 +44,8 @@ KINDS = {
     "kernel_pca_cholesky": lambda: lt.KernelPCA(2, rank=10).fit(ROWS),
     "spectral": lambda: lt.SpectralClustering(2).fit(ROWS),
     "adequacy": lambda: lt.adequacy(ROWS),
+    "reliability": lambda: lt.reliability(GAPPY, reverse=["x2"]),
+    "scale_scores": lambda: lt.scale_scores(GAPPY, {"verbal": ["x4", "-x5", "x6"]}, (0, 10)),
     "posterior_that_passed": lambda: lt.PPCA(1).fit_mcmc(
         ROWS.iloc[:, 3:], num_chains=2, num_samples=400
     ),

@@ -217,13 +217,16 @@ class Presented(Measured):
         if not structure.factors:
             return super().__view__()
         scale_by = structure.scale_by if isinstance(structure, Paths) else "variance"
+        percent = 90 if self._n_draws > 1 else 95
         measurement = Measurement(
             name=structure.name,
+            factors=structure.factors,
             rotation=getattr(self, "rotation", "none"),
             scale_by=scale_by if structure.names_its_columns else None,
             tail_df=self.tail_df,
             diagram=lambda: Diagram(structure.factors, self._groups, self._links, self._general),
             parameters=self.parameter_table,
+            listed=partial(self._listed_terms, f"Parameters, with {percent}% intervals"),
             reliability=self._reliability,
         )
         return replace(super().__view__(), measurement=measurement)

@@ -1,0 +1,121 @@
+"""A paragraph of methods for a manuscript, filled in from a factor model's fit."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import pandas as pd
+
+from latentia.checks.diagnosis import Diagnosis
+from latentia.checks.findings import texts
+from latentia.errors import counted
+from latentia.report.blocks import Block, Paragraph
+from latentia.version import __version__
+from latentia.views import Measurement, Tests, View
+
+_SCALES = {"variance": "its variance (or residual variance)", "marker": "its first loading"}
+# By the operator, whether the parameter is a factor's, and whether it is a variance.
+_KINDS = {
+    ("=~", True, False): "loadings",
+    ("~1", False, False): "intercepts",
+    ("~~", False, True): "residual variances",
+    ("~~", False, False): "residual covariances",
+    ("~", True, False): "regressions",
+    ("~1", True, False): "factor means",
+    ("~~", True, True): "factor variances",
+    ("~~", True, False): "factor covariances",
+}
+
+
+def methods(view: View) -> list[Block]:
+    if view.measurement is None or not view.data.n_obs:
+        return []
+    sentences = [*_model(view, view.measurement), *_data(view, view.measurement)]
+    if view.tests:
+        sentences += _tests(view.tests)
+    if view.sampling:
+        sentences += _posterior(view.sampling.diagnosis)
+    if view.state != "converged":
+        sentences.append("The fit did NOT converge.")
+    if warnings := texts(view.findings, "warning", "failure"):
+        sentences.append(f"[Also report the {counted(len(warnings), 'warning')} above.]")
+    return [Paragraph(" ".join(sentences), "Methods, for a manuscript")]
+
+
+def _model(view: View, part: Measurement) -> Iterator[str]:
+    name = part.name[0].lower() + part.name[1:]
+    name = "exploratory " * (name == "factor analysis") + name
+    engine = f"Bayesian inference ({view.sampling.how})" if view.sampling else "maximum likelihood"
+    groups = f" in {len(view.groups)} groups" * bool(view.groups)
+    size = f"{counted(view.data.n_obs, 'observation')} of {len(view.data.columns):,} variables"
+    yield (
+        f"The model ({name}, {counted(len(part.factors), 'factor')}) was fitted to {size}{groups} "
+        f"by {engine}, in latentia {__version__}."
+    )
+    if part.scale_by:
+        yield (
+            f"Unless the model set it otherwise, each factor was scaled by fixing "
+            f"{_SCALES[part.scale_by]} to 1."
+        )
+    elif len(part.factors) > 1:
+        turned = part.rotation != "none"
+        yield f"The rotation was {part.rotation}." if turned else "The factors were not rotated."
+    if view.groups:
+        yield _equalities(part.parameters(), part.factors)
+
+
+def _equalities(table: pd.DataFrame, factors: tuple[str, ...]) -> str:
+    later = table[table["free"] & (table["group"] != table["group"].iloc[0])]
+    shared = (table["label"] != "") & table.duplicated(["lhs", "op", "rhs", "label"], keep=False)
+    kinds = zip(later["op"], later["lhs"].isin(factors), later["lhs"] == later["rhs"])
+    shares = (
+        shared[later.index].groupby(np.array([_KINDS[own] for own in kinds]), sort=False).mean()
+    )
+    found = [f"{'all' if share == 1 else 'some'} {name}" for name, share in shares.items() if share]
+    if not found:
+        return "No parameter was held equal across groups."
+    return f"Held equal across groups were: {'; '.join(found)}."
+
+
+def _data(view: View, part: Measurement) -> Iterator[str]:
+    rows = view.data.rows
+    if part.tail_df < np.inf:
+        yield f"Observations were multivariate t, with {part.tail_df:.3g} degrees of freedom."
+    if rows is None:
+        return
+    if rows.has_gaps:
+        share = np.average(np.isnan(rows.values).mean(axis=1), weights=rows.counts)
+        yield (
+            f"Missing values ({share:.1%} of all) were taken to be missing at random, and the "
+            "likelihood was that of all observed values (full information)."
+        )
+    if rows.is_weighted:
+        sampled = view.tests is not None and view.tests.sampled
+        yield f"Observations had {'sampling' if sampled else 'frequency'} weights."
+
+
+def _tests(tests: Tests) -> Iterator[str]:
+    if tests.robust:
+        yield (
+            "Standard errors are robust (sandwich), and the chi-square, CFI, TLI and RMSEA are "
+            "scaled (Yuan-Bentler)."
+        )
+    found = tests.indices()
+    if found is None or not (found["df"] > 0 and np.isfinite(found["chisq"])):
+        return
+    own = {name: found.get(f"{name}_scaled", value) for name, value in found.items()}
+    p_value = "p < 0.001" if own["pvalue"] < 0.001 else f"p = {own['pvalue']:.3f}"
+    ends = f"{own['rmsea_lower']:.3f} to {own['rmsea_upper']:.3f}"
+    interval = "" if tests.robust else f" (90% CI {ends})"
+    yield (
+        f"The fit was χ²({own['df']:.0f}) = {own['chisq']:.2f}, {p_value}, CFI = {own['cfi']:.3f}, "
+        f"TLI = {own['tli']:.3f}, RMSEA = {own['rmsea']:.3f}{interval}, SRMR = {own['srmr']:.3f}."
+    )
+
+
+def _posterior(found: Diagnosis) -> Iterator[str]:
+    yield "Estimates are posterior means, under the priors listed here."
+    if not found.table.empty:
+        yield (
+            f"The largest R-hat was {found.max_rhat:.3f}, and the smallest bulk effective sample "
+            f"size {found.min_ess:,.0f}."
+        )
