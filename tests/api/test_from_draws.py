@@ -39,7 +39,7 @@ def run(rows):
             factor_model(rows, 1, mean=means)
 
     options = {"num_warmup": 200, "num_samples": 500, "num_chains": 4, "progress_bar": False}
-    mcmc = MCMC(NUTS(model), chain_method="vectorized", **options)
+    mcmc = MCMC(NUTS(model), chain_method="sequential", **options)
     mcmc.run(jax.random.key(0))
     return mcmc
 

@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import latentia as lt
+from latentia.results.factor.row_means import RowMeansPosterior
 from latentia.results.storage import FORMAT_VERSION
 
 FOLDER = Path(__file__).parent
@@ -21,6 +22,7 @@ NEW_ROWS = lt.load_example("holzinger_swineford").iloc[1:4, :6]
 _FA, _MIXTURE = lt.FactorAnalysis(2, "oblimin"), lt.SphericalMixture(2)
 _CFA = lt.FactorAnalysis(factors={"visual": ["x1", "x2", "x3"], "verbal": ["x4", "x5", "x6"]})
 _SHORT = {"num_chains": 2, "num_samples": 20, "thin": 1}
+_STUDENT, _COUNTS = lt.FactorAnalysis(2, tails="student"), 1 + np.arange(len(ROWS)) % 3
 KINDS = {
     "factor_given": lambda: lt.FactorAnalysis(1).with_parameters(ROWS.std().to_frame(), 0.5, 3.0),
     "factor_ml": lambda: _FA.fit_ml(GAPPY),
@@ -57,7 +59,17 @@ KINDS = {
     ),
     "mixture_with_a_collapse": lambda: lt.SphericalMixture(3).fit_ml(ROWS.iloc[[0, 1, 2] * 9]),
     "mixture_with_a_note": lambda: lt.SphericalMixture(1).fit_ml(ROWS),
+    "student_ml": lambda: _STUDENT.fit_ml(GAPPY, weights=_COUNTS),
+    "student_mcmc": lambda: _STUDENT.fit_mcmc(GAPPY, weights=_COUNTS, **_SHORT),
+    "mixture_with_weights": lambda: _MIXTURE.fit_ml(ROWS, weights=_COUNTS),
+    "row_means": lambda: _with_means_by_row(),
 }
+
+
+def _with_means_by_row():
+    draws = {name: values.to_numpy() for name, values in build("factor_mcmc").draws.items()}
+    trend = np.linspace(-1, 1, len(ROWS))[:, None]
+    return _FA.from_draws(draws, ROWS, mean=draws.pop("mean")[:, :, None] + 0.01 * trend)
 
 
 def build(kind):
@@ -70,6 +82,11 @@ def answers(result):
     """Its estimates and every prediction that it offers, as plain numbers."""
     found = {"summary": result.summary().select_dtypes("number")}
     rows = NEW_ROWS.iloc[:, 3:] if "x 3 columns" in repr(result) else NEW_ROWS
+    if isinstance(result, RowMeansPosterior):
+        return {
+            "summary": found["summary"].to_numpy().tolist(),
+            "scores": result.transform(ROWS).to_numpy().tolist(),
+        }
     for name in ("transform", "score_samples", "predict", "predict_proba", "reconstruction_error"):
         if hasattr(result, name):
             found[name] = getattr(result, name)(rows)

@@ -138,7 +138,8 @@ def test_predictive_checks_notice_heavy_tails_only_when_they_are_there(X):
     model = lt.FactorAnalysis(2)
     assert model.fit_mcmc(X).predictive_check()["p_value"].between(0.02, 0.98).all()
     heavy = X / np.sqrt(np.random.default_rng(0).chisquare(5, (200, 1)) / 5)
-    checks = model.fit_mcmc(heavy).predictive_check()
+    with pytest.warns(lt.LatentiaWarning, match="dominate"):
+        checks = model.fit_mcmc(heavy).predictive_check()
     assert checks.loc["tails: spread of row distances", "p_value"] < 0.01
 
 

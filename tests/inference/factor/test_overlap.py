@@ -78,7 +78,9 @@ def test_forms_with_no_shared_column_are_found_in_a_wide_table():
 
 def test_a_posterior_is_identified_only_if_the_forms_are_linked():
     model = lt.FactorAnalysis(1)
-    apart = model.fit_mcmc(pd.DataFrame(two_forms(8, 1, 0), columns=list("abcdefgh")))
+    apart = model.fit_mcmc(
+        pd.DataFrame(two_forms(8, 1, 0), columns=list("abcdefgh")), num_samples=200
+    )
     assert not apart.diagnose().identified
     assert sorted(unlinked(apart).subjects) == list("abcdefgh")
     # Whichever signs were drawn, pairs that no row holds show no misfit.

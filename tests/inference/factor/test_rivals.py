@@ -101,7 +101,7 @@ def test_draws_that_do_not_cross_fail_and_name_the_rivals(fit):
 
 
 def test_modes_that_chains_cross_are_no_fault():
-    model, data = lt.FactorAnalysis(1), blocks([0.6, 0.6], 50, size=3)
+    model, data = lt.FactorAnalysis(1), blocks([0.6, 0.6], 60, size=3)
     post = model.fit_mcmc(data)
     assert len(modes_of(model, data).comparable) == 2
     assert rival_finding(post) is None
