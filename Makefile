@@ -10,7 +10,8 @@ demo: $(VENV)/.has-core
 		--columns x1:x9 --factors 3 --method mcmc --report report.html
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not long"
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not long" \
+		--compile-lightly
 
 test-long: $(VENV)/.has-test
 	$(BIN)/python -m pytest -q -n 2 -m long

@@ -1,4 +1,6 @@
 import os
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -9,6 +11,28 @@ pytest_plugins = ["tests.fitted"]
 os.environ.setdefault("MPLBACKEND", "Agg")
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("quick")
+
+_LIGHTLY = (
+    "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0 "
+    "--xla_llvm_disable_expensive_passes=true --xla_cpu_parallel_codegen_split_count=1"
+)
+
+
+def pytest_addoption(parser):
+    parser.addoption(
+        "--compile-lightly",
+        action="store_true",
+        help="skip XLA's optimisations, which take longer than the small tests' own work",
+    )
+
+
+def pytest_configure(config):
+    if config.getoption("--compile-lightly") and not hasattr(config, "workerinput"):
+        # XLA ends a process that has a flag it does not know, so another process tries them.
+        trial = [sys.executable, "-c", "import jax; jax.numpy.ones(1) + 1"]
+        flags = {"XLA_FLAGS": f"{os.environ.get('XLA_FLAGS', '')} {_LIGHTLY}".strip()}
+        if subprocess.run(trial, env=os.environ | flags, capture_output=True).returncode == 0:
+            os.environ.update(flags)
 
 
 @pytest.fixture

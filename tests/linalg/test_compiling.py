@@ -24,7 +24,13 @@ def double_precision():
         yield
 
 
-@pytest.fixture(params=SHAPES.values(), ids=SHAPES)
+# The longer tests compile as users do, so the large shapes are among them.
+@pytest.fixture(
+    params=[
+        pytest.param((60, 5), id="small"),
+        *(pytest.param(shape, id=name, marks=pytest.mark.long) for name, shape in SHAPES.items()),
+    ]
+)
 def x(request):
     return np.random.default_rng(0).normal(size=request.param)
 
@@ -137,6 +143,7 @@ def test_pca(x):
     assert_allclose(back - mean, left[:, :2] * values[:2] @ right[:2], atol=1e-8)
 
 
+@pytest.mark.long
 def test_decompositions_of_a_large_kernel():
     rows = np.random.default_rng(0).normal(size=(700, 3)) * [1, 2, 3]
     kernel, centring = np.exp(-cdist(rows, rows, "sqeuclidean") / 9), np.eye(700) - 1 / 700

@@ -67,9 +67,10 @@ KINDS = {
 
 
 def _with_means_by_row():
-    draws = {name: values.to_numpy() for name, values in build("factor_mcmc").draws.items()}
+    model = lt.FactorAnalysis(2)
+    draws = {name: x.to_numpy() for name, x in model.fit_mcmc(ROWS, **_SHORT).draws.items()}
     trend = np.linspace(-1, 1, len(ROWS))[:, None]
-    return _FA.from_draws(draws, ROWS, mean=draws.pop("mean")[:, :, None] + 0.01 * trend)
+    return model.from_draws(draws, ROWS, mean=draws.pop("mean")[:, :, None] + 0.01 * trend)
 
 
 def build(kind):

@@ -188,7 +188,13 @@ def test_a_fit_saved_without_rows_answers_alike_or_says_why_not(path, tmp_path):
         return
     fit.save(shared, rows=False)
     loaded = lt.load(shared)
-    assert answers(loaded) == answers(fit) and verdicts(loaded) == verdicts(fit)
+    if path.stem == "row_means":  # which answers for its own rows alone
+        with pytest.raises(lt.DataError, match="rows=False"):
+            loaded.transform(ROWS)
+        assert loaded.summary().equals(fit.summary())
+    else:
+        assert answers(loaded) == answers(fit)
+    assert verdicts(loaded) == verdicts(fit)
     assert repr(loaded).splitlines()[0] == repr(fit).splitlines()[0]
     if "given" not in path.stem and "collapse" not in path.stem:  # whose means are rows
         assert not holds_any(shared, [x for x in ROWS["x4"] if x % 1])

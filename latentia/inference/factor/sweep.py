@@ -160,10 +160,9 @@ def _sweep(
         state = state._replace(loadings=loadings @ (root @ variates["move"]))
     elif "move" in variates:
         state = _rescale(kind, fixed, state, cholesky(products) @ variates["move"], variates)
-    prior = fixed.loading_mean, fixed.loading_precision, fixed.concentration
-    loadings, correlations = along_ridges(state.loadings, state.correlations, *prior, variates)
-    state = state._replace(loadings=loadings, correlations=correlations)
-    return state, accepted
+    priors = fixed.loading_mean, fixed.loading_precision, fixed.concentration
+    loadings, correlations = along_ridges(state.loadings, state.correlations, *priors, variates)
+    return state._replace(loadings=loadings, correlations=correlations), accepted
 
 
 def _stretch(
@@ -181,9 +180,8 @@ def _stretch(
     gain -= log_prior(state.loadings, state.noise)
     gain += (fixed.free.sum() / 2 + kind.noise.free(state.noise).size) * jnp.log(by)
     by = jnp.where(-gain < slack, by, 1.0)
-    return state._replace(loadings=jnp.sqrt(by) * state.loadings, noise=by * state.noise), jnp.sqrt(
-        by
-    )
+    root = jnp.sqrt(by)
+    return state._replace(loadings=root * state.loadings, noise=by * state.noise), root
 
 
 def _draw_mean(
