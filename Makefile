@@ -14,7 +14,7 @@ test: $(VENV)/.has-test
 		--compile-lightly
 
 test-long: $(VENV)/.has-test
-	$(BIN)/python -m pytest -q -n 2 -m long
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadscope -m long
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

@@ -21,12 +21,14 @@ def blocks(page, language):
     )
 
 
-def pages_with(language):
-    chosen = [page for page in PAGES if blocks(page, language)]
-    return pytest.mark.parametrize("page", chosen, ids=lambda page: page.stem)
-
-
-@pages_with("python")
+@pytest.mark.parametrize(
+    "page",
+    [
+        pytest.param(page, id=page.stem, marks=() if page.parent == ROOT else pytest.mark.long)
+        for page in PAGES
+        if blocks(page, "python")
+    ],
+)
 def test_python_examples_run_without_a_warning(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {"__name__": "__main__"}

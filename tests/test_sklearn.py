@@ -26,6 +26,7 @@ FOLDS = KFold(4, shuffle=True, random_state=0)
 on_noise = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 
 
+@pytest.mark.long
 @on_noise
 @estimator_checks.parametrize_with_checks(ESTIMATORS)
 def test_estimator_checks(estimator, check):

@@ -132,6 +132,7 @@ def test_incomparable_fits_are_refused(X):
             lt.compare({"a": post, "b": other})
 
 
+@pytest.mark.long
 @QUIET
 def test_heavy_tails_win_by_every_criterion_where_the_rows_have_them(heavy, student_posterior):
     models = {"normal": FA, "student": lt.FactorAnalysis(2, tails="student")}

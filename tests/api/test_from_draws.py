@@ -127,6 +127,7 @@ def test_unusable_draws_are_refused(hs_posterior, hs, change, message):
         lt.FactorAnalysis(3).from_draws(change(by_chain(hs_posterior)), hs)
 
 
+@pytest.mark.long
 def test_means_by_row_must_be_supplied_and_be_those_of_the_run(run, rows):
     model, means = lt.FactorAnalysis(1), np.array(run.get_samples(True)["items/means"])
     with pytest.raises(lt.DataError, match="varies by row"):
@@ -137,6 +138,7 @@ def test_means_by_row_must_be_supplied_and_be_those_of_the_run(run, rows):
         model.from_draws(run, rows, mean=means.mean(axis=(0, 1)))
 
 
+@pytest.mark.long
 def test_densities_use_the_means_of_each_draw(regression, run, rows):
     assert regression.diagnose().ok and regression.diagnose().divergences == 0
     lines = np.polyfit(COVARIATE[4:], rows[4:], 1)
@@ -159,6 +161,7 @@ def test_densities_use_the_means_of_each_draw(regression, run, rows):
     assert lt.compare({"plain": plain, "regression": regression}).index[0] == "regression"
 
 
+@pytest.mark.long
 def test_only_the_fitted_rows_have_known_means(regression, run, rows):
     residuals = rows - np.array(run.get_samples()["items/means"], float).mean(axis=0)
     known = lt.FactorAnalysis(1).with_parameters(regression.loadings, regression.noise_variances)
@@ -174,6 +177,7 @@ def test_only_the_fitted_rows_have_known_means(regression, run, rows):
         regression.sample(3)
 
 
+@pytest.mark.long
 def test_it_is_saved_and_reported(regression, rows, tmp_path):
     regression.save(tmp_path / "fit.nc")
     loaded = lt.load(tmp_path / "fit.nc")

@@ -40,6 +40,7 @@ def test_select_says_when_to_doubt_it(X):
     assert any("not spheres" in str(warning.message) for warning in caught)
 
 
+@pytest.mark.long
 @QUIET
 def test_select_counts_clusters_and_uses_loo_on_request(X):
     assert lt.select(lt.SphericalMixture, mixture_data(300, 5, 3, 3.0).rows, range(1, 5)).best == 3

@@ -101,7 +101,14 @@ def test_a_worker_killed_during_the_pass_changes_nothing(client, tmp_path):
     assert_moments_of(survived, rows)
 
 
-@pytest.mark.parametrize(("kind", "offset"), [("array", 0), ("array", 1e9), ("frame", 1e9)])
+@pytest.mark.parametrize(
+    ("kind", "offset"),
+    [
+        pytest.param("array", 0, marks=pytest.mark.long),
+        pytest.param("array", 1e9, marks=pytest.mark.long),
+        ("frame", 1e9),
+    ],
+)
 class TestFitsEqualThoseInMemory:
     def test_pca(self, client, kind, offset):
         rows, divided = divide(FACTOR_ROWS, kind, offset)

@@ -90,6 +90,7 @@ def test_a_rotation_that_the_prior_forbids_is_never_silent(X):
         assert with_prior(dist.Normal(means, 0.3), 2, "oblimin").fit_mcmc(X).rotation == "none"
 
 
+@pytest.mark.long
 def test_small_cross_loadings_converge_at_default_settings():
     rng = np.random.default_rng(0)
     z = rng.multivariate_normal(np.zeros(5), 0.6 * np.eye(5) + 0.4, 1400)

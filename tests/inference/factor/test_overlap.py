@@ -76,6 +76,7 @@ def test_forms_with_no_shared_column_are_found_in_a_wide_table():
     assert len(unlinked(lt.PPCA(1).fit_ml(rows, n_starts=1, max_iter=20)).subjects) == 1600
 
 
+@pytest.mark.long
 def test_a_posterior_is_identified_only_if_the_forms_are_linked():
     model = lt.FactorAnalysis(1)
     apart = model.fit_mcmc(

@@ -88,6 +88,7 @@ def test_svi_says_when_it_fails_or_stops_short(X):
         FA.fit_svi(lt.Moments.from_data(X), batch_size=10)
 
 
+@pytest.mark.long
 def test_svi_fits_a_confirmatory_model_with_gaps_and_any_prior(gappy):
     priors = lt.FactorPriors(
         loadings=dist.LogNormal(0.0, 1.0), cross_loadings=dist.Laplace(0.0, 0.01)
@@ -137,6 +138,7 @@ def test_seeds_reproduce_and_new_data_compile_nothing(X, fit, compilations):
     assert not compilations
 
 
+@pytest.mark.long
 @SHORT
 def test_repeated_fits_hold_no_memory():
     import gc
@@ -225,6 +227,7 @@ def test_weights_give_the_maximum_of_the_repeated_rows(heavy, tails):
     assert_allclose(weighted.residual_correlations, repeated.residual_correlations, atol=1e-4)
 
 
+@pytest.mark.long
 def test_weights_give_the_posterior_of_the_repeated_rows(X):
     counts = np.arange(200) % 3
     repeated = FA.fit_mcmc(np.repeat(X, counts, axis=0), seed=1)

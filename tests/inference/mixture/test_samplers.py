@@ -87,6 +87,7 @@ def test_gibbs_matches_the_exact_posterior_of_a_tiny_table_with_gaps(shared):
     assert (np.abs(mean - exact_posterior_means(rows, shared)) < 4 * error).all()
 
 
+@pytest.mark.long
 def test_gibbs_and_nuts_agree_with_gaps(gibbs, nuts):
     assert (gibbs.sampler, nuts.sampler) == ("gibbs", "nuts")
     assert gibbs.diagnose().ok
