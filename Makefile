@@ -3,18 +3,21 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long lint notebooks evidence benchmarks
+.PHONY: demo test test-long test-calibration lint notebooks evidence benchmarks
 
 demo: $(VENV)/.has-core
 	$(BIN)/latentia factor latentia/data/examples/holzinger_swineford.csv \
 		--columns x1:x9 --factors 3 --method mcmc --report report.html
 
 test: $(VENV)/.has-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile -m "not long" \
-		--compile-lightly
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile \
+		-m "not long and not calibration" --compile-lightly
 
 test-long: $(VENV)/.has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadscope -m long
+
+test-calibration: $(VENV)/.has-test
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 -m calibration
 
 lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .

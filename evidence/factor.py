@@ -103,7 +103,7 @@ def identified(rows, on_ridge, mean, loadings, noise, df):
         common[0, 1],
         common[1, -1],
         common.trace(),
-        *[df] * (df < np.inf),
+        *([df] if df < np.inf else []),
         *[loadings[0, 1] ** 2, loadings[-1, 0] ** 2, loadings[0, 0] * loadings[-1, 0]] * on_ridge,
         fit,
     ]

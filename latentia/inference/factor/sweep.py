@@ -3,9 +3,9 @@
 Their cost does not depend on the number of rows. docs/methods.md derives each step.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,6 +21,8 @@ from latentia.models.factor.sites import PriorForm
 from latentia.models.sites import variance_log_prior
 
 Variates = Mapping[str, Array]
+Given = TypeVar("Given")
+Found = TypeVar("Found")
 
 
 class Kind(NamedTuple):
@@ -80,7 +82,7 @@ def run_sweeps(
 
         return jax.lax.scan(step, state, variates)[1]
 
-    return jax.lax.map(chain, (moments, states, {k: v[number] for k, v in variates.items()}))
+    return _for_each(chain, (moments, states, {k: v[number] for k, v in variates.items()}))
 
 
 @quick_jit
@@ -107,7 +109,13 @@ def regress(
         noise, _ = _draw_noise(kind, fixed, left, counts, state.noise, jnp.zeros(p), variates)
         return State(drawn[:, q], drawn[:, :q], noise, state.correlations)
 
-    return jax.lax.map(chain, (sums, states, variates))
+    return _for_each(chain, (sums, states, variates))
+
+
+def _for_each(chain: Callable[[Given], Found], given: Given) -> Found:
+    """Several chains share each small operation's overhead. One compiles sooner unbatched."""
+    several = len(jax.tree.leaves(given)[0]) > 1
+    return jax.vmap(chain)(given) if several else jax.lax.map(chain, given)
 
 
 def _sweep(

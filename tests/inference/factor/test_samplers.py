@@ -48,18 +48,18 @@ def test_gibbs_and_nuts_agree_with_gaps(gappy, model):
 
 
 @pytest.mark.parametrize("kind", ["fa", "cfa", "forms", "student-mar"])
-@pytest.mark.long
+@pytest.mark.calibration
 def test_gibbs_is_calibrated(kind):
     assert calibration.rank_p_value(partial(evidence.replicate, kind, "gibbs"), 60) > 0.001
 
 
-@pytest.mark.long
+@pytest.mark.calibration
 def test_calibration_catches_a_broken_sampler():
     with evidence.broken_gibbs():
         assert calibration.rank_p_value(partial(evidence.replicate, "fa", "gibbs"), 60) < 0.001
 
 
-@pytest.mark.long
+@pytest.mark.calibration
 @pytest.mark.parametrize("kind", ["gaps", "mar"])
 def test_calibration_catches_a_sampler_that_drops_incomplete_rows(kind):
     dropping = partial(evidence.replicate, kind, "gibbs", drop_incomplete=True)
