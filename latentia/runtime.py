@@ -48,31 +48,21 @@ def _thread_pools() -> ThreadpoolController:
     return ThreadpoolController()
 
 
-class _BlasLimit:
-    """BLAS has one thread count a process, so the last user to leave restores it."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._limit = threading.Lock(), 0, ExitStack()
-
-    def __enter__(self) -> None:
-        with self._lock:
-            if not self._users:
-                self._limit.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
-            self._users += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self._lock:
-            self._users -= 1
-            if not self._users:
-                self._limit.close()
+_BLAS_OWNER = threading.Lock()
 
 
-_BLAS_LIMIT = _BlasLimit()
+@contextmanager
+def single_threaded_blas() -> Iterator[None]:
+    """For many small products, where waking BLAS's threads costs more than they save.
 
-
-def single_threaded_blas() -> AbstractContextManager[None]:
-    """For many small products, where waking BLAS's threads costs more than they save."""
-    return _BLAS_LIMIT
+    BLAS has one thread count a process, and threadpoolctl lets only the thread that lowered it
+    put it back. So the first to come owns the limit, and those who come meanwhile leave it alone.
+    """
+    with ExitStack() as owned:
+        if _BLAS_OWNER.acquire(blocking=False):
+            owned.callback(_BLAS_OWNER.release)
+            owned.enter_context(_thread_pools().limit(limits=1, user_api="blas"))
+        yield
 
 
 def blas_threads_for(side: int) -> AbstractContextManager[None]:

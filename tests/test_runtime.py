@@ -5,29 +5,31 @@ import subprocess
 import sys
 
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import latentia as lt
 from latentia import container, runtime
+
+# The first thread leaves first and lives on, as in a pool.
+OVERLAPPING = """
+from concurrent.futures import ThreadPoolExecutor
+import scipy.linalg
+from threadpoolctl import threadpool_info
 from latentia.runtime import single_threaded_blas
+def counts(): return {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"}
+before = counts()
+fits = [(ThreadPoolExecutor(1), single_threaded_blas()) for _ in range(2)]
+for thread, limit in fits:
+    thread.submit(limit.__enter__).result()
+    assert thread.submit(counts).result() == {1}
+for thread, limit in fits:
+    thread.submit(limit.__exit__, None, None, None).result()
+assert counts() == before
+"""
 
 
-def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-def test_overlapping_fits_leave_blas_as_they_found_it():
-    with single_threaded_blas():
-        pass  # loads every BLAS
-    with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        first, second = single_threaded_blas(), single_threaded_blas()
-        first.__enter__()
-        second.__enter__()
-        first.__exit__(None, None, None)
-        assert blas_threads() == {1}
-        second.__exit__(None, None, None)
-        assert blas_threads() == before
+def test_overlapping_fits_leave_blas_as_they_found_it(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    subprocess.run([sys.executable, "-c", OVERLAPPING], check=True)
 
 
 FORKING = """
