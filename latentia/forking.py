@@ -8,6 +8,11 @@ from latentia.errors import FitError
 _has_lost_jax = False
 
 
+def has_imported_jax() -> bool:
+    # "jax" itself may be a lazy stand-in, which ArviZ 1.x leaves there.
+    return "jax.numpy" in sys.modules
+
+
 def has_lost_jax() -> bool:
     """Whether this process was forked from one in which JAX had started."""
     return _has_lost_jax
@@ -25,7 +30,7 @@ def _note_fork() -> None:
     global _has_lost_jax
     # JAX has no public way to ask without starting. Should the name go, assume the worst.
     bridge = sys.modules.get("jax._src.xla_bridge")
-    _has_lost_jax = "jax" in sys.modules and bool(getattr(bridge, "_backends", True))
+    _has_lost_jax = has_imported_jax() and bool(getattr(bridge, "_backends", True))
 
 
 if hasattr(os, "register_at_fork"):

@@ -33,7 +33,7 @@ def test_overlapping_fits_leave_blas_as_they_found_it(monkeypatch):
 
 
 FORKING = """
-import multiprocessing, numpy as np, latentia as lt
+import lazy_loader, multiprocessing, numpy as np, latentia as lt
 X = np.random.default_rng(0).normal(size=(50, 3))
 def variance(): return lt.PCA(1).fit(X).explained_variance.iloc[0]
 def count(): return lt.Moments.from_data([X, X]).n_obs
@@ -43,7 +43,9 @@ def forked(work):
             return pool.apply_async(work).get(120)
         except lt.FitError as error:
             return str(error)
-import jax
+lazy_loader.load("jax")  # as ArviZ 1.x does
+assert forked(variance) > 0
+import jax.numpy
 lt.PCA
 assert forked(variance) == variance()
 assert "spawn" in forked(variance)
@@ -54,6 +56,24 @@ assert forked(count) == 100
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_forked_worker_gets_a_result_or_is_told_to_spawn():
     subprocess.run([sys.executable, "-c", FORKING], check=True)
+
+
+# What `import arviz` does from version 1 on.
+STAND_INS = """
+import lazy_loader
+lazy_loader.load("jax"), lazy_loader.load("numpyro")
+import numpyro.distributions
+from numpyro import handlers
+import latentia.models.factor.model
+import numpyro
+with handlers.seed(rng_seed=0), handlers.trace() as sites:
+    numpyro.factor("x", 2.0)
+assert sites["x"]["fn"].log_factor == 2
+"""
+
+
+def test_lazy_stand_ins_for_jax_and_numpyro_do_no_harm():
+    subprocess.run([sys.executable, "-c", STAND_INS], check=True)
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

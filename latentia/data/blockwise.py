@@ -1,6 +1,5 @@
 """What streams and Dask collections share: rows that are seen one checked block at a time."""
 
-import sys
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
@@ -15,7 +14,7 @@ import pandas as pd
 from latentia.data.table import Chooser, Columns, Data, Label, Summary, Table, convert, sampled_rows
 from latentia.data.weights import already_weighted, beside, split_weights
 from latentia.errors import DataError
-from latentia.forking import has_lost_jax
+from latentia.forking import has_imported_jax, has_lost_jax
 from latentia.runtime import double_precision, require_memory
 
 # From a block, not yet `checked`, and its number.
@@ -61,7 +60,7 @@ class Reader:
     def visit(self, visit: Visit[Summary], block: Data, place: Place) -> Summary:
         # JAX's 64-bit mode is not inherited by another thread. NumPy work need not load JAX.
         precision = (
-            double_precision() if "jax" in sys.modules and not has_lost_jax() else nullcontext()
+            double_precision() if has_imported_jax() and not has_lost_jax() else nullcontext()
         )
         with located(place.name), precision:
             return visit(convert(block, self._choose, first_row=place.first_row), place.number)

@@ -1,6 +1,7 @@
 """NumPyro sites that every family shares, and the two ways to state a prior on a spread."""
 
 from contextlib import suppress
+from importlib import import_module
 
 import jax.numpy as jnp
 import numpyro
@@ -8,6 +9,10 @@ import numpyro.distributions as dist
 from numpyro import handlers, primitives
 
 from latentia.linalg.arrays import Array
+
+# ArviZ 1.x leaves a lazy stand-in for NumPyro. A subpackage imported through it is run twice, and
+# the second copy lacks this attribute, which `numpyro.factor` needs.
+dist.distribution = import_module("numpyro.distributions.distribution")
 
 
 def sample_variances(
