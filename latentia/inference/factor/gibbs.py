@@ -203,7 +203,10 @@ class _Sampler:
             blocks, variates = [], None
             for number in range(self.passes):
                 state, moments = draw_moments(state)
-                variates = variates or jax.device_put(self._variates(rng, count, moments))
+                if variates is None:
+                    variates = self._variates(rng, count, moments)
+                    if self.passes > 1:  # for one use, the jitted call copies them faster
+                        variates = jax.device_put(variates)
                 moved = run_sweeps(
                     self.kind, self.constants, moments, _as_state(state), variates, number
                 )
