@@ -77,6 +77,7 @@ def _marginal_numpyro(rows):
     import jax.numpy as jnp
     import numpyro
     import numpyro.distributions as dist
+    from jax.scipy.special import gammaln
 
     from latentia.models import PooledLoadings
 
@@ -90,8 +91,12 @@ def _marginal_numpyro(rows):
         mean = numpyro.sample("mean", dist.Normal(0.0, 10.0).expand([P]).to_event(1))
         df = 2 + numpyro.sample("excess_df", dist.Gamma(2.0, 0.1))
         root = jnp.linalg.cholesky(loadings @ loadings.T + jnp.diag(noise))
-        with numpyro.plate("row", len(x)):
-            numpyro.sample("x", dist.MultivariateStudentT(df, mean, root), obs=x)
+        # By hand, since NumPyro's MultivariateStudentT solves once for each row.
+        whitener = jax.scipy.linalg.solve_triangular(root, jnp.eye(P), lower=True)
+        distances = (((x - mean) @ whitener.T) ** 2).sum(axis=1)
+        constant = gammaln((df + P) / 2) - gammaln(df / 2) - P / 2 * jnp.log(df * jnp.pi)
+        constant -= jnp.log(root.diagonal()).sum()
+        numpyro.factor("x", len(x) * constant - (df + P) / 2 * jnp.log1p(distances / df).sum())
 
     def call():
         sizes = {"num_warmup": WARMUP, "num_samples": DRAWS, "num_chains": core_count()}
