@@ -54,11 +54,12 @@ def _dependence(data: Standardized, structure: Structure, tolerated: bool) -> li
     q, n = len(structure.factors), data.complete.n_rows
     if data.has_gaps and n < 5 * data.p:
         return []  # too few complete rows to tell; a fit that runs to the boundary says so itself
-    lengths = np.linalg.norm(data.summary.rows[:-1], axis=0)
+    root = data.summary.rows[:-1]
+    lengths = np.sqrt(np.einsum("ij,ij->j", root, root))
     varying = np.flatnonzero(
         ~is_constant(lengths**2 * data.scale**2 / data.complete.n_obs, data.center)
     )
-    root = data.summary.rows[:-1][:, varying] / lengths[varying]
+    root = (root if len(varying) == data.p else root[:, varying]) / lengths[varying]
     wide = len(root) < len(varying)
     squares = np.linalg.eigvalsh(root @ root.T if wide else root.T @ root)
     rank = int((squares > _RANK_TOLERANCE**2 * max(1.0, squares.max(initial=0) / 100)).sum())

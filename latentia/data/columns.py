@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from latentia.errors import DataError, listing
 
 Label = Hashable
+_EXACT = (str, int, Integral)  # labels that are not matched by their text
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,9 @@ class Columns:
 
     def positions_of(self, use: Sequence[Label] | None = None) -> list[int]:
         """Where the labels in `use` stand, in these columns' own order. By default, all."""
-        places = {label: self.find(label) for label in (self.labels if use is None else use)}
+        if use is None:
+            return self._require_unique(range(len(self)))
+        places = {label: self.find(label) for label in use}
         if absent := [label for label, j in places.items() if j is None]:
             have = (
                 f"The columns are {listing(self.labels, 20)}."
@@ -106,6 +109,8 @@ class Columns:
         return {key: j for j, label in enumerate(self.labels) for key in (_as_text(label), label)}
 
     def _require_unique(self, positions: Iterable[int]) -> list[int]:
+        if len(set(self.labels)) == len(set(map(_as_text, self.labels))) == len(self):
+            return list(positions)
         positions, counts = list(positions), Counter(map(self.find, self.labels))
         labels = dict.fromkeys(self.labels[j] for j in positions)
         if repeated := [label for label in labels if counts[self.find(label)] > 1]:
@@ -116,4 +121,4 @@ class Columns:
 
 
 def _as_text(label: Label) -> Label:
-    return label if isinstance(label, str | int | Integral) else str(label)
+    return label if isinstance(label, _EXACT) else str(label)
