@@ -59,7 +59,7 @@ def _dependence(data: Standardized, structure: Structure, tolerated: bool) -> li
     varying = np.flatnonzero(
         ~is_constant(lengths**2 * data.scale**2 / data.complete.n_obs, data.center)
     )
-    root = (root if len(varying) == data.p else root[:, varying]) / lengths[varying]
+    root = root[:, varying] / lengths[varying]
     wide = len(root) < len(varying)
     squares = np.linalg.eigvalsh(root @ root.T if wide else root.T @ root)
     rank = int((squares > _RANK_TOLERANCE**2 * max(1.0, squares.max(initial=0) / 100)).sum())

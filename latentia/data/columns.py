@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from latentia.errors import DataError, listing
 
 Label = Hashable
-_EXACT = (str, int, Integral)  # labels that are not matched by their text
+_EXACT = (str, int, Integral)  # matched as they are; a union would be rebuilt for each label
 
 
 @dataclass(frozen=True)
