@@ -5,33 +5,35 @@ import subprocess
 import sys
 
 import pytest
-from threadpoolctl import threadpool_info, threadpool_limits
 
 import latentia as lt
 from latentia import container, runtime
+
+# The first thread leaves first and lives on, as in a pool.
+OVERLAPPING = """
+from concurrent.futures import ThreadPoolExecutor
+import scipy.linalg
+from threadpoolctl import threadpool_info
 from latentia.runtime import single_threaded_blas
+def counts(): return {p["num_threads"] for p in threadpool_info() if p["user_api"] == "blas"}
+before = counts()
+fits = [(ThreadPoolExecutor(1), single_threaded_blas()) for _ in range(2)]
+for thread, limit in fits:
+    thread.submit(limit.__enter__).result()
+    assert thread.submit(counts).result() == {1}
+for thread, limit in fits:
+    thread.submit(limit.__exit__, None, None, None).result()
+assert counts() == before
+"""
 
 
-def blas_threads():
-    return {pool["num_threads"] for pool in threadpool_info() if pool["user_api"] == "blas"}
-
-
-def test_overlapping_fits_leave_blas_as_they_found_it():
-    with single_threaded_blas():
-        pass  # loads every BLAS
-    with threadpool_limits(2, "blas"):
-        before = blas_threads()
-        first, second = single_threaded_blas(), single_threaded_blas()
-        first.__enter__()
-        second.__enter__()
-        first.__exit__(None, None, None)
-        assert blas_threads() == {1}
-        second.__exit__(None, None, None)
-        assert blas_threads() == before
+def test_overlapping_fits_leave_blas_as_they_found_it(monkeypatch):
+    monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
+    subprocess.run([sys.executable, "-c", OVERLAPPING], check=True)
 
 
 FORKING = """
-import multiprocessing, numpy as np, latentia as lt
+import lazy_loader, multiprocessing, numpy as np, latentia as lt
 X = np.random.default_rng(0).normal(size=(50, 3))
 def variance(): return lt.PCA(1).fit(X).explained_variance.iloc[0]
 def count(): return lt.Moments.from_data([X, X]).n_obs
@@ -41,7 +43,9 @@ def forked(work):
             return pool.apply_async(work).get(120)
         except lt.FitError as error:
             return str(error)
-import jax
+lazy_loader.load("jax")  # as ArviZ 1.x does
+assert forked(variance) > 0
+import jax.numpy
 lt.PCA
 assert forked(variance) == variance()
 assert "spawn" in forked(variance)
@@ -52,6 +56,24 @@ assert forked(count) == 100
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_forked_worker_gets_a_result_or_is_told_to_spawn():
     subprocess.run([sys.executable, "-c", FORKING], check=True)
+
+
+# What `import arviz` does from version 1 on.
+STAND_INS = """
+import lazy_loader
+lazy_loader.load("jax"), lazy_loader.load("numpyro")
+import numpyro.distributions
+from numpyro import handlers
+import latentia.models.factor.model
+import numpyro
+with handlers.seed(rng_seed=0), handlers.trace() as sites:
+    numpyro.factor("x", 2.0)
+assert sites["x"]["fn"].log_factor == 2
+"""
+
+
+def test_lazy_stand_ins_for_jax_and_numpyro_do_no_harm():
+    subprocess.run([sys.executable, "-c", STAND_INS], check=True)
 
 
 @pytest.mark.parametrize("is_terminal", [True, False])

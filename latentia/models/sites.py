@@ -1,6 +1,7 @@
 """NumPyro sites that every family shares, and the two ways to state a prior on a spread."""
 
 from contextlib import suppress
+from importlib import import_module
 
 import jax.numpy as jnp
 import numpyro
@@ -9,6 +10,10 @@ from numpyro import handlers, primitives
 
 from latentia.linalg.arrays import Array
 from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
+
+# ArviZ 1.x leaves a lazy stand-in for NumPyro. A subpackage imported through it is run twice, and
+# the second copy lacks this attribute, which `numpyro.factor` needs.
+dist.distribution = import_module("numpyro.distributions.distribution")
 
 
 def sample_variances(
