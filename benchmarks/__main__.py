@@ -20,7 +20,18 @@ from benchmarks import (
 from latentia.runtime import core_count
 
 _PACKAGES = ("jax", "numpyro", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "dask")
-_MODULES = (sampling, measurement, likelihood, real_tables, startup, mixture, baselines, growth, scale, reading)
+_MODULES = (
+    sampling,
+    measurement,
+    likelihood,
+    real_tables,
+    startup,
+    mixture,
+    baselines,
+    growth,
+    scale,
+    reading,
+)
 
 
 def _footer():

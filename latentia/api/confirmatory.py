@@ -1,7 +1,6 @@
 """A confirmatory model as it was stated, and how it meets its data."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -12,7 +11,7 @@ from latentia.data.groups import Grouping, apart, without_codes
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_source, in_memory
 from latentia.data.table import Columns, Data, Label, Table
-from latentia.data.weights import Weights
+from latentia.data.weights import Weights, as_sampled
 from latentia.errors import DataError, counted, listing
 from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor import specification as spec
@@ -75,8 +74,7 @@ class Confirmatory(NamedTuple):
             table = source if isinstance(source, Table) else in_memory(source, "sampling_weights")
             cells = without_codes(table) if labels else table
             table = table.take(~np.isnan(cells.values).all(axis=1))
-            if sampled and table.weights is not None:
-                table = replace(table, weights=table.weights / table.weights.mean())
+            table = as_sampled(table) if sampled else table
             source = without_codes(table) if labels else table
         rows = standardize(source, _NAME, tail_df=tail_df)
         paths = self.paths(rows.columns, labels)

@@ -22,7 +22,7 @@ from latentia.checks.findings import announced
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_source, in_memory
 from latentia.data.table import Columns, Data, Label, Table
-from latentia.data.weights import Weights
+from latentia.data.weights import Weights, as_sampled
 from latentia.errors import check_choice, check_count, listing
 from latentia.inference.factor.rotation import Rotation, RotationName
 from latentia.inference.factor.search import DEFAULT_FLOOR, DEFAULT_MAX_ITER, Plan
@@ -77,9 +77,9 @@ class _FactorModel(Model):
         below, as a share of its column's variance. By default up to 30 starts are tried.
         `weights` (n,) count how often each row occurs, and may name a column.
 
-        For a confirmatory model, `robust` gives sandwich errors and scaled statistics (lavaan's
-        MLR). `sampling_weights` are a survey's, not counts: their scale is irrelevant, and they
-        imply `robust`. With `group`, the fit has each group's part in `.groups`.
+        `robust` gives sandwich errors and scaled statistics (lavaan's MLR). `sampling_weights` are
+        a survey's, not counts: their scale is irrelevant, and they imply `robust`. With `group`,
+        the fit has each group's part in `.groups`.
         """
         check_choice("method", method, ("auto", "em"))
         if not 1e-10 <= min_uniqueness < 1:
@@ -101,14 +101,12 @@ class _FactorModel(Model):
         sampled = sampling_weights is not None
         if sampled and weights is not None:
             raise ValueError("Give weights, which are counts, or sampling_weights, but not both.")
+        errors = fits.Errors(bool(robust or sampled), sampled)
+        weights = sampling_weights if sampled else weights
         if self._stated is None:
-            if robust or sampled:
-                raise ValueError(
-                    "robust and sampling_weights need a confirmatory model (factors= or syntax=)."
-                )
-            return announced(fits.maximum_likelihood(self._setting(data, weights), plan))
-        study = self._study(data, sampling_weights if sampled else weights, sampled)
-        fit = path_fits.maximum_likelihood(study, plan, bool(robust or sampled), sampled)
+            setting = self._setting(data, weights, sampled)
+            return announced(fits.maximum_likelihood(setting, plan, errors))
+        fit = path_fits.maximum_likelihood(self._study(data, weights, sampled), plan, errors)
         return announced(cast(FactorMLFit, fit))
 
     def fit_mcmc(
@@ -231,8 +229,12 @@ class _FactorModel(Model):
     def _standardized(self, source: Rows | Scatter) -> Standardized:
         return standardize(source, type(self).__name__, self._family.noise.tied, self._df)
 
-    def _setting(self, data: Data, weights: Weights | None = None) -> fits.Setting:
+    def _setting(
+        self, data: Data, weights: Weights | None = None, sampled: bool = False
+    ) -> fits.Setting:
         source = as_source(data, self._stated and self._stated.columns, weights=weights)
+        if sampled:
+            source = as_sampled(in_memory(source, "sampling_weights").without_empty_rows())
         rows = self._standardized(source)
         rotation, priors = Rotation(self.rotation or "none"), self.priors or FactorPriors()
         structure = self._structure(rows.columns)

@@ -1,6 +1,7 @@
 """From checked data, or given parameters, to a factor model's result. Nothing here needs JAX."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,8 +14,11 @@ from latentia.checks.findings import Finding
 from latentia.data.table import Columns
 from latentia.errors import DataError, listing
 from latentia.inference.factor import alignment, information, search
+from latentia.inference.factor.chart import Chart
 from latentia.inference.factor.overlap import undetermined
 from latentia.inference.factor.rotation import Rotation
+from latentia.inference.factor.scoring import Problem
+from latentia.inference.factor.uncertainty import Uncertainty
 from latentia.inference.standardized import Standardized
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.priors import FactorPriors
@@ -32,8 +36,28 @@ class Setting(NamedTuple):
     rotation_asked: bool = True  # or else it is only the default
 
 
-def maximum_likelihood(setting: Setting, plan: search.Plan) -> FactorMLFit:
+class Errors(NamedTuple):
+    """Which standard errors were asked for."""
+
+    robust: bool = False
+    sampled: bool = False  # whether the weights are a survey's
+
+    def require(self, data: Standardized) -> None:
+        if self.robust and data.tail_df != np.inf:
+            raise ValueError(
+                "robust and sampling_weights are for normal rows, not tails='student'."
+            )
+        if self.robust and data.table is None:
+            raise DataError("robust needs the rows in memory, not moments, a stream or Dask.")
+
+
+def maximum_likelihood(
+    setting: Setting,
+    plan: search.Plan,
+    errors: Errors = Errors(),  # noqa: B008
+) -> FactorMLFit:
     data, structure, q = setting.data, setting.structure, len(setting.structure.factors)
+    errors.require(data)
     if fault := structure.unidentified(data.columns):
         raise DataError(fault)
     if 0 < data.n - 1 <= q:
@@ -46,7 +70,7 @@ def maximum_likelihood(setting: Setting, plan: search.Plan) -> FactorMLFit:
         "noise_variances": estimate.noise * data.scale**2,
         "mean": data.center + estimate.mean * data.scale,
     }
-    heywood, errors = [], None
+    heywood, standard_errors = [], None
     if not structure.noise.tied:
         heywood = data.columns.where(search.on_boundary(estimate, plan.floor))
     findings += checks.optimum_findings(converged, heywood, plan.floor)
@@ -57,11 +81,11 @@ def maximum_likelihood(setting: Setting, plan: search.Plan) -> FactorMLFit:
         findings += checks.tail_findings(df)
     if structure.symmetry != "rotation":
         correlations = parameters["factor_correlations"] = estimate.root @ estimate.root.T
-        errors = information.standard_errors(data, structure, estimate)
+        standard_errors = information.standard_errors(data, structure, estimate)
         findings += checks.confirmatory_findings(
             structure.factors,
             correlations,
-            errors is None,
+            standard_errors is None,
             setting.priors.cross_loadings is not None,
         )
     parameters = {name: values[None, None] for name, values in parameters.items()}
@@ -69,6 +93,12 @@ def maximum_likelihood(setting: Setting, plan: search.Plan) -> FactorMLFit:
         data.columns, undetermined(data, structure, estimate), False
     )
     findings += orient(setting, parameters, alignment.alike_in_likelihood(structure))
+    uncertainty = None
+    if errors.robust:
+        chart = Chart.pinned(structure, data.columns, {k: v[0] for k, v in parameters.items()})
+        problem = Problem(chart.paths, data, [data], plan.floor * bool(heywood))
+        found = Uncertainty.at(problem, chart.point, *errors)
+        uncertainty = replace(found, anchors=chart.anchors)
     return FactorMLFit(
         **fields(setting, parameters),
         findings=findings,
@@ -76,7 +106,8 @@ def maximum_likelihood(setting: Setting, plan: search.Plan) -> FactorMLFit:
         converged=bool(converged),
         n_parameters=structure.n_parameters + len(estimate.tail_df),
         heywood=heywood,
-        _errors=errors,
+        _errors=standard_errors,
+        _uncertainty=uncertainty,
     )
 
 

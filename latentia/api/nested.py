@@ -1,7 +1,8 @@
 """Tests of one fit against another, and the ladder of them that compares groups."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,14 +10,14 @@ from scipy.special import chdtrc
 
 from latentia.api.comparison import require_same_data
 from latentia.api.factor import FactorAnalysis
-from latentia.checks.findings import Checked, Finding, announced
+from latentia.checks.findings import Finding, announced
 from latentia.data.table import Data, Label
 from latentia.data.weights import Weights
 from latentia.errors import DataError, collected_warnings, listing, warn
 from latentia.models.factor.specification import Equal
 from latentia.models.factor.syntax import parse
 from latentia.results.factor.tested import Tested, design_of, most_strained
-from latentia.views import format_number
+from latentia.results.invariance import Invariance
 
 # What each step holds equal besides those before it, and the operator of those parameters.
 _STEPS: dict[str, tuple[list[Equal], str]] = {
@@ -87,32 +88,6 @@ def likelihood_ratio_test(smaller: Tested, larger: Tested) -> LikelihoodRatio:
     return LikelihoodRatio(chisq, df, float(chdtrc(df, chisq)), factor)
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class Invariance(Checked):
-    """`table` has a row for each step, and `fits` its fit. Differences are from the step before.
-
-    `strained` is the step's new equality with the largest score statistic, `strain`.
-    """
-
-    table: pd.DataFrame
-    fits: dict[str, Tested]
-    findings: list[Finding] = field(default_factory=list)
-
-    def __repr__(self) -> str:
-        fit = self.table.drop(columns=["strained", "strain", "strain_pvalue"])
-        counts = dict.fromkeys(("df", "df_diff"), "{:.0f}".format)
-        lines = [fit.to_string(float_format=format_number, formatters=counts, na_rep=""), ""]
-        if self.table.attrs["scaled"]:
-            lines.append("Chi-squares, their differences, CFI and RMSEA are scaled (robust).")
-        lines += [
-            f"{step}: {row.strained} strains most (score {row.strain:.1f}, p = "
-            f"{row.strain_pvalue:.2g}, not corrected for the search)."
-            for step, row in self.table.iterrows()
-            if row.strained
-        ]
-        return "\n".join(lines)
-
-
 def invariance(
     model: FactorAnalysis,
     data: Data,
@@ -136,12 +111,11 @@ def invariance(
         raise ValueError("invariance needs chi-squares, which tails='student' does not have.")
     if (group := model.group if group is None else group) is None:
         raise ValueError("invariance needs group=, the column that holds the groups.")
-    exempt = [
-        found for text in ([free] if isinstance(free, str) else free) for found in parse(text)
-    ]
+    exempt = parse(free if isinstance(free, str) else "\n".join(free))
     if any(found.op == "~" or any(found.modifiers) for found in exempt):
         raise ValueError('free names loadings, intercepts or variances, such as "x3 ~ 1".')
-    fits: dict[str, Tested] = {}
+    fits: dict[str, Any] = {}
+    said: list[Finding] = []
     rows, findings, equal, partial = [], [], [], []
     for step, (kind, op) in _STEPS.items():
         equal += kind
@@ -152,12 +126,13 @@ def invariance(
             )
             rows.append(_step(fit, list(fits.values())[-1:], op))
         fits[step] = fit
-        findings += [replace(f, text=f"In the {step} model: {f.text}") for f in fit.findings]
+        fresh = [found for found in fit.findings if found not in said]
+        findings += [replace(found, text=f"In the {step} model: {found.text}") for found in fresh]
+        said += [found for found in fresh if found.area == "data"]  # the same at every step
     table = pd.DataFrame(rows, pd.Index(list(fits), name="step"))
     for place, name in enumerate(("cfi", "rmsea"), table.columns.get_loc("strained")):
         table.insert(place, f"{name}_diff", table[name].diff())
-    table.attrs["scaled"] = robust or sampling_weights is not None
-    return announced(Invariance(table, fits, findings))
+    return announced(Invariance(table=table, fits=fits, findings=findings))
 
 
 def _step(fit: Tested, before: list[Tested], op: str) -> dict[str, object]:

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from latentia.api import factor_fits
-from latentia.api.factor_fits import Setting
+from latentia.api.factor_fits import Errors, Setting
 from latentia.checks import factors as checks
 from latentia.checks.data import data_findings, few_rows_findings, no_noise_left
 from latentia.checks.findings import Finding
@@ -84,13 +84,15 @@ class Study(NamedTuple):
         return found | {"_columns": self.coded.columns, "_data": self.coded, "_sizes": sizes}
 
 
-def maximum_likelihood(
-    study: Study, plan: Plan, robust: bool, sampled: bool
-) -> FactorMLFit | GroupedMLFit:
+def maximum_likelihood(study: Study, plan: Plan, errors: Errors) -> FactorMLFit | GroupedMLFit:
     data, structure, priors, paths, groups, _ = study
     # The low-rank engine suits streams and wide tables, and searches designs with thin overlaps.
     low_rank = plan.method == "em" or data.stream is not None or data.p > _MOST_FOR_SCORING
-    if (low_rank or has_thin_pairs(data, structure)) and not robust and study.setting is not None:
+    if (
+        (low_rank or has_thin_pairs(data, structure))
+        and not errors.robust
+        and study.setting is not None
+    ):
         return factor_fits.maximum_likelihood(study.setting, plan)
     if plan.method == "em":
         raise ValueError(
@@ -98,17 +100,14 @@ def maximum_likelihood(
             "robust or sampling_weights. Leave method out."
         )
     study.require_rows_held("A model with more than loadings")
-    if robust and data.tail_df != np.inf:
-        raise ValueError("robust and sampling_weights are for normal rows, not tails='student'.")
-    if robust and data.table is None:
-        raise DataError("robust needs the rows in memory, not moments, a stream or Dask.")
+    errors.require(data)
     if fault := structure.unidentified(data.columns):
         raise DataError(fault)
     if 0 < data.n - 1 <= len(paths.factors):
         raise no_noise_left(round(data.n - 1), len(paths.factors))
     findings, problem = study.findings(), Problem(paths, data, groups, plan.floor)
     point, log_likelihood, converged, df = problem.maximise(plan)
-    found = Uncertainty.at(problem, point, robust, sampled)
+    found = Uncertainty.at(problem, point, *errors)
     tails = {"tail_df": np.full((1, 1), df)} if df < np.inf else {}
     parameters = study.arrays({"parameters": point[None, None], **tails})
 
@@ -137,8 +136,6 @@ def maximum_likelihood(
         "heywood": heywood,
         "_uncertainty": found,
     }
-    if sampled and data.table is not None:
-        result["n_obs"] = len(data.table)
     if paths.groups:
         return GroupedMLFit(**result)
     return FactorMLFit(**result, _errors=reported_errors(paths, point, found))

@@ -153,7 +153,9 @@ def _omega(source: Rows | Scatter, reverse: list[Label]) -> tuple[list[float], l
         for found in fit.findings
         if found.area in _TROUBLE
     ]
-    return [float(total[f"omega_total{end}"]) for end in ("", "_lower", "_upper")], trouble
+    return [
+        float(total.get(f"omega_total{end}", np.nan)) for end in ("", "_lower", "_upper")
+    ], trouble
 
 
 def _described(items: Table, reverse: list[Label]) -> tuple[dict[str, float], list[Finding]]:

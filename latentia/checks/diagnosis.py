@@ -164,8 +164,8 @@ def mixing_findings(table: pd.DataFrame, divergences: int | None, num_chains: in
             failure(
                 "divergences",
                 "sampling",
-                f"The chains had {counted(divergences, 'divergence')}, so they may have missed part "
-                "of the posterior. Raise target_accept (to 0.95, say), or try the other sampler.",
+                f"The chains had {counted(divergences, 'divergence')}, so they may have missed "
+                "part of the posterior. Raise target_accept (to 0.95, say), or try the other one.",
             )
         )
     if divergences is None:

@@ -18,9 +18,11 @@ METHOD_OPTIONS = {
     "projection": (),
     "spectral": ("n_neighbors", "gamma"),
 }
+NEED_ROWS = ("batch_size", "group", "robust", "sampling_weights")
 _EXAMPLES = """examples:
   latentia factor scores.csv --factors 3 --method mcmc --report scores.html
   latentia factor scores.csv --model "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6"
+  latentia invariance scores.csv --model model.txt --group school
   latentia cluster wine.xlsx --clusters auto --scale --scores clusters.csv
   latentia pca returns.parquet --components 5 --json
 
@@ -49,6 +51,7 @@ def parse(argv: Sequence[str]) -> Namespace:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     for name, summary, add_options in [
         ("factor", "factor analysis, exploratory or confirmatory, and PPCA", _factor_options),
+        ("invariance", "whether a model measures alike in several groups", _invariance_options),
         ("cluster", "a mixture of spherical Gaussians, or spectral clustering", _cluster_options),
         ("pca", "principal component analysis", _pca_options),
         ("kernel-pca", "principal components in a kernel's feature space", _kernel_options),
@@ -72,7 +75,7 @@ def parse(argv: Sequence[str]) -> Namespace:
         word = extra[0].partition("=")[0]
         what = f"{word} is not an option" if word.startswith("-") else f"{word} is a second FILE"
         commands.choices[args.command].error(f"{what} of latentia {args.command}")
-    for name in ("method", "model", "n_obs", "weights", "target"):
+    for name in ("method", "model", "n_obs", "weights", "target", "group", "free"):
         vars(args).setdefault(name, None)
     _refuse_what_does_not_apply(args)
     return args
@@ -95,6 +98,18 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
     if args.model:
         reason = "does not apply with --model, which sets the factors and their columns"
         refuse(("n_factors", "rotation", "ppca", "columns", "target"), reason)
+    else:
+        refuse(("group", "equal", "free", "scale_by"), "applies only with --model")
+    if args.command == "invariance":
+        refuse(("scores",), "does not apply to invariance, which fits four models")
+    elif not getattr(args, "equal", None):
+        refuse(("free",), "lists exceptions to --equal, which is not given")
+    elif not args.group:
+        refuse(("equal",), "applies only with --group")
+    if args.method not in (None, "ml"):
+        refuse(("robust", "sampling_weights"), f"is for --method ml, not {args.method}")
+    if args.weights:
+        refuse(("sampling_weights",), "are a survey's, and --weights are counts. Give only one")
     if args.command == "factor" and (args.target or args.rotation == "target"):
         if not args.target or args.rotation not in (None, "target"):
             raise UsageError("--rotation target and --target FILE go together.")
@@ -102,12 +117,13 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
             raise UsageError("--target sets the number of factors, so it is not chosen.")
         refuse(("goal",), "does not apply with --target, which sets the number of factors")
     if args.command == "reliability" and args.scales:
-        names = ("columns", "reverse", "weights", "n_obs", "stream")
+        names: Sequence[str] = ("columns", "reverse", "weights", "n_obs", "stream")
         refuse(names, "does not apply with --scales, which names the items and scores each row")
     elif args.command == "reliability":
         refuse(("limits", "min_answered", "scores"), "applies only with --scales")
     if args.n_obs:
-        refuse(("scores", "stream", "weights"), "needs rows, and with --n-obs the file is a matrix")
+        names = ("scores", "stream", "weights", *NEED_ROWS)
+        refuse(names, "needs rows, and with --n-obs the file is a matrix")
         if getattr(args, "tails", None) == "student":
             refuse(("tails",), "student needs rows, and with --n-obs the file is a matrix")
         refuse(("levels",), "is for answers in rows, and with --n-obs the file is a matrix")
@@ -126,7 +142,8 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
             raise UsageError("--method spectral needs a number as --clusters.")
     count = getattr(args, "n_factors", getattr(args, "n_clusters", 0))
     if not (args.model or args.target or isinstance(count, int)):
-        refuse(("max_iter",), "does not apply while the count is being chosen; give a number")
+        names = ("max_iter", "robust", "sampling_weights")
+        refuse(names, "does not apply while the count is being chosen; give a number")
     else:
         refuse(("goal",), "applies only while the count is being chosen, as by auto")
     if getattr(args, "goal", None) == "prediction" and (args.stream or args.n_obs):
@@ -134,7 +151,7 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
             "--goal prediction needs all rows in memory, and so not --stream or --n-obs."
         )
     if args.stream:
-        refuse(("batch_size",), "needs all rows in memory, and so not --stream")
+        refuse(NEED_ROWS, "needs all rows in memory, and so not --stream")
     if args.command == "kernel-pca":
         refuse(("stream",), "does not apply to kernel PCA, which needs all rows in memory")
         if args.kernel == "precomputed":
@@ -165,12 +182,9 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
         choices=["normal", "student"],
         help="student makes far rows count for less; default: normal",
     )
-    add(
-        "--model",
-        action="append",
-        metavar="SPEC",
-        help='a confirmatory model, "f =~ a + b + c; g =~ d + e + f", or a file that holds one',
-    )
+    _model_options(add, required=False)
+    text = "what the groups share, such as loadings,intercepts,residuals"
+    add("--equal", nargs="+", action=_Items, type=str.lower, metavar="KINDS", help=text)
     add(
         "--score-method",
         type=str.lower,
@@ -179,6 +193,24 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
     )
     _matrix_option(add)
     _method_options(command, add, ["ml", "mcmc", "svi"])
+
+
+def _invariance_options(command: ArgumentParser, add: Add) -> None:
+    _model_options(add, required=True)
+    _weights_option(add)
+
+
+def _model_options(add: Add, required: bool) -> None:
+    text = 'lavaan\'s syntax, "f =~ a + b + c; g =~ d + e + f; a ~~ d", or a file that holds it'
+    add("--model", action="append", required=required, metavar="SPEC", help=text)
+    text = "what is 1: each factor's variance (default), or its first loading, as in lavaan"
+    add("--scale-by", type=str.lower, choices=["variance", "marker"], help=text)
+    add("--group", required=required, metavar="COLUMN", help="the column that holds the groups")
+    text = 'a parameter that may differ between groups, such as "x3 ~ 1"'
+    add("--free", action="append", metavar="SPEC", help=text)
+    add("--robust", action="store_true", help="sandwich errors and scaled statistics (MLR)")
+    text = "a survey's weights, whose scale does not matter; they imply --robust"
+    add("--sampling-weights", metavar="COLUMN", help=text)
 
 
 def _cluster_options(command: ArgumentParser, add: Add) -> None:

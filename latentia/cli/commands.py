@@ -12,14 +12,13 @@ import latentia as lt
 from latentia.api.model import Model
 from latentia.api.selection import Selection, recommendation
 from latentia.checks.findings import Finding, texts, warning
-from latentia.cli.arguments import METHOD_OPTIONS, given
+from latentia.cli.arguments import METHOD_OPTIONS, NEED_ROWS, given
 from latentia.cli.confirmatory import read_model
 from latentia.cli.inputs import Input
 from latentia.cli.outputs import check_paths, to_json
 from latentia.cli.scales import read_scales, read_target, with_columns
 from latentia.cli.wording import for_terminal
 from latentia.data.columns import Columns
-from latentia.data.files.options import find_columns
 from latentia.data.files.writing import replacing, write_csv
 from latentia.data.table import Data
 from latentia.inference.factor.rotation import checked_target
@@ -44,6 +43,7 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
     check_paths(args)
     commands = {
         "factor": _factor,
+        "invariance": _invariance,
         "cluster": _cluster,
         "pca": _pca,
         "kernel-pca": _kernel_pca,
@@ -100,24 +100,11 @@ def _values(data: Input, fit: Result, selection: Selection | None) -> dict[str, 
 
 
 def _factor(args: Namespace) -> Job:
-    streams = args.batch_size is None and args.goal != "prediction"
+    streams = args.goal != "prediction" and not given(args, *NEED_ROWS)
     if args.model:
-        typed = read_model(args.model)
-        data = Input(args, [name for names in typed.values() for name in names], args.scale)
-        factors = {
-            factor: [data.columns[j] for j in find_columns(names, data.columns)]
-            for factor, names in typed.items()
-        }
-        fit = data.fit(
-            partial(
-                _fit_model,
-                args,
-                lt.FactorAnalysis(factors=factors, **given(args, "tails")),
-                **data.weights,
-            ),
-            can_stream=streams,
-        )
-        selection = None
+        stated, data = read_model(args)
+        model, selection = lt.FactorAnalysis(**stated), None
+        fit = data.fit(partial(_fit_model, args, model, **data.weights), can_stream=streams)
     else:
         data = Input(args, args.columns, args.scale)
         family, count = lt.PPCA if args.ppca else lt.FactorAnalysis, args.n_factors
@@ -133,6 +120,13 @@ def _factor(args: Namespace) -> Job:
     return Job(
         data, fit, partial(fit.transform, method=args.score_method or "regression"), selection
     )
+
+
+def _invariance(args: Namespace) -> Job:
+    stated, data = read_model(args)
+    options = {**given(args, "robust"), **data.weights, "free": stated.pop("free", ())}
+    ladder = partial(lt.invariance, lt.FactorAnalysis(**stated), seed=args.seed, **options)
+    return Job(data, data.fit(ladder, can_stream=False), pd.DataFrame)
 
 
 def _cluster(args: Namespace) -> Job:
@@ -208,5 +202,5 @@ def _estimator(
 
 
 def _fit_model(args: Namespace, model: Model, data: Data, **weights: str) -> Any:
-    options = given(args, *METHOD_OPTIONS[args.method])
+    options = given(args, *METHOD_OPTIONS[args.method], "robust")
     return getattr(model, f"fit_{args.method}")(data, seed=args.seed, **weights, **options)

@@ -13,7 +13,7 @@ import pandas as pd
 
 from latentia.cli.arguments import UsageError, given
 from latentia.data.files.matrix import matrix_moments
-from latentia.data.files.options import Options, as_list, find_columns
+from latentia.data.files.options import Options, find_columns
 from latentia.data.files.reader import TableFile
 from latentia.data.moments import Moments
 from latentia.data.scatter import is_constant
@@ -39,26 +39,30 @@ class Input:
         # Each column's mean and standard deviation, once they are known and if they are used.
         self.scaling: tuple[np.ndarray, np.ndarray] | None = None
         self.weights: dict[str, str] = {}  # the option that names their column, if there is one
-        options = _options(args, columns and [*columns, *as_list(args.weights)])
+        self.group: str | None = None
+        weights = given(args, "weights", "sampling_weights")
+        options = _options(args, columns and [*columns, *weights.values()])
         if args.n_obs:
             self._matrix = matrix_moments(args.file, args.n_obs, options)
-            self.columns = list(self._matrix.columns)
+            self.columns = self.all_columns = list(self._matrix.columns)
             return
         self._file = TableFile(args.file, options)
         if args.stream and not self._file.streams:
             raise UsageError(f"--stream is for text and Parquet files; {args.file} is read whole.")
-        self.columns = self._file.columns
-        if args.weights is not None:
-            self._set_weights_apart(args.weights, options)
+        self.columns, self.all_columns = self._file.columns, self._file.all_columns
+        for option, name in weights.items():
+            self._set_weights_apart(option, name, options)
+        for position in find_columns(args.group, self.all_columns):
+            self.group = self.all_columns[position]
 
-    def _set_weights_apart(self, name: str, options: Options) -> None:
+    def _set_weights_apart(self, option: str, name: str, options: Options) -> None:
         if name.casefold() not in map(str.casefold, self.columns):
             # Counts can pass for identifiers, which are read only if they are asked for.
             self._file = TableFile(self._args.file, replace(options, columns=[*self.columns, name]))
         names = self._file.columns
         if len(found := find_columns(name, names)) > 1:
-            raise UsageError(f"--weights takes one column, and {name} is a run of them.")
-        self.weights = {"weights": names[found[0]]}
+            raise UsageError(f"Weights take one column, and {name} is a run of them.")
+        self.weights = {option: names[found[0]]}
         self.columns = [other for other in names if other != names[found[0]]]
 
     def fit(
@@ -99,7 +103,10 @@ class Input:
                 f"{self._args.file} looks like a covariance or correlation matrix. {way_out}"
             )
         self._find_scaling([frame])
-        return self._scaled(frame)
+        if self.group is None:
+            return self._scaled(frame)
+        frame, labels = self._file.groups_apart(self._scaled(frame))
+        return frame.assign(**{self.group: labels})
 
     def _moments(self) -> Moments:
         if not self._standardize:
@@ -203,6 +210,7 @@ def _options(args: Namespace, columns: Sequence[str] | None) -> Options:
         "decimal",
         "encoding",
         "sheet",
+        "group",
     )
     return Options(
         **given(args, *names),

@@ -32,6 +32,12 @@ class Grouping:
                 f"Column {listing([column])} must hold from 2 to {_MOST_GROUPS} groups, and has "
                 f"{len(labels):,}: {listing(labels)}. Leave group out, or name another column."
             )
+        spellings = pd.Index([str(label).strip().casefold() for label in labels])
+        if alike := [x for x, twice in zip(labels, spellings.duplicated(keep=False)) if twice]:
+            raise DataError(
+                f"The groups {listing(alike)} in column {listing([column])} differ only in how "
+                "they are written. Write each group in one way."
+            )
         return cls(column, labels)
 
     def coded(self, data: Data) -> Table | pd.DataFrame:
@@ -79,4 +85,5 @@ def _labels(data: Data, column: Label) -> pd.Series:
         raise DataError("group needs the rows in memory, not moments, a stream or Dask.")
     cells = as_cells(data)
     (place,) = columns_of(cells).positions_of([column])
-    return (cells.frame() if isinstance(cells, Table) else pd.DataFrame(cells)).iloc[:, place]
+    labels = (cells.frame() if isinstance(cells, Table) else pd.DataFrame(cells)).iloc[:, place]
+    return labels.mask(labels.isin([""]))

@@ -159,8 +159,8 @@ Cells: TypeAlias = Table | pd.DataFrame | np.ndarray
 
 
 def as_count(total: float) -> float:
-    """A total weight, as an `int` if it is whole."""
-    return int(total) if float(total).is_integer() else float(total)
+    """A total weight, as an `int` if it is whole but for rounding."""
+    return round(total) if abs(total - np.rint(total)) <= 1e-13 * total else float(total)
 
 
 def as_table(data: Data, allow_no_rows: bool = False) -> Table:

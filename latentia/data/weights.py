@@ -122,6 +122,11 @@ def as_repeated(table: Table, size: int, seed: int) -> Table:
     return replace(table.take(np.searchsorted(ends[:-1], copies + 0.5)), weights=None)
 
 
+def as_sampled(table: Table) -> Table:
+    """With a survey's weights, whose scale means nothing, made to sum to the number of rows."""
+    return replace(table, weights=table.counts / table.counts.mean())
+
+
 def needs_a_column() -> DataError:
     return DataError(
         "Row weights apart from the data need a table in memory. For streamed or distributed "

@@ -213,9 +213,8 @@ def _advance(
         def goes_on(path: _Path) -> Array:
             return (path[3] < steps) & (path[2] < _DIVERGENT) & (path[0].potential < jnp.inf)
 
-        there, _, rise, taken = jax.lax.while_loop(
-            goes_on, leapfrog, (here, own.momentum, jnp.zeros(()), jnp.zeros((), int))
-        )
+        first: _Path = (here, own.momentum, jnp.zeros(()), jnp.zeros((), int))
+        there, _, rise, taken = jax.lax.while_loop(goes_on, leapfrog, first)
         sound, inside = rise < _DIVERGENT, there.potential < jnp.inf
         chance = jnp.where(sound, jnp.exp(-jnp.maximum(rise, 0)), 0)
         accepted = inside & (rise < own.slack)

@@ -1,5 +1,6 @@
 """The path diagram of a factor model."""
 
+from typing import Any
 from unicodedata import east_asian_width
 
 import numpy as np
@@ -122,20 +123,20 @@ def _draw_variables(
 ) -> None:
     large, small = canvas.LABEL_POINTS * scale, _NUMBER_POINTS * scale
     for j, (name, centre, half) in enumerate(zip(names, layout.centres, layout.halves)):
-        look = {"edgecolor": _INK, "linewidth": 0.8 * scale, "zorder": 2}
+        look: dict[str, Any] = {"edgecolor": _INK, "linewidth": 0.8 * scale, "zorder": 2}
         if j < layout.p:
             ax.add_patch(Rectangle(centre - half, *2 * half, facecolor="#F4F6F8", **look))
             inset = np.array([half[0] - 5, 0])
             _write(ax, centre - inset, name, large, ha="left")
             _write(ax, centre + inset, variances.get(j, ""), small, ha="right", color=canvas.GREY)
             continue
-        ax.add_patch(Ellipse(centre, *2 * half, facecolor="#DCECF7", **look))
+        ax.add_patch(Ellipse(tuple(centre), *2 * half, facecolor="#DCECF7", **look))
         _write(ax, centre - [0, 4 * (j in variances)], name, large)
         if j in variances:
             _write(ax, centre + np.array([0, 7]), variances[j], small, color=canvas.GREY)
 
 
-def _write(ax: Axes, place: np.ndarray, text: str, size: float, **look: object) -> None:
+def _write(ax: Axes, place: np.ndarray, text: str, size: float, **look: Any) -> None:
     look = {"ha": "center", "va": "center_baseline", "color": "black", "in_layout": False} | look
     ax.text(place[0], place[1], text, fontsize=size, **look, **canvas.PLAIN)
 

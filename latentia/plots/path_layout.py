@@ -59,7 +59,7 @@ class Layout:
 
     def _chosen_sides(self, general: int | None) -> np.ndarray:
         """(m,): -1 for the left. A factor goes right if others have most of its columns."""
-        sides, taken = np.ones(len(self.centres), int), set()
+        sides, taken = np.ones(len(self.centres), int), set[int]()
         for k in sorted(range(self.p, len(sides)), key=lambda k: k - self.p == general):
             own = {link.row for link in self._loadings if link.col == k and link.stated}
             crowded = k - self.p == general or 2 * len(own & taken) > len(own)

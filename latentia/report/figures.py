@@ -38,7 +38,10 @@ def of_estimates(result: Viewable) -> list[Block]:
     if view.loadings and view.loadings.unit_free.size:
         salient = int((view.loadings.unit_free.abs() >= SALIENT_LOADING).any(axis=1).sum())
         most = min(max(salient, _MOST_COLUMNS), _MOST_SALIENT_COLUMNS)
-        options = {"max_columns": most, "sort": len(view.data.columns) > _MOST_COLUMNS / 2}
+        options: dict[str, Any] = {
+            "max_columns": most,
+            "sort": len(view.data.columns) > _MOST_COLUMNS / 2,
+        }
         if view.measurement and view.measurement.scale_by:
             blocks.append(_drawn(path_diagram, result))
         if view.loadings.intervals:

@@ -12,6 +12,7 @@ from latentia.results.factor.ml import FactorMLFit
 from latentia.results.factor.posterior import FactorPosterior
 from latentia.results.factor.row_means import RowMeansPosterior
 from latentia.results.gaussian import GaussianMLFit, GaussianPosterior
+from latentia.results.invariance import Invariance
 from latentia.results.kernel_pca import KernelPCAFit
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import MixtureML, MixturePartition
@@ -32,6 +33,7 @@ CLASSES: dict[str, type] = {
     "gaussian_posterior": GaussianPosterior,
     "grouped_ml": GroupedMLFit,
     "grouped_posterior": GroupedPosterior,
+    "invariance": Invariance,
     "kernel": Kernel,
     "kernel_pca": KernelPCAFit,
     "mixture": MixtureFit,

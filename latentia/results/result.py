@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field, replace
 from html import escape
 from os import PathLike
-from typing import TYPE_CHECKING, ClassVar, Self
+from typing import TYPE_CHECKING, ClassVar, Self, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -118,3 +118,11 @@ class Result(Checked):
 
     def _repr_html_(self) -> str:
         return self.__view__().html()
+
+
+Kind = TypeVar("Kind", bound=Result)
+
+
+def without_its_rows(result: Kind) -> Kind:
+    """For a result that holds others."""
+    return result._without_rows()

@@ -44,7 +44,9 @@ def joint_laws(post):
     """Each draw's mean of x, covariance of x, cov(z, x) and covariance of z, in dense algebra."""
     draws = post.draws.stack(sample=("chain", "draw")).transpose("sample", ...)
     loadings, factors = draws["loadings"].values, draws["factor_correlations"].values
-    covariance = loadings @ factors @ loadings.mT + draws["noise_variances"].values[:, None] * np.eye(9)
+    covariance = loadings @ factors @ loadings.mT + draws["noise_variances"].values[
+        :, None
+    ] * np.eye(9)
     for name, (i, j) in {"x7 ~~ x8": (6, 7), "x3 ~~ x5": (2, 4)}.items():
         covariance[:, [i, j], [j, i]] += draws["parameters"].sel(parameter=name).values[:, None]
     return draws["mean"].values, covariance, factors @ loadings.mT, factors
@@ -103,7 +105,9 @@ def test_units_and_signs_of_columns_change_nothing(hs, post):
     undone[:, :, 1:3] *= -1
     free = post.loadings.to_numpy() != 0
     assert_same_law(undone[..., free], post.draws["loadings"].values[..., free])
-    assert_same_law(other["noise_variances"].values / times**2, post.draws["noise_variances"].values)
+    assert_same_law(
+        other["noise_variances"].values / times**2, post.draws["noise_variances"].values
+    )
 
 
 def test_densities_scores_and_loo_are_those_of_the_dense_model(hs, post):
@@ -111,7 +115,9 @@ def test_densities_scores_and_loo_are_those_of_the_dense_model(hs, post):
     assert_allclose(post.score_samples(hs), special.logsumexp(densities, 0) - np.log(4_000), 1e-6)
     data = post.to_arviz(log_likelihood=True)
     assert_allclose(data["log_likelihood"]["x"].values.reshape(4_000, -1), densities, 1e-6)
-    assert post.loo().elpd == pytest.approx(float(az.loo(data, pointwise=True).elpd_i.sum()), abs=0.1)
+    assert post.loo().elpd == pytest.approx(
+        float(az.loo(data, pointwise=True).elpd_i.sum()), abs=0.1
+    )
 
     mean, covariance, across, factors = joint_laws(post)
     gain, found = across @ np.linalg.inv(covariance), post.latent(hs[:1])
@@ -171,7 +177,9 @@ def test_each_group_is_a_posterior_of_its_own_rows(schools, grouped):
         assert_allclose(part.score_samples(rows), densities[rows.index])
         own = table[table["group"] == label]
         assert_allclose(part.parameter_table()["estimate"], own["estimate"])
-        assert_allclose(part.draws["parameters"].sel(parameter="visual =~ x1").mean(), own.iloc[0, 6])
+        assert_allclose(
+            part.draws["parameters"].sel(parameter="visual =~ x1").mean(), own.iloc[0, 6]
+        )
         assert "visual =~ x1" in repr(part.summary().index.tolist()) and len(part.fit_indices)
     assert grouped.loo().elpd < densities.sum() and "Grant-White" in repr(grouped)
 

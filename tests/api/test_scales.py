@@ -57,7 +57,8 @@ def test_models_of_the_reference(name, number):
             reference.assert_matches(case, field, abs(row[column]), abs(wanted[field]))
     total, observed = (fit.reliability(observed=own).loc["total"] for own in (False, True))
     found = {**total, **observed.add_suffix("_observed")}
-    assert len(fields := set(found) & set(expected)) == (2, 5)[number]
+    fields = set(found) & set(expected)
+    assert len(fields) == (2, 5)[number]
     for field in fields:
         reference.assert_matches(case, field, found[field], expected[field])
     # Reversing in the sum is reversing in the data.

@@ -131,7 +131,8 @@ def test_a_confirmatory_page_has_what_a_manuscript_needs(awkward, confirmatory):
     assert omegas.loc["<i>two", "omega total"] == "0.885 [0.860, 0.906]"
     for words in (
         "301 observations of 9 variables by maximum likelihood",
-        "χ²(24) = 85.31, p < 0.001, CFI = 0.931, TLI = 0.896, RMSEA = 0.092 (90% CI 0.071 to 0.114)",
+        "χ²(24) = 85.31, p < 0.001, CFI = 0.931, TLI = 0.896",
+        "RMSEA = 0.092 (90% CI 0.071 to 0.114)",
         "Also report the 1 warning",
     ):
         assert words in awkward.words["model"]

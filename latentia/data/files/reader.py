@@ -11,6 +11,7 @@ from latentia.data.files.codes import CodeWatch
 from latentia.data.files.formats import naming, open_file
 from latentia.data.files.labels import label_index, typed_index
 from latentia.data.files.layout import table_in
+from latentia.data.files.numbers import Notation
 from latentia.data.files.options import Header, Levels, Lines, Mark, Missing, Names, Options
 from latentia.data.files.source import Block, Grid
 from latentia.data.files.survey import survey
@@ -76,6 +77,7 @@ class TableFile:
             self._source = table_in(found, options) if isinstance(found, Grid) else found
             self._plan = survey(self._source, options)
         self.columns = [self._plan.names[j] for j in self._plan.numbers]
+        self.all_columns = self._plan.names
         self.streams = self._source.streams
 
     @property
@@ -88,6 +90,14 @@ class TableFile:
         require_memory(2 * self.n_bytes, f"Reading all of {self._path}", way_out)
         numbered = not (self._plan.labels or self._options.command_line)
         return pd.concat(self, ignore_index=numbered)
+
+    def groups_apart(self, frame: pd.DataFrame) -> tuple[pd.DataFrame, pd.Index]:
+        """The whole table with its own index, and the labels of `Options.group`, NaN if missing."""
+        labels, (place,) = frame.index.get_level_values(-1), self._plan.group
+        gaps = Notation(self._options.missing_codes(self._plan.names)[place])
+        known = labels.dropna().unique()
+        known = known[[not gaps.is_gap(cells.tidy(label)) for label in known]]
+        return frame.droplevel(-1), labels.map(dict(zip(known, typed_index(known, [False]))))
 
     def with_own_labels(self, frame: pd.DataFrame) -> pd.DataFrame:
         """The whole table, with labels that are numbers or dates no longer as text."""
@@ -144,6 +154,11 @@ class TableFile:
             index = label_index([block.columns[j] for j in plan.labels], names)
         else:
             index = pd.Index(block.places, name=self._source.place)
+        for j in plan.group:
+            groups = label_index([block.columns[j]], [plan.names[j]])
+            index = pd.MultiIndex.from_arrays(
+                [*map(index.get_level_values, range(index.nlevels)), groups]
+            )
         return pd.DataFrame(values, index=index, columns=self.columns, copy=False)
 
     def _bad_cell(self, block: Block, values: np.ndarray) -> DataError:

@@ -28,12 +28,13 @@ class Plan:
     numbers: dict[int, Notation]  # by position, in the order of the result
     labels: list[int]
     notes: list[str]
+    group: list[int]  # one position, or none
 
     @property
     def request(self) -> Request:
         plain = [j for j, notation in self.numbers.items() if notation.is_plain]
         decimal = next(iter(self.numbers.values())).decimal
-        return Request([*self.numbers, *self.labels], plain, decimal)
+        return Request([*self.numbers, *dict.fromkeys(self.labels + self.group)], plain, decimal)
 
 
 def survey(source: Source, options: Options) -> Plan:
@@ -42,6 +43,9 @@ def survey(source: Source, options: Options) -> Plan:
     chosen, asked = find_columns(options.columns, names), find_columns(options.row_labels, names)
     if both := [names[j] for j in chosen if j in asked]:
         raise DataError(f"Column {listing(both)} cannot be both fitted and a row label.")
+    group = find_columns(options.group, names)
+    if len(group) > 1 or set(group) & set(chosen):
+        raise DataError(f"The groups, {options.group!r}, must be one column that is not fitted.")
 
     fixed = set(source.labels if options.row_labels is None else asked)
     candidates = chosen or [j for j in range(len(names)) if j not in fixed]
@@ -110,7 +114,7 @@ def survey(source: Source, options: Options) -> Plan:
     for j, notation in enumerate(given):
         if notation.scale.named and j not in numeric and not chosen:
             raise DataError(f"Column {names[j]!r} has levels, but it is not fitted.")
-    return Plan(names, {j: notations[j] for j in numeric}, labels, notes)
+    return Plan(names, {j: notations[j] for j in numeric}, labels, notes, group)
 
 
 def _refusal(message: str, source: Source) -> DataError:

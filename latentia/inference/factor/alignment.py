@@ -69,7 +69,7 @@ def implied_variances(draws: Arrays) -> np.ndarray:
     return np.einsum("...q,...q->...", loadings, loadings) + draws["noise_variances"]
 
 
-def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
+def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool, exact: bool = False) -> bool:
     """Rotate uncorrelated "loadings" (chain, draw, p, q) in place, and say whether it converged.
 
     An oblique rotation adds "factor_correlations". Factors are ordered by their sum of squared
@@ -87,7 +87,7 @@ def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
     reference = _principal_axes(_consensus(loadings[some] / scale), noise / scale[:, 0] ** 2)
     searching = rotation.name != "none" and q > 1
     start, settled = _best_rotation(reference, rotation) if searching else (np.eye(q), True)
-    tolerance = _POINT_TOLERANCE if len(loadings) == 1 else _DRAW_TOLERANCE
+    tolerance = _POINT_TOLERANCE if exact or len(loadings) == 1 else _DRAW_TOLERANCE
     turns = np.empty((len(loadings), q, q))
 
     def turn(block: slice) -> int:
@@ -114,6 +114,21 @@ def rotate(parameters: Arrays, rotation: Rotation, common_scale: bool) -> bool:
         axes = np.linalg.inv(turns @ convention)
         parameters["factor_correlations"] = _unit_diagonal(axes @ axes.mT).reshape(*lead, q, q)
     return bool(settled and unsettled <= 0.01 * len(loadings))
+
+
+def rotated_exactly(draws: Arrays, rotation: Rotation, common_scale: bool) -> Arrays:
+    """Of uncorrelated draws that all but coincide, each on its own standardised loadings."""
+    variances = implied_variances(draws)
+    if common_scale:
+        variances = variances.mean(axis=1, keepdims=True)
+    scale, noise = np.sqrt(variances)[..., None], draws["noise_variances"] / variances
+    found = {"loadings": draws["loadings"] / scale, "noise_variances": noise}
+    if rotation.name == "none" and found["loadings"].size:
+        axes = np.array(list(map(_principal_axes, found["loadings"], noise)))
+        return {"loadings": axes * _signs((axes * axes[0]).sum(axis=1, keepdims=True)) * scale}
+    rotate(found, rotation, False, exact=True)
+    del found["noise_variances"]
+    return found | {"loadings": found["loadings"] * scale}
 
 
 def align(

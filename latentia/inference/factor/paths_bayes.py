@@ -12,11 +12,23 @@ from latentia.inference.factor.scoring import Problem, Summit
 from latentia.inference.standardized import Standardized
 from latentia.inference.svi import Minibatches
 from latentia.inference.whitening import Start, prior_parameters
-from latentia.linalg.arrays import Arrays
+from latentia.linalg.arrays import Array, Arrays
 from latentia.models.bound import BoundModel
 from latentia.models.factor.paths import Paths
-from latentia.models.factor.paths_model import GroupMoments, moments_model, observed_model, rows_model
-from latentia.models.factor.paths_priors import PathPriors, is_proper, resolve, signed_log_prior, site_sizes, site_values
+from latentia.models.factor.paths_model import (
+    GroupMoments,
+    moments_model,
+    observed_model,
+    rows_model,
+)
+from latentia.models.factor.paths_priors import (
+    PathPriors,
+    is_proper,
+    resolve,
+    signed_log_prior,
+    site_sizes,
+    site_values,
+)
 from latentia.models.factor.priors import FactorPriors
 from latentia.models.factor.reduction import oriented, reflections
 from latentia.runtime import blas_threads_for, double_precision
@@ -55,7 +67,9 @@ class PathProblem:
         weights = np.concatenate([table.counts for _, table in tables])
         model = self._bound(rows_model, rows, self._fitted_priors)
         weighted = None if (weights == 1).all() else weights
-        return Minibatches(model.with_options(gaps=self.data.has_gaps), min(size, len(rows)), weighted)
+        return Minibatches(
+            model.with_options(gaps=self.data.has_gaps), min(size, len(rows)), weighted
+        )
 
     def aligned(self, drawn: Arrays) -> Arrays:
         """With signs that agree. A prior that prefers a sign has already chosen it."""
@@ -84,7 +98,9 @@ class PathProblem:
                 return {k: np.concatenate([own[k] for own in kept], 1)[:, :count] for k in drawn}
         raise FitError("The priors seldom give a valid covariance matrix with the fixed values.")
 
-    def _bound(self, function: Callable[..., Arrays], x: object, priors: PathPriors) -> BoundModel:
+    def _bound(
+        self, function: Callable[..., dict[str, Array]], x: object, priors: PathPriors
+    ) -> BoundModel:
         options = (("paths", self.paths), ("tail_df", self.data.tail_df))
         units = tuple(map(np.array, zip(*((own.center, own.scale) for own in self.groups))))
         return BoundModel(function, options, {"x": x, "priors": priors, "units": units})
@@ -92,8 +108,13 @@ class PathProblem:
     @cached_property
     def _fitted_priors(self) -> PathPriors:
         """The same priors, with each variance's knee at its standard error given the rest."""
-        sizes = np.array([own.n for own in self.groups], float)
-        information = self.paths.information(self._near_modes[0][0].point, sizes).diagonal()
+        paths, point = self.paths, self._near_modes[0][0].point
+        sizes, slopes = (
+            np.array([own.n for own in self.groups]),
+            paths.jacobians(paths.matrices(point)),
+        )
+        precisions = np.linalg.inv(paths.moments(point)[1])
+        information = paths.information(slopes, precisions, sizes).diagonal()
         precision = np.maximum(information * self._priors.unit**2, self._priors.knee**-2)
         return self._priors._replace(knee=precision**-0.5)
 

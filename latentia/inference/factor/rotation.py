@@ -3,10 +3,12 @@
 A rotation is a matrix T: the loadings become L T, and the factors' correlations (T'T)^-1.
 """
 
+import re
+from ast import literal_eval
 from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import combinations
-from typing import Literal, get_args
+from typing import Literal, cast, get_args
 
 import numpy as np
 import pandas as pd
@@ -41,6 +43,12 @@ class Rotation:
             raise ValueError("normalize needs a rotation other than 'none' or 'target'.")
         if (self.target is None) == (self.name == "target"):
             raise ValueError("A target and its rotation go together: rotate('target', target=...).")
+
+    @classmethod
+    def from_label(cls, label: str) -> "Rotation":
+        """The inverse of `label`, for any rotation but to a target."""
+        options = {key: literal_eval(x) for key, x in re.findall(r"(\w+)=([^,)]+)", label)}
+        return cls(cast(RotationName, label.split()[0]), **options)
 
     def require_factors(self, q: int) -> None:
         if self.name == "bifactor" and q == 2:

@@ -253,7 +253,9 @@ class Problem:
     def _is_inside(self, point: np.ndarray) -> bool:
         try:
             np.linalg.cholesky(self.room(point))
-            covariances = self.paths.moments(point)[1] / self._areas[:, : self.paths.p, : self.paths.p]
+            covariances = (
+                self.paths.moments(point)[1] / self._areas[:, : self.paths.p, : self.paths.p]
+            )
             np.linalg.cholesky(covariances - 1e-12 * np.eye(self.paths.p))
         except np.linalg.LinAlgError:
             return False

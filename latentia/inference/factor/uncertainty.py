@@ -28,6 +28,7 @@ class Uncertainty:
     # tr(H^-1 B), for the curvature H and the rows' squared scores B. None unless robust.
     trace: float | None = None
     sampled: bool = False  # whether the weights are sampling weights, and not counts
+    anchors: tuple[int, ...] = ()  # of an exploratory fit's `Chart`
 
     @classmethod
     def at(
@@ -58,30 +59,24 @@ class Uncertainty:
             trace = (inverse * squares)[(paths.entries.col[paths.leaders] >= 0) | with_means].sum()
             return cls(inverse @ squares @ inverse, stuck, float(trace), sampled)
 
-    def slopes_of(
-        self, function: Callable[[np.ndarray], Array], point: np.ndarray, step: float = 1e-4
+    def errors(
+        self, function: Callable[[np.ndarray], Array], point: np.ndarray, step: float = _STEP
     ) -> np.ndarray:
-        """(d, ...), of a `function` from points (k, d), by differences of `step` standard errors."""
-        assert self.covariance is not None
+        """Of a `function` from points (k, d) to values (k, ...), by the delta method.
+
+        Its slopes are differences over `step` standard errors.
+        """
+        if self.covariance is None:
+            return np.full(function(point[None]).shape[1:], np.nan)
         # Steps stay well inside the space, even from a variance that is at its floor.
         sizes = np.where(self.on_boundary, np.abs(point), np.sqrt(self.covariance.diagonal()))
         steps = (point + step * sizes) - point
         ends = np.asarray(function(point + np.concatenate([np.diag(steps), -np.diag(steps)])))
-        change = ends[: len(point)] - ends[len(point) :]
-        change[np.abs(change) < 1e-15 * np.abs(ends[: len(point)])] = 0  # a constant, rounded
-        return (change.T / (2 * steps + 1e-300)).T
-
-
-def delta_errors(
-    function: Callable[[np.ndarray], Array], point: np.ndarray, found: Uncertainty
-) -> np.ndarray:
-    """Standard errors of a `function` from points (k, d) to values (k, ...)."""
-    if found.covariance is None:
-        return np.full(function(point[None]).shape[1:], np.nan)
-    slopes = found.slopes_of(function, point)
-    flat = slopes.reshape(len(point), -1)
-    variances = (found.covariance @ flat * flat).sum(axis=0)
-    return np.sqrt(np.maximum(variances, 0)).reshape(slopes.shape[1:])
+        above, below = ends.reshape(2, len(point), -1)
+        change = np.where(np.abs(above - below) < 1e-15 * np.abs(above), 0, above - below)
+        slopes = change / (2 * steps[:, None] + 1e-300)
+        variances = (self.covariance @ slopes * slopes).sum(axis=0)
+        return np.sqrt(np.maximum(variances, 0)).reshape(ends.shape[1:])
 
 
 def term_errors(paths: Paths, found: Uncertainty) -> np.ndarray:
@@ -98,9 +93,7 @@ def reported_errors(paths: Paths, point: np.ndarray, found: Uncertainty) -> Arra
     row, col, _, _, is_effect, _ = paths.entries
     errors, every = term_errors(paths, found), np.zeros((2, p + q, p + q + 1))
     every[1 * is_effect, row, col] = errors
-    correlations = delta_errors(
-        lambda at: reported(paths, at)["factor_correlations"][:, 0], point, found
-    )
+    correlations = found.errors(lambda at: reported(paths, at)["factor_correlations"][:, 0], point)
     stuck = np.isnan(every[0, p:, p:-1]) & ~np.eye(q, dtype=bool)
     return {
         "loadings": every[1, :p, p:-1].copy(),
@@ -204,7 +197,9 @@ def _scores(solution: Solution, paths: Paths, terms: np.ndarray) -> tuple[np.nda
     apart = [terms[group == g] for g in range(paths.n_groups)]
     gradient, own = np.zeros(len(terms)), np.zeros((len(terms), len(terms)))
     free, mixed = np.zeros((paths.size, paths.size)), np.zeros((paths.size, len(terms)))
-    pairs = zip(paths.jacobians(matrices := paths.matrices(point)), paths.jacobians(matrices, apart))
+    pairs = zip(
+        paths.jacobians(matrices := paths.matrices(point)), paths.jacobians(matrices, apart)
+    )
     for g, ((old, new), covariance) in enumerate(zip(pairs, paths.moments(point)[1])):
         at, numbers = group == g, paths.free_terms[g]
         gradient[at] = new.gradient(slopes.by_mean[g], slopes.by_covariance[g])

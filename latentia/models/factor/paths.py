@@ -127,7 +127,7 @@ class Paths:
 
     @cached_property
     def free(self) -> np.ndarray:
-        return np.asarray(self.matrices(np.ones(self.size)).loadings != 0).any(axis=0)
+        return np.count_nonzero(self.matrices(np.ones(self.size)).loadings, axis=0) > 0
 
     @cached_property
     def entries(self) -> Entries:
@@ -231,7 +231,7 @@ class Paths:
         return at.mean, at.loadings @ at.factor_covariance @ at.loadings.mT + own
 
     def jacobians(self, at: Matrices, terms: list[np.ndarray] | None = None) -> list[Jacobian]:
-        """Of each group's `moments`, with respect to the `terms` listed for it, or the free ones."""
+        """Of each group's `moments`, in the `terms` listed for it, or else in the free ones."""
         p, found = self.p, []
         reach, shared = at.loadings @ at.effects, at.loadings @ at.factor_covariance
         for group, own in enumerate(self.free_terms if terms is None else terms):
@@ -307,10 +307,14 @@ class Paths:
             factors = dict.fromkeys(self.factors[k - self.p] for k in col[loadings])
             rows = listing(columns.where(np.unique(row[loadings])))
             where = f" the loadings of factor {listing(factors)} on column {rows}, and so"
-            advice = "Give each factor three columns of its own, or two if it correlates with another."
+            advice = (
+                "Give each factor three columns of its own, or two if it correlates with another."
+            )
             if self.free[row[loadings]].all(axis=0).sum() == 1 < len(factors):
                 advice = "A general factor must be uncorrelated with the others, as in 'g ~~ 0*f'."
-        return f"The model is not identified: no data can settle{where} {listing(names, 24)}. {advice}"
+        return (
+            f"The model is not identified: no data can settle{where} {listing(names, 24)}. {advice}"
+        )
 
     @cached_property
     def _sources(self) -> np.ndarray:
@@ -344,7 +348,9 @@ class Paths:
     def _banked(self) -> np.ndarray:
         """(3, t): where `jacobians` finds each term's u and v, and the mean that multiplies u."""
         row, col, _, _, is_effect, is_covariance = self.entries
-        return np.array([row, col + is_effect * len(self.factors), np.where(is_covariance, -2, col)])
+        return np.array(
+            [row, col + is_effect * len(self.factors), np.where(is_covariance, -2, col)]
+        )
 
     @cached_property
     def _depth(self) -> int:

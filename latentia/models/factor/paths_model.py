@@ -105,7 +105,7 @@ def _deviance_slope(at: tuple[Array, Array], change: tuple[Array, Array]) -> tup
 
 
 def _deviance_and_precision(covariance: Array, sample: Array) -> tuple[Array, Array]:
-    root = jax.lax.linalg.cholesky(covariance, symmetrize_input=False)
+    root = jax.lax.linalg.cholesky(jnp.asarray(covariance), symmetrize_input=False)
     identity = jnp.broadcast_to(jnp.eye(root.shape[-1]), root.shape)
     inverse = jax.lax.linalg.triangular_solve(root, identity, left_side=True, lower=True)
     precision, logs = inverse.mT @ inverse, jnp.log((root * identity).sum(axis=-1))

@@ -15,6 +15,7 @@ from latentia.errors import DataError, check_choice, counted, listing
 from latentia.models.factor.paths import Paths, ScaleBy, Term
 from latentia.models.factor.pattern import Pattern
 from latentia.models.factor.syntax import Modifiers, Operator, Statement, parse, refusal
+from latentia.runtime import require_memory
 
 Equal = Literal[
     "loadings",
@@ -172,6 +173,11 @@ def paths_from_mask(
 ) -> Paths:
     """Exploratory loadings where `free` (p, q) is true. With `tied`, all noise is one parameter."""
     p, q = free.shape
+    require_memory(
+        64.0 * (free.sum() + 2 * p) ** 2,
+        f"A table of the parameters of {p:,} columns",
+        "Use summary(), or a posterior's interval().",
+    )
     stated = [Stated("=~", j, p + k) for k, j in np.argwhere(free.T).tolist()]
     stated += [Stated("~~", j, j, Modifiers(labels=("noise",) * tied)) for j in range(p)]
     zero = Modifiers(() if correlated else (0.0,))
@@ -228,7 +234,7 @@ def _completed(stated: Sequence[Stated], empty: Paths, how: Constraints) -> Path
     p, count, equal = empty.p, empty.n_groups, set(how.equal)
     every = _with_defaults(stated, p, p + len(empty.factors))
     markers = {own.col: own for own in reversed(stated) if own.op == "=~"}
-    # A higher-order factor's mean is only a sum of the means below it, unless some of those are set.
+    # A higher-order factor's mean only sums the means below it, unless some of them are set.
     centred = {own.row for own in stated if own.op == "~1"}
     located = {own.col for own in stated if own.op == "=~" and (own.row < p or own.row in centred)}
     exempt = {found.key: found for text in how.free for found in parse(text)}

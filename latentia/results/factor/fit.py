@@ -405,7 +405,7 @@ class FactorFit(Presented):
         correlations = self.factor_correlations.to_numpy()[..., None]
         return [
             *(
-                Link("=~", j, p + k, *loadings[j, k, :, None], stated=listed[j, k])
+                Link("=~", j, p + k, *loadings[j, k, :, None])._replace(stated=listed[j, k])
                 for j, k in np.argwhere(self._structure.free | (means["loadings"] != 0))
             ),
             *(Link("~~", j, j, *noise[j, :, None]) for j in range(p)),

@@ -11,7 +11,7 @@ from latentia.inference.factor.dense import Dense
 from latentia.models.factor.paths import Paths
 from latentia.models.factor.pattern import Pattern
 from latentia.models.factor.reduction import point_of, standardized
-from latentia.models.factor.specification import paths_from_pattern
+from latentia.models.factor.specification import paths_from_mask, paths_from_pattern
 from latentia.models.factor.structure import Outline
 from latentia.results.model_fit import ModelFit
 from latentia.results.posterior import Posterior, central_interval
@@ -52,7 +52,10 @@ class Measured(ModelFit):
         if isinstance(structure := self._structure, Paths):
             return structure
         if not isinstance(structure, Pattern):
-            raise ValueError("This needs a confirmatory model, from factors= or syntax=.")
+            correlated, tied = "factor_correlations" in self._parameters, structure.noise.tied
+            return paths_from_mask(
+                structure.free, self._columns, structure.factors, correlated, tied
+            )
         # A prior on cross-loadings frees them.
         others = ~structure.free & (self._means["loadings"] != 0)
         own = [(*a, *b.nonzero()[0].tolist()) for a, b in zip(structure.indicators, others.T)]

@@ -1,11 +1,15 @@
 """A factor model fitted by maximum likelihood."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from latentia.inference.factor.chart import Chart
+from latentia.inference.factor.rotation import Rotation
 from latentia.inference.factor.scoring import Problem
 from latentia.inference.standardized import standardize
 from latentia.results.factor.fit import SCALES, FactorFit
@@ -14,6 +18,8 @@ from latentia.results.model_fit import Arrays, Labelled
 from latentia.results.result import with_scales
 from latentia.results.storage import stored
 from latentia.views import Intervals, Tables
+
+_ROTATED_STEP = 0.01  # in standard errors; far above what a rotation leaves unconverged
 
 
 @stored("factor_ml")
@@ -32,7 +38,7 @@ class FactorMLFit(Tested, FactorFit):
         if self._errors is None:
             raise AttributeError(
                 "standard_errors exist for a confirmatory fit whose information is not singular. "
-                "For intervals on other models, use fit_mcmc."
+                "For those of an exploratory fit, use parameter_table()."
             )
         return {name: self._labelled(name, values) for name, values in self._errors.items()}
 
@@ -47,17 +53,31 @@ class FactorMLFit(Tested, FactorFit):
         ]
         return with_scales(pd.concat([super().summary(), *beside], axis=1), SCALES)
 
-    def _problem(self) -> Problem:
-        source = self._moments or self._rows("This")
-        estimated = (
-            self.n_parameters + len(self._columns) * self._means_uncounted > self._paths.size
+    @cached_property
+    def _chart(self) -> Chart:
+        if self._structure.names_its_columns:
+            return super()._chart
+        anchors = () if self._uncertainty is None else self._uncertainty.anchors
+        return Chart.pinned(self._structure, self._columns, self._draws, anchors)
+
+    def _errors_of(self, function: Callable[[Arrays], np.ndarray]) -> np.ndarray:
+        if self._structure.names_its_columns:
+            return super()._errors_of(function)
+        chart, tied = self._chart, self._structure.noise.tied
+        rotation = self._criterion or Rotation.from_label(self.rotation)
+        return self._found_uncertainty.errors(
+            lambda at: function(chart.rotated(at, rotation, tied)), chart.point, _ROTATED_STEP
         )
+
+    def _problem(self) -> Problem:
+        source, paths = self._moments or self._rows("This"), self._chart.paths
+        estimated = self.n_parameters + paths.p * self._means_uncounted > paths.size
         data = standardize(source, "FactorAnalysis", tail_df=None if estimated else self.tail_df)
         # A column that was on its floor is on it again.
         shares = (self.noise_variances / data.variances).iloc[
             self._columns.positions_of(self.heywood)
         ]
-        return Problem(self._paths, data, [data], max(shares, default=0.0))
+        return Problem(paths, data, [data], max(shares, default=0.0))
 
     def _intervals(self) -> Intervals | None:
         if (errors := self._errors) is None:

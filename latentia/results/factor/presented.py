@@ -126,7 +126,7 @@ class Presented(Measured):
     @cached_property
     def _general(self) -> int | None:
         """The one factor that every column measures."""
-        (found,) = self._subscales.all(axis=1).nonzero()
+        found = np.flatnonzero(self._subscales.all(axis=1))
         return int(found[0]) if len(found) == 1 else None
 
     @cached_property

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -11,24 +11,26 @@ from scipy.special import ndtri
 
 from latentia.checks.indices import fit_indices, scaled_indices, undefined_indices
 from latentia.data.table import Label
-from latentia.errors import warn
+from latentia.errors import check_probability, warn
+from latentia.inference.factor.chart import Chart
 from latentia.inference.factor.scoring import Problem
 from latentia.inference.factor.uncertainty import (
+    Solution,
     Uncertainty,
-    delta_errors,
     modifications,
     reference_traces,
     strains,
 )
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.paths import Paths
-from latentia.models.factor.reduction import reported, standardized
+from latentia.models.factor.reduction import point_of, standardized
 from latentia.models.factor.structure import Outline
 from latentia.results.factor.measured import Measured
 from latentia.results.model_fit import MaximumLikelihood
 from latentia.views import Tables, Tests, View
 
 _QUICK_GAP_CELLS = 10**6
+_MOST_LOADINGS = 2_000  # for intervals that were not asked for by name
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -56,14 +58,15 @@ class Tested(MaximumLikelihood, Measured):
 
         What is fixed has the standard error 0, and what is on the boundary has none.
         """
-        if not 0 < prob < 1:
-            raise ValueError(f"prob must be between 0 and 1, not {prob!r}.")
-        paths, (point,), found = self._paths, self._points, self._found_uncertainty
-        values, unknown = np.asarray(paths.values(point)), np.append(found.on_boundary, False)
-        errors, standard_errors = (
-            np.where(unknown[paths.entries.parameter], np.nan, delta_errors(own, point, found))
-            for own in (paths.values, partial(standardized, paths))
-        )
+        check_probability(prob)
+        paths, (point,) = self._paths, self._points
+
+        def both(draws: Arrays) -> np.ndarray:
+            points = point_of(paths, draws)
+            return np.stack([paths.values(points), standardized(paths, points)], axis=1)
+
+        errors, standard_errors = np.where(self._on_boundary, np.nan, self._errors_of(both))
+        errors, values = np.where(paths.entries.parameter < 0, 0, errors), paths.values(point)
         reach = ndtri((1 + prob) / 2) * errors
         return self._term_table(
             {
@@ -82,10 +85,10 @@ class Tested(MaximumLikelihood, Measured):
 
         As in lavaan, they rest on the expected information, and are not scaled in a robust fit.
         """
-        paths = self._paths
+        paths = self._chart.paths
         rows = [
             (*paths.words(term), paths.groups[term.group] if paths.groups else "", index, change)
-            for term, index, change in modifications(self._scored(), self._points[0])
+            for term, index, change in modifications(self._solution())
         ]
         table = pd.DataFrame(rows, columns=["lhs", "op", "rhs", "group", "mi", "epc"])
         return table.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
@@ -93,17 +96,32 @@ class Tested(MaximumLikelihood, Measured):
     def _ends_of(
         self, function: Callable[[Arrays], np.ndarray], prob: float | None
     ) -> np.ndarray | None:
-        """By the delta method, for a `function` from draws to values (draw, ...)."""
-        if not self._structure.names_its_columns:
+        if self._structure.free.sum() > _MOST_LOADINGS or not self._has_uncertainty:
             return None
-
-        def at(points: np.ndarray) -> np.ndarray:
-            first = {name: values[:, 0] for name, values in reported(self._paths, points).items()}
-            return function(first | {"parameters": points})
-
-        errors = delta_errors(at, self._points[0], self._found_uncertainty)
-        reach = ndtri((1 + (prob or 0.95)) / 2) * errors
+        reach = ndtri((1 + (prob or 0.95)) / 2) * self._errors_of(function)
         return function(self._draws) + np.array([-reach, reach])
+
+    def _errors_of(self, function: Callable[[Arrays], np.ndarray]) -> np.ndarray:
+        """By the delta method, for a `function` from draws to values (draw, ...)."""
+        chart = self._chart
+        return self._found_uncertainty.errors(lambda at: function(chart.draws(at)), chart.point)
+
+    @cached_property
+    def _chart(self) -> Chart:
+        """The parameters that the uncertainty is of."""
+        return Chart(self._paths, self._points[0])
+
+    @property
+    def _on_boundary(self) -> np.ndarray:
+        """For each of the terms of `_paths`."""
+        chart, stuck = self._chart.paths, self._found_uncertainty.on_boundary
+        own = [t for t in chart.terms if t.parameter >= 0 and stuck[t.parameter]]
+        places = {(t.op, t.row, t.col, t.group) for t in own}
+        return np.array([(t.op, t.row, t.col, t.group) in places for t in self._paths.terms])
+
+    @property
+    def _has_uncertainty(self) -> bool:
+        return self._uncertainty is not None or self._holds_data
 
     def __view__(self) -> View:
         sampled = self._uncertainty is not None and self._uncertainty.sampled
@@ -115,16 +133,16 @@ class Tested(MaximumLikelihood, Measured):
     def _problem(self) -> Problem:
         raise NotImplementedError
 
-    def _scored(self) -> Problem:
+    def _solution(self) -> Solution:
         if self.tail_df < np.inf:
             raise ValueError("Score tests are for normal rows, not tails='student'.")
         if not self.converged:
             raise ValueError("Score tests hold at the optimum, and this fit did not converge.")
-        return self._problem()
+        return Solution(self._problem(), self._chart.point, self._found_uncertainty.on_boundary)
 
     @cached_property
     def _found_uncertainty(self) -> Uncertainty:
-        return self._uncertainty or Uncertainty.at(self._problem(), self._points[0])
+        return self._uncertainty or Uncertainty.at(self._problem(), self._chart.point)
 
     @property
     def _trace(self) -> float | None:
@@ -232,7 +250,7 @@ def most_strained(fit: Tested, op: str) -> tuple[str, float, int] | None:
     """Of the equalities with this operator, the one whose release would gain most; its df."""
     if fit._found_uncertainty.covariance is None:
         return None
-    found = [own for own in strains(fit._scored(), fit._points[0]) if own[0].op == op]
+    found = [own for own in strains(fit._solution()) if own[0].op == op]
     if not found:
         return None
     term, statistic, df = max(found, key=lambda own: own[1] / own[2])
