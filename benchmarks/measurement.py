@@ -1,13 +1,17 @@
-"""The posterior of a confirmatory model with residual covariances, beside hand-written NumPyro.
+"""Confirmatory models: maximum likelihood beside lavaan, and a posterior beside NumPyro.
 
-Both sides have Holzinger and Swineford's standardised scores, latentia's default priors and all
-the cores.
+The two posteriors have Holzinger and Swineford's standardised scores, latentia's default priors
+and all the cores.
 """
+
+import warnings
 
 import numpy as np
 
-from benchmarks.harness import measure, measure_jax_once
+from benchmarks.harness import measure, measure_jax_once, speed_row
+from benchmarks.r_peers import measure_r
 from benchmarks.sampling import DRAWS, WARMUP, ess_row, summarised
+from benchmarks.workloads import bfi
 from latentia.runtime import core_count
 
 SYNTAX = """
@@ -19,6 +23,7 @@ x3 ~~ x5
 """
 PATTERN = np.kron(np.eye(3), np.ones((3, 1)))
 FIRST, SECOND = np.array([6, 2]), np.array([7, 4])  # the columns whose residuals covary
+SCALES = "; ".join(f"{k} =~ " + " + ".join(f"{k}{j}" for j in range(1, 6)) for k in "ACENO")
 
 
 def _scores():
@@ -106,4 +111,43 @@ def residual_covariances():
     return [first, later]
 
 
-CASES = {"mcmc-residual-covariances": residual_covariances}
+def _our_scales(robust):
+    import latentia as lt
+
+    warnings.simplefilter("ignore", lt.LatentiaWarning)
+    rows, family = bfi() if robust else bfi().dropna(), lt.FactorAnalysis
+
+    def call():
+        fit = family(syntax=SCALES).fit_ml(rows, robust=robust)
+        return fit.fit_indices, fit.standard_errors
+
+    def digest(found):
+        indices, errors = found
+        return [indices.get("chisq_scaled", indices["chisq"]), errors["noise_variances"].sum()]
+
+    return call, digest
+
+
+def against_lavaan(robust, least_ratio):
+    """Each call states the model anew, and neither side keeps anything of an earlier fit."""
+    options = ', missing = "ml", estimator = "MLR"' * robust
+    call = f'cfa("{SCALES}", x, std.lv = TRUE{options})'
+    digest = f"""c(fitMeasures(result, "chisq{".scaled" * robust}")[[1]],
+        sum(diag(lavInspect(result, "se")$theta)))"""
+    ours = measure(_our_scales, robust)
+    theirs = measure_r("lavaan", bfi() if robust else bfi().dropna(), call, digest, 3 - 2 * robust)
+    gaps = np.abs(np.divide(ours.answer, theirs.answer) - 1)
+    what = "all rows of bfi, robust" if robust else "the complete rows of bfi"
+    what = f"A new model of five scales, with standard errors and fit indices, to {what}"
+    agreement = "chi-squares differ by {:.0e} and standard errors by {:.0e}".format(*gaps)
+    peer = f"lavaan's cfa{options}"
+    agreement += f"; a process's first call is {theirs.first / ours.first:.3g} times as fast"
+    agrees = gaps.max() < 1e-3 and theirs.first / ours.first >= least_ratio
+    return [speed_row(what, peer, ours, theirs, least_ratio, agreement, agrees)]
+
+
+CASES = {
+    "ml-syntax": lambda: against_lavaan(False, 3),
+    "ml-syntax-robust": lambda: against_lavaan(True, 20),
+    "mcmc-residual-covariances": residual_covariances,
+}

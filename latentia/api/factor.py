@@ -53,6 +53,7 @@ class _FactorModel(Model):
     priors: FactorPriors | None
     tails: TailName
     tail_df: float | None
+    factors: Mapping[str, Sequence[Label]] | None = None
     _stated: Confirmatory | None = None
     _family: ClassVar[type[Exploratory]] = Exploratory
     _rotation_asked = True
@@ -208,6 +209,7 @@ class _FactorModel(Model):
             raise TypeError(f"priors must be a FactorPriors, not {type(priors).__name__}.")
         rotation = Rotation(default_rotation if self.rotation is None else self.rotation).name
         count = check_count("n_factors", self.n_factors, 0)
+        Rotation(rotation).require_factors(count)
         object.__setattr__(self, "_rotation_asked", self.rotation is not None)
         for name, value in (("priors", priors), ("rotation", rotation), ("n_factors", count)):
             object.__setattr__(self, name, value)
@@ -221,8 +223,8 @@ class _FactorModel(Model):
         )
         if not isinstance(structure, Pattern):
             raise ValueError(
-                "This takes a model of loadings and correlated factors alone, with no other "
-                "syntax, group or scale_by='marker'. Fix known values in the syntax instead."
+                "from_draws and with_parameters take loadings and correlated factors alone, with "
+                "no other syntax, group or scale_by='marker'. Known values can go in the syntax."
             )
         return structure
 

@@ -92,6 +92,7 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         for name in given(args, *names):
             raise UsageError(f"{FLAGS.get(name, '--' + name.replace('_', '-'))} {reason}.")
 
+    names: Sequence[str]
     for method, names in METHOD_OPTIONS.items() if args.method else ():
         foreign = [name for name in names if name not in METHOD_OPTIONS[args.method]]
         refuse(foreign, f"is for --method {method}, not {args.method}")
@@ -117,7 +118,7 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
             raise UsageError("--target sets the number of factors, so it is not chosen.")
         refuse(("goal",), "does not apply with --target, which sets the number of factors")
     if args.command == "reliability" and args.scales:
-        names: Sequence[str] = ("columns", "reverse", "weights", "n_obs", "stream")
+        names = ("columns", "reverse", "weights", "n_obs", "stream")
         refuse(names, "does not apply with --scales, which names the items and scores each row")
     elif args.command == "reliability":
         refuse(("limits", "min_answered", "scores"), "applies only with --scales")

@@ -61,7 +61,8 @@ class Input:
             self._file = TableFile(self._args.file, replace(options, columns=[*self.columns, name]))
         names = self._file.columns
         if len(found := find_columns(name, names)) > 1:
-            raise UsageError(f"Weights take one column, and {name} is a run of them.")
+            flag = f"--{option.replace('_', '-')}"
+            raise UsageError(f"{flag} takes one column, and {name} is a run of them.")
         self.weights = {option: names[found[0]]}
         self.columns = [other for other in names if other != names[found[0]]]
 

@@ -137,7 +137,7 @@ def _draw_variables(
 
 
 def _write(ax: Axes, place: np.ndarray, text: str, size: float, **look: Any) -> None:
-    look = {"ha": "center", "va": "center_baseline", "color": "black", "in_layout": False} | look
+    look = {"ha": "center", "va": "center_baseline", "color": "black", "in_layout": False, **look}
     ax.text(place[0], place[1], text, fontsize=size, **look, **canvas.PLAIN)
 
 

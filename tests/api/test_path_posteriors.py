@@ -115,8 +115,9 @@ def test_densities_scores_and_loo_are_those_of_the_dense_model(hs, post):
     assert_allclose(post.score_samples(hs), special.logsumexp(densities, 0) - np.log(4_000), 1e-6)
     data = post.to_arviz(log_likelihood=True)
     assert_allclose(data["log_likelihood"]["x"].values.reshape(4_000, -1), densities, 1e-6)
+    theirs = az.loo(data)
     assert post.loo().elpd == pytest.approx(
-        float(az.loo(data, pointwise=True).elpd_i.sum()), abs=0.1
+        getattr(theirs, "elpd", None) or theirs.elpd_loo, abs=0.1
     )
 
     mean, covariance, across, factors = joint_laws(post)

@@ -10,7 +10,6 @@ import pytest
 
 import latentia as lt
 from latentia.cli import commands, process
-from latentia.cli.confirmatory import read_model
 from latentia.cli.outputs import to_json
 from latentia.cli.wording import for_terminal
 
@@ -38,8 +37,18 @@ pytestmark = pytest.mark.usefixtures("table")
         ("factor x.csv --model f=~a+b+c --factors 0", "--factors does not apply with --model"),
         ("factor x.csv --model f=~a+b+c --rotation none", "--rotation does not apply"),
         ("factor x.csv --model absent.txt", "neither a model nor a file"),
-        ("factor x.csv --model f=~1*a+b+c", "loadings only"),
-        ("factor x.csv --model f=~a+b+c;a~~b", "loadings only"),
+        ("factor x.csv --model f=~a+b+c;d:=a*b", "Line 1 of the model: 'd:=a*b' uses :="),
+        ("factor x.csv --model a~~b", "names no factor"),
+        ("factor x.csv --group g", "--group applies only with --model"),
+        ("factor x.csv --model f=~a:c --equal loadings", "--equal applies only with --group"),
+        ("factor x.csv --model f=~a:c --group g --free a~1", "--free lists exceptions"),
+        ("factor x.csv --factors 1 --robust --method mcmc", "--robust is for --method ml"),
+        ("factor x.csv --robust", "--robust does not apply while the count"),
+        ("factor x.csv --factors 1 --robust --stream", "--robust needs all rows"),
+        ("factor x.csv --factors 1 --robust --n-obs 9", "--robust needs rows"),
+        ("factor x.csv --factors 1 --weights a --sampling-weights b", "--weights are counts"),
+        ("invariance x.csv --model f=~a:c", "required: --group"),
+        ("invariance x.csv --model f=~a:c --group g --scores s.csv", "--scores does not apply"),
         ("factor x.csv --n-obs 9 --scores s.csv", "--scores needs rows"),
         ("factor x.csv --n-obs 9 --levels a,b", "--levels is for answers in rows"),
         ("factor x.csv --diagonal variances", "--diagonal applies only to a matrix"),
@@ -142,14 +151,6 @@ def test_only_argument_names_become_flags():
     message = "Raise num_samples. In n_obs.csv, column 'n_obs' needs scale=True or fit_ml."
     expected = "Raise --samples. In n_obs.csv, column 'n_obs' needs --scale or --method ml."
     assert for_terminal(message) == expected
-
-
-def test_a_model_as_people_type_it(tmp_path):
-    (tmp_path / "m.txt").write_text("# two\nf =~ a + item b +\n  c  # and\n\ng=~d\n + e; f =~ h\n")
-    assert read_model([str(tmp_path / "m.txt")]) == {
-        "f": ["a", "item b", "c", "h"],
-        "g": ["d", "e"],
-    }
 
 
 def test_an_unwritable_cache_is_done_without(tmp_path, monkeypatch):

@@ -31,12 +31,10 @@ def run(wall=np.inf, neck=0.0, patient=True, draws=2_000):
 def assert_exact(draws, wall):
     laws = stats.gamma(3), stats.truncnorm(-np.inf, wall), stats.norm(), stats.norm()
     values = draws.parameters["values"]
-    for method, found, exact in [
-        ("mean", values.mean(axis=(0, 1)), [law.mean() for law in laws]),
-        ("sd", values.std(axis=(0, 1)), [law.std() for law in laws]),
-    ]:
-        errors = array_stats.mcse(values, chain_axis=0, draw_axis=1, method=method)
-        assert np.abs((found - exact) / errors).max() < 4, method
+    standard = (values - [law.mean() for law in laws]) / [law.std() for law in laws]
+    for misses in (standard, standard**2 - 1):
+        errors = array_stats.mcse(misses, chain_axis=0, draw_axis=1, method="mean")
+        assert np.abs(misses.mean(axis=(0, 1)) / errors).max() < 4
 
 
 def test_draws_follow_a_known_law_and_a_wall_is_no_divergence():

@@ -23,6 +23,8 @@ _FA, _MIXTURE = lt.FactorAnalysis(2, "oblimin"), lt.SphericalMixture(2)
 _CFA = lt.FactorAnalysis(factors={"visual": ["x1", "x2", "x3"], "verbal": ["x4", "x5", "x6"]})
 _SHORT = {"num_chains": 2, "num_samples": 20, "thin": 1}
 _STUDENT, _COUNTS = lt.FactorAnalysis(2, tails="student"), 1 + np.arange(len(ROWS)) % 3
+_PATHS = lt.FactorAnalysis(syntax="a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; b ~ a; x3 ~~ x5")
+_GROUPED = lt.FactorAnalysis(factors=_CFA.factors, group="half", equal=["loadings", "intercepts"])
 KINDS = {
     "factor_given": lambda: lt.FactorAnalysis(1).with_parameters(ROWS.std().to_frame(), 0.5, 3.0),
     "factor_ml": lambda: _FA.fit_ml(GAPPY),
@@ -64,8 +66,18 @@ KINDS = {
     "student_ml": lambda: _STUDENT.fit_ml(GAPPY, weights=_COUNTS),
     "student_mcmc": lambda: _STUDENT.fit_mcmc(GAPPY, weights=_COUNTS, **_SHORT),
     "mixture_with_weights": lambda: _MIXTURE.fit_ml(ROWS, weights=_COUNTS),
+    "paths_ml": lambda: _PATHS.fit_ml(GAPPY, robust=True),
+    "paths_mcmc": lambda: _PATHS.fit_mcmc(ROWS, **_SHORT),
+    "factor_ml_robust": lambda: _FA.fit_ml(ROWS, sampling_weights=_COUNTS / 7).rotate("geomin"),
+    "grouped_ml": lambda: _GROUPED.fit_ml(_in_groups(GAPPY)),
+    "grouped_mcmc": lambda: _GROUPED.fit_mcmc(_in_groups(ROWS), **_SHORT),
+    "invariance": lambda: lt.invariance(_CFA, _in_groups(ROWS), "half"),
     "row_means": lambda: _with_means_by_row(),
 }
+
+
+def _in_groups(rows):
+    return rows.assign(half=np.resize(["odd", "even"], len(rows)))
 
 
 def _with_means_by_row():
@@ -85,6 +97,7 @@ def answers(result):
     """Its estimates and every prediction that it offers, as plain numbers."""
     found = {"summary": result.summary().select_dtypes("number")}
     rows = NEW_ROWS.iloc[:, 3:] if "x 3 columns" in repr(result) else NEW_ROWS
+    rows = _in_groups(rows) if hasattr(result, "groups") else rows
     if isinstance(result, RowMeansPosterior):
         return {
             "summary": found["summary"].to_numpy().tolist(),
@@ -94,7 +107,7 @@ def answers(result):
         if hasattr(result, name):
             found[name] = getattr(result, name)(rows)
     if hasattr(result, "impute"):
-        found["impute"] = result.impute(rows.assign(**{rows.columns[1]: np.nan}))
+        found["impute"] = result.impute(rows.assign(**{rows.columns[1]: np.nan})).iloc[:, :6]
     return {name: np.asarray(values, float).tolist() for name, values in found.items()}
 
 

@@ -182,10 +182,16 @@ class Paths:
     def parameter_names(self) -> list[str]:
         return [self.describe(self.terms[leader]) for leader in self.leaders]
 
+    def parameters_of(self, group: int) -> np.ndarray:
+        """The places in a point that one group uses."""
+        return np.unique(self.entries.parameter[self.free_terms[group]])
+
     def of_group(self, group: int) -> "Paths":
-        """One group's model, which takes the same points."""
-        own = tuple(replace(term, group=0) for term in self.terms if term.group == group)
-        return replace(self, terms=own, groups=())
+        """One group's model. Its points are the entries `parameters_of` that group."""
+        places = {old: new for new, old in enumerate(self.parameters_of(group).tolist())}
+        own = (t for t in self.terms if t.group == group)
+        terms = (replace(t, group=0, parameter=places.get(t.parameter, -1)) for t in own)
+        return replace(self, terms=tuple(terms), groups=())
 
     def values(self, point: Array) -> Array:
         """(t,), of every term."""

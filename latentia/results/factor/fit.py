@@ -336,8 +336,8 @@ class FactorFit(Presented):
         return [Sample(replace(data, table=data.table or self._data), self._saturated)]
 
     @property
-    def _holds_data(self) -> bool:
-        return self._moments is not None or self._data is not None
+    def _is_summarised(self) -> bool:
+        return self._moments is not None
 
     def _implied(self) -> tuple[np.ndarray, np.ndarray]:
         return self._means["mean"][None], self._scatter(np.arange(len(self._columns)))[None]

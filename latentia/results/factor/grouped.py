@@ -57,7 +57,7 @@ class GroupedFit(Presented):
                     rotation="none",
                     _columns=self._columns.take(range(self._structure.p)),
                     _parameters=self._of_group(self._parameters, code, 2),
-                    _structure=self._structure.of_group(code),
+                    _structure=self._group_paths[code],
                     _data=tables[code],
                 )
             )
@@ -100,10 +100,11 @@ class GroupedFit(Presented):
         return fit
 
     def _of_group(self, arrays: Arrays, code: int, axis: int) -> Arrays:
-        return {
+        found = {
             name: values.take(code, axis) if "group" in self._dims[name] else values
             for name, values in arrays.items()
         }
+        return found | {"parameters": found["parameters"][..., self._structure.parameters_of(code)]}
 
     def _decoded(self, rows: pd.DataFrame) -> pd.DataFrame:
         rows.isetitem(rows.shape[1] - 1, self._axes["group"][rows.iloc[:, -1].astype(int)])

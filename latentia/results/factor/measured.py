@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentia.checks.indices import Sample, drawn_indices, why_undefined
+from latentia.errors import DataError
 from latentia.inference.factor.dense import Dense
 from latentia.models.factor.paths import Paths
 from latentia.models.factor.pattern import Pattern
@@ -22,6 +23,7 @@ _SCALES = {
     "marker": "Each factor's first loading is 1",
 }
 _MOST_LISTED = 300  # columns
+_QUICK_CELLS = 20_000  # to pass over under every draw, for a repr
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -41,7 +43,12 @@ class Measured(ModelFit):
     @property
     def _holds_data(self) -> bool:
         """Whether `_samples` can be had."""
-        return self._data is not None
+        return self._is_summarised or self._data is not None
+
+    @property
+    def _is_summarised(self) -> bool:
+        """Whether it holds moments that stand for all of the rows."""
+        return False
 
     def _implied(self) -> tuple[np.ndarray, np.ndarray]:
         """Each group's mean and covariance, averaged over the draws."""
@@ -71,7 +78,7 @@ class Measured(ModelFit):
         if self.tail_df < np.inf:
             return "they are for normal rows, not tails='student'. Use BIC, or lt.compare"
         if not self._holds_data:
-            return "with gaps or groups they need the rows, and this fit holds none"
+            return "with gaps or groups they need the rows, which a stream and rows=False lack"
         assert self._signature is not None
         return why_undefined(self._signature, lambda: self._samples)
 
@@ -143,9 +150,22 @@ class MeasuredPosterior(Posterior, Measured):
         They follow Garnier-Villarreal and Jorgensen, with DIC's effective number of parameters.
         """
         if self._why_no_indices:
-            raise ValueError(f"The fit indices are not defined: {self._why_no_indices}.")
+            raise DataError(f"The fit indices are not defined: {self._why_no_indices}.")
+        return self._indices.copy()
+
+    @cached_property
+    def _indices(self) -> pd.DataFrame:
         centre = Dense([own.data for own in self._samples])(*self._implied()).log_likelihood
         return drawn_indices(self._samples, self._log_likelihoods(), centre)
+
+    def _facts(self) -> list[str]:
+        cells = len(self._columns) * (len(self._columns) if self._is_summarised else self.n_obs)
+        if not self._structure.names_its_columns or cells > _QUICK_CELLS or self._why_no_indices:
+            return super()._facts()
+        found = self._indices[["rmsea", "cfi"]]
+        parts = zip(found, found.mean(), *central_interval(found.to_numpy(), 0.9))
+        listed = ", ".join(f"{k.upper()} {x:.3f} [{a:.3f}, {b:.3f}]" for k, x, a, b in parts)
+        return [*super()._facts(), f"{listed}, as posterior means [90% intervals]."]
 
     def _all_parameters(self) -> Tables:
         if isinstance(self._structure, Paths):

@@ -66,7 +66,7 @@ class Tested(MaximumLikelihood, Measured):
             return np.stack([paths.values(points), standardized(paths, points)], axis=1)
 
         errors, standard_errors = np.where(self._on_boundary, np.nan, self._errors_of(both))
-        errors, values = np.where(paths.entries.parameter < 0, 0, errors), paths.values(point)
+        values = np.asarray(paths.values(point))
         reach = ndtri((1 + prob) / 2) * errors
         return self._term_table(
             {

@@ -1,0 +1,88 @@
+"""Syntax, groups and robust fits on the command line give what they give in Python."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+
+import latentia as lt
+from tests.cli.conftest import SCORES
+from tests.fitted import THREE
+
+RUNS = ["--model", "visual =~ X1:x3; textual =~ x4:x6; speed =~ x7:x9"]
+
+
+@pytest.fixture(scope="module")
+def schools():
+    return pd.read_csv(SCORES)
+
+
+def assert_same_table(found, fit):
+    table = pd.DataFrame(found["parameter_table"])
+    assert_allclose(table[["estimate", "se"]], fit.parameter_table()[["estimate", "se"]], atol=1e-6)
+
+
+def test_released_forms_of_a_model_keep_their_meaning(run, table):
+    table.set_axis(["a", "item b", "c#1", "d", "e", "f"], axis=1).to_csv("x.csv", index=False)
+    Path("m.txt").write_text("# two\na =~ A + item b +\n  # and\n\n c#1\ng=~d\n + e; g =~ e:f\n")
+    found = run("factor x.csv --model m.txt --json").json
+    assert found["factors"] == ["a", "g"] and found["columns"][:3] == ["a", "item b", "c#1"]
+    assert (np.array(found["loadings"]) != 0).tolist() == [[1, 0]] * 3 + [[0, 1]] * 3
+
+
+def test_the_whole_syntax(run, hs):
+    extra = "g =~ visual + textual + speed; x7 ~~ x8"
+    found = run("factor", [SCORES, *RUNS, "--model", extra], "--scale-by marker --robust --json")
+    fit = lt.FactorAnalysis(syntax=f"{THREE}; {extra}", scale_by="marker").fit_ml(hs, robust=True)
+    assert_same_table(found.json, fit)
+    assert found.json["fit_indices"]["chisq_scaled"] == pytest.approx(
+        fit.fit_indices["chisq_scaled"]
+    )
+
+
+def test_a_factor_that_the_file_has_as_a_column_is_refused(run, table):
+    model = ["--model", "f =~ a + b + c\ng =~ f + d + e"]
+    run("factor x.csv", model).assert_refused("Line 2 of the model: factor 'f' is named as a", 1)
+
+
+@pytest.mark.parametrize("name", ["s.csv", "s.xlsx", "s.parquet"])
+@pytest.mark.parametrize("labels", [["Pasteur", "Grant-White"], [2, 1]])
+def test_groups_from_any_file(run, schools, name, labels):
+    rows = schools.assign(school=np.repeat(labels, [156, 145]), w=1 + schools["id"] % 4)
+    getattr(rows, f"to_{name[2:].replace('xlsx', 'excel')}")(name, index=False)
+    options = "--group School --equal loadings,intercepts --free X3~1 --sampling-weights w"
+    found = run(f"factor {name}", RUNS, options, "--json --scores out.csv --row-labels id").json
+    model = lt.FactorAnalysis(
+        syntax=THREE, group="school", equal=["loadings", "intercepts"], free=["x3 ~ 1"]
+    )
+    assert_same_table(found, fit := model.fit_ml(rows, sampling_weights="w"))
+    scores = pd.read_csv("out.csv", index_col="id")
+    assert found["groups"] == labels and list(scores.index) == list(rows["id"])
+    assert_allclose(scores, fit.transform(rows), atol=1e-5)
+
+
+@pytest.mark.parametrize("cell", ["", "NA", "-99"])
+def test_a_row_without_a_group_is_refused(run, schools, cell):
+    schools.assign(school=[cell, *schools["school"][1:]]).to_csv("s.csv", index=False)
+    result = run("factor s.csv --group school --missing=-99", RUNS)
+    result.assert_refused("has no label in column 'school'", 1)
+
+
+def test_invariance(run, schools):
+    options = "--group school --free x3~1 --json --save i.nc --report i.html"
+    found = run("invariance", [SCORES, *RUNS], options).json
+    wanted = lt.invariance(lt.FactorAnalysis(syntax=THREE), schools, "school", free="x3 ~ 1").table
+    assert_allclose([row["chisq"] for row in found["table"]], wanted["chisq"], atol=1e-5)
+    assert found["table"][2]["strained"] == "x7 ~ 1" and found["converged"]
+    assert lt.load("i.nc").fits["strict"].fit_indices["df"] == wanted.loc["strict", "df"]
+    assert "x7 ~ 1 strains most" in Path("i.html").read_text()
+
+
+def test_sampling_weights_of_an_exploratory_model(run, table):
+    rows = table.assign(w=np.linspace(100, 900, 200))
+    rows.to_csv("x.csv", index=False)
+    found = run("factor x.csv --factors 2 --sampling-weights w --json").json
+    assert_same_table(found, lt.FactorAnalysis(2).fit_ml(rows, sampling_weights="w"))
+    assert found["n_obs"] == 200

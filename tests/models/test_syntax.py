@@ -1,0 +1,136 @@
+"""lavaan's syntax as people paste it, and the algebra of the model that it states."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from numpy.testing import assert_allclose
+
+import latentia as lt
+from latentia.data.table import Columns
+from latentia.models.factor import specification as spec
+from latentia.models.factor.reduction import low_rank
+from latentia.models.factor.syntax import Modifiers, Statement, parse
+
+CLEAN = "f =~ a + b + c\ng =~ d + e + h\na ~~ d"
+EVERYTHING = """
+f =~ 1*a + k*b + k*c; g =~ NA*d + c(0.5, NA)*e + h + a; u =~ i + j + l
+top =~ f + g; u ~ g + 0.3*top; a ~~ d + i; f ~~ NA*f; top ~ c(0.2, NA)*1; u ~ 1; i ~ 0*1
+"""
+
+
+def paths_of(text, groups=(), **how):
+    statements = spec.checked_statements(text)
+    columns = Columns(tuple(spec.columns_in(statements)))
+    return spec.paths_from_syntax(statements, columns, groups, spec.Constraints(**how))
+
+
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "f=~a+b+c;g=~d+e+h;a~~d;",
+        "# a study\r\n\r\n  f =~ a + b + c  # first\r\n  g =~ d + e + h ! second; x ~ y\r\n a ~~ d",
+        "f =~\n  a + b +\n  # weak\n  c\ng =~ d\n  + e\n  + h\na\n ~~ d",
+        "f =~ a + b\nf =~ c\ng =~ d + e + h\na ~~ d",
+        f"model <- '\n{CLEAN}\n'",
+        f'\ufeffHS.model = "{CLEAN}"\n',
+        CLEAN.replace("~", "\u02dc").replace(" ", "\u00a0"),
+        CLEAN.replace("=~", "= ~").replace("+ b", "+\t`b`"),
+    ],
+)
+def test_every_way_to_type_a_model_is_the_same_model(typed):
+    assert paths_of(typed) == paths_of(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("term", "modifiers"),
+    [
+        ("-0.5*x", Modifiers((-0.5,))),
+        ("(-1e+2) * x", Modifiers((-100.0,))),
+        ("NA*x", Modifiers((None,))),
+        ("c(1, NA)*x", Modifiers((1.0, None))),
+        ("c(a.1, b)*x", Modifiers(labels=("a.1", "b"))),
+        ('label("my own")*x', Modifiers(labels=("my own",))),
+        ("NA*x + v*x + start(2)*x", Modifiers((None,), ("v",), (2.0,))),
+    ],
+)
+def test_modifiers(term, modifiers):
+    assert parse(f"f =~ {term}") == [Statement("f", "=~", "x", modifiers, 1)]
+
+
+@given(
+    st.text(st.characters(categories=("L", "N", "P", "S"), exclude_characters="`"), min_size=1),
+    st.sampled_from(["=~", "~", "~~"]),
+    st.lists(st.none() | st.floats(-9, 9), max_size=3),
+)
+def test_a_quoted_statement_reads_back(name, op, values):
+    statement = Statement(name, op, f"{name} 2", Modifiers(tuple(values)), 1)
+    assert parse(statement.quoted()) == [statement]
+
+
+@pytest.mark.parametrize(
+    ("line", "words"),
+    [
+        ("ab := a*b", "uses :="),
+        ("a > 0", "uses >, and latentia has no inequalities"),
+        ("a == b", "uses =="),
+        ("u <~ a + b", "uses <~"),
+        ("a | t1", r"uses \|"),
+        ("level: 1", "blocks"),
+        ("f ~ age", "'age' is not one. Observed predictors"),
+        ("a ~~ f", "'a' is not one"),
+        ("d ~~ a", "'d ~~ a' is given twice, first on line 3"),
+        ("u =~ a + a", "'a' is given twice"),
+        ("f ~ g; g ~ f", "closes a loop of regressions"),
+        ("u =~ u + a", "factor 'u' is named as its own column"),
+        ("u =~ a +", "lacks a name"),
+        ("u a b", "has no operator"),
+        ("u =~ log(2)*a", r"modifier 'log\(2\)' is not built"),
+        ("b ~~ -1*b", "below zero"),
+    ],
+)
+def test_what_cannot_be_fitted_is_refused_with_its_line_and_word(line, words):
+    with pytest.raises(ValueError, match=f"Line 4 of the model: .*{words}"):
+        lt.FactorAnalysis(syntax=f"{CLEAN}\n{line}")
+
+
+def dense_moments(paths, point):
+    """v = a + A v + e, straight from the list of terms."""
+    m, found = paths.p + len(paths.factors), []
+    for group in range(paths.n_groups):
+        effects, residuals, intercepts = jnp.zeros((m, m)), jnp.zeros((m, m)), jnp.zeros(m)
+        for t in (term for term in paths.terms if term.group == group):
+            value = point[t.parameter] if t.value is None else t.value
+            if t.op == "~1":
+                intercepts = intercepts.at[t.row].set(value)
+            elif t.op == "~~":
+                residuals = residuals.at[t.row, t.col].set(value).at[t.col, t.row].set(value)
+            else:
+                effects = effects.at[t.row, t.col].set(value)
+        reach = jnp.linalg.inv(jnp.eye(m) - effects)[: paths.p]
+        found.append((reach @ intercepts, reach @ residuals @ reach.T))
+    return tuple(jnp.stack(part) for part in zip(*found))
+
+
+@pytest.mark.parametrize("equal", [(), ("loadings", "intercepts", "regressions")])
+def test_moments_and_their_derivatives_are_those_of_the_general_formula(equal):
+    paths = paths_of(EVERYTHING, ("A", "B"), equal=equal)
+    variances = (paths.entries.row == paths.entries.col)[paths.leaders]
+    point = np.random.default_rng(0).uniform(-0.4, 0.4, paths.size) + 2 * variances
+    with jax.enable_x64(True):
+        wanted = jax.jit(lambda at: dense_moments(paths, at))(point)
+        slopes = jax.jit(jax.jacobian(lambda at: dense_moments(paths, at)))(point)
+        in_jax = jax.jit(paths.moments)(jnp.asarray(point))
+    for found in (paths.moments(point), in_jax):
+        for own, expected in zip(found, wanted):
+            assert_allclose(own, expected, atol=1e-12)
+
+    at = paths.matrices(point)
+    for g, ((u, v, w), terms) in enumerate(zip(paths.jacobians(at), paths.free_terms)):
+        half = paths.summed(np.einsum("it,jt->tij", u, v), terms)
+        assert_allclose(paths.summed(w.T, terms).T, slopes[0][g], atol=1e-12)
+        assert_allclose((half + half.mT).T, slopes[1][g], atol=1e-12)
+    loadings, noise, _ = low_rank(paths, at, at.variances)
+    assert_allclose(loadings @ loadings.mT + noise[:, None] * np.eye(paths.p), wanted[1], atol=1e-6)
