@@ -150,8 +150,9 @@ def confirmatory_findings(
 
 def boundary_findings(parameters: Sequence[str]) -> list[Finding]:
     text = (
-        f"The solution is improper: {listing(parameters)} is on the boundary (a variance at zero, "
-        "or a correlation of 1), and has no standard error. Simplify the model, or use fit_mcmc."
+        f"The solution is improper, with {listing(parameters)} on the boundary (a variance at "
+        "zero, or a correlation of 1), where there is no standard error. Simplify the model, or "
+        "use fit_mcmc."
     )
     return [warning("on_boundary", "identification", text, parameters)] if parameters else []
 

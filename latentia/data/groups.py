@@ -42,7 +42,7 @@ class Grouping:
 
     def coded(self, data: Data) -> Table | pd.DataFrame:
         """`data` with each label replaced by its place."""
-        labels, cells = _labels(data, self.column), as_cells(data)
+        labels, cells = _labels(data, self.column), _cells(data, self.column)
         places = {label: code for code, label in enumerate(self.labels)}
         codes = labels.astype(object).map(places).to_numpy(float)
         if (unknown := np.isnan(codes)).any():
@@ -80,10 +80,19 @@ def apart(table: Table, count: int) -> list[Table]:
     return [without_codes(table.take(table.values[:, -1] == code)) for code in range(count)]
 
 
-def _labels(data: Data, column: Label) -> pd.Series:
+def _cells(data: Data, column: Label) -> Table | pd.DataFrame | np.ndarray:
+    """`read_table` makes text the index, so a level of that can stand for the column."""
     if isinstance(data, Gathered) or is_dask(data) or is_stream(data):
         raise DataError("group needs the rows in memory, not moments, a stream or Dask.")
     cells = as_cells(data)
+    if isinstance(cells, pd.DataFrame) and column in cells.index.names and column not in cells:
+        cells = cells.copy(deep=False)
+        cells[column] = cells.index.get_level_values(cells.index.names.index(column))
+    return cells
+
+
+def _labels(data: Data, column: Label) -> pd.Series:
+    cells = _cells(data, column)
     (place,) = columns_of(cells).positions_of([column])
     labels = (cells.frame() if isinstance(cells, Table) else pd.DataFrame(cells)).iloc[:, place]
     return labels.mask(labels.isin([""]))

@@ -78,7 +78,7 @@ def loading_intervals(
         return canvas.nothing_to_draw(ax, subsets.NO_FACTORS)
     if (intervals := part.intervals) is None:
         raise ValueError(
-            "Intervals need a posterior, or a confirmatory fit with standard errors. Use fit_mcmc, "
+            "Intervals need a posterior, or a fit with standard errors. Use fit_mcmc, "
             "or plots.loadings."
         )
     standardized = intervals.standardized if standardized is None else standardized

@@ -42,9 +42,11 @@ def of_estimates(result: Viewable) -> list[Block]:
             "max_columns": most,
             "sort": len(view.data.columns) > _MOST_COLUMNS / 2,
         }
-        if view.measurement and view.measurement.scale_by:
+        confirmatory = view.measurement and view.measurement.scale_by
+        if confirmatory:
             blocks.append(_drawn(path_diagram, result))
-        if view.loadings.intervals:
+        # Those of rotated loadings by maximum likelihood can take long.
+        if view.loadings.intervals and (confirmatory or view.sampling):
             blocks.append(_drawn(loading_intervals, result, **options))
         blocks.append(_drawn(loadings, result, **options))
         if view.scores and view.data.rows is not None:

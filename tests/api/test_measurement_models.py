@@ -10,6 +10,7 @@ from numpy.testing import assert_allclose
 from scipy import optimize, stats
 
 import latentia as lt
+from latentia.views import view_of
 from tests.dense.factor import HS_FACTORS
 from tests.fitted import THREE
 
@@ -201,6 +202,8 @@ def test_errors_of_rotated_loadings_follow_from_refitting(hs, family, q, rotatio
     loadings, among = table.query("op == '=~'"), table.query(f"lhs == 'F1' and rhs == 'F{q}'")
     found = np.concatenate([loadings["se"], loadings["standardized_se"], among["se"]])
     assert_allclose(found, wanted, atol=1e-4)
+    lower, upper = view_of(fit(true)).loadings.intervals.ends(0.95, True)
+    assert_allclose((upper - lower).T.ravel() / 2, 1.96 * wanted[6 * q : -1], atol=1e-3)
 
 
 def test_one_exploratory_factor_has_the_robust_answers_of_its_syntax(gappy):
@@ -365,3 +368,16 @@ repr(fit), fit.modification_indices(), fit.reliability(), fit.transform(rows)
 lt.FactorAnalysis(2).fit_ml(rows.iloc[:, :6]).parameter_table()
 assert "jax" not in sys.modules"""
     subprocess.run([sys.executable, "-c", program], check=True)
+
+
+def test_groups_may_be_in_the_index_where_read_table_puts_them(hs, schools):
+    fit, wanted = (fitted(THREE, rows, group="school") for rows in (hs, schools))
+    assert fit.loadings.equals(wanted.loadings)
+    assert fit.loadings.loc["Pasteur"].equals(fit.groups["Pasteur"].loadings)
+    assert_allclose(fit.transform(hs), wanted.transform(schools))
+    assert fit.impute(hs).equals(hs)
+
+
+def test_no_factors_have_the_errors_of_independent_variances(hs):
+    table = lt.FactorAnalysis(0).fit_ml(hs).parameter_table()
+    assert_allclose(table["se"], hs.var(ddof=0) * np.sqrt(2 / len(hs)))

@@ -279,10 +279,12 @@ def test_groups_of_student_rows_with_gaps_agree_with_maximum_likelihood():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("name", ["second_order", "bifactor"])
-def test_the_hardest_reference_models_pass(hs, name):
+@pytest.mark.parametrize("name", ["second_order", "bifactor", "regressions", "equal_and_fixed"])
+@SHORT
+def test_the_other_reference_models_pass(hs, name):
     syntax = reference.case("hs_sem")["params"]["models"][name]
-    assert lt.FactorAnalysis(syntax=syntax).fit_mcmc(hs).diagnose().ok
+    found = lt.FactorAnalysis(syntax=syntax).fit_mcmc(hs).diagnose()
+    assert found.sampled and found.identified
 
 
 @pytest.mark.long

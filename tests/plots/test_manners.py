@@ -126,7 +126,7 @@ def test_a_model_without_factors_says_so(plot, hs):
         ("loadings", "ml", {"factors": [0, "F1"]}, ValueError, "different factors"),
         ("loadings", "ml", {"max_columns": 0}, ValueError, "max_columns"),
         ("loadings", "pca", {"standardized": False}, ValueError, "unit vectors"),
-        ("loading_intervals", "ml", {}, ValueError, "Use fit_mcmc"),
+        ("loading_intervals", "given", {}, ValueError, "Use fit_mcmc"),
         ("loading_intervals", "posterior", {"prob": 90}, ValueError, "between 0 and 1"),
         ("loading_intervals", "confirmatory", {"standardized": True}, ValueError, "data's units"),
         ("path_diagram", "pca", {}, TypeError, "takes a factor model's fit"),

@@ -64,7 +64,7 @@ def point_of(paths: Paths, draws: Arrays) -> np.ndarray:
 
 def standardized(paths: Paths, points: np.ndarray) -> np.ndarray:
     """`Paths.standardized` of many points (k, d), a few at a time."""
-    blocks = slices(len(points), max(1, 2**19 // len(paths.terms) // len(paths.factors)))
+    blocks = slices(len(points), max(1, 2**19 // len(paths.terms) // (1 + len(paths.factors))))
     return np.concatenate([paths.standardized(points[block]) for block in blocks])
 
 

@@ -63,10 +63,6 @@ class FactorFit(Presented):
     _exported: ClassVar[tuple[str, ...]] = ("rotation", *list(_dims)[:-3])
 
     @property
-    def n_factors(self) -> int:
-        return len(self._structure.factors)
-
-    @property
     def loadings(self) -> pd.DataFrame:
         """L (p, q), in the data's units. After an oblique rotation, the pattern matrix."""
         return self._labelled("loadings")
@@ -446,9 +442,8 @@ class FactorFit(Presented):
         if self.n_factors > 1 and "factor_correlations" in self._parameters:
             tables["Factor correlations"] = self.factor_correlations
         if self.n_factors:
-            direct = self._structure.free.any(
-                axis=0
-            )  # a higher-order factor has no share of its own
+            # A higher-order factor has no share of its own.
+            direct = self._structure.free.any(axis=0)
             tables["Variance explained"] = self.variance_explained[direct].T
         return tables
 

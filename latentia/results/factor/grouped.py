@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -29,6 +29,14 @@ from latentia.results.storage import stored
 from latentia.views import Loadings, Tables, Training, View
 
 
+def _stacked(name: str) -> Any:
+    def of_all(self: "GroupedFit") -> Labelled:
+        parts = [getattr(fit, name) for fit in self.groups.values()]
+        return pd.concat(parts, keys=self._axes["group"], names=["group", None])
+
+    return property(of_all, doc=f"Each group's `{name}`, one below another.")
+
+
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class GroupedFit(Presented):
     """Methods that take rows need the group's column among them. Densities are given the group."""
@@ -44,6 +52,17 @@ class GroupedFit(Presented):
         "parameters": ("parameter",),
         "tail_df": (),
     }
+
+    loadings = _stacked("loadings")
+    standardized_loadings = _stacked("standardized_loadings")
+    noise_variances = _stacked("noise_variances")
+    uniquenesses = _stacked("uniquenesses")
+    communalities = _stacked("communalities")
+    mean = _stacked("mean")
+    factor_correlations = _stacked("factor_correlations")
+    variance_explained = _stacked("variance_explained")
+    covariance = _stacked("covariance")
+    residual_correlations = _stacked("residual_correlations")
 
     @cached_property
     def groups(self) -> dict[Label, FactorFit]:
@@ -107,6 +126,8 @@ class GroupedFit(Presented):
         return found | {"parameters": found["parameters"][..., self._structure.parameters_of(code)]}
 
     def _decoded(self, rows: pd.DataFrame) -> pd.DataFrame:
+        if self._columns.labels[-1] in rows.index.names:
+            return rows.iloc[:, :-1]
         rows.isetitem(rows.shape[1] - 1, self._axes["group"][rows.iloc[:, -1].astype(int)])
         return rows
 
@@ -216,7 +237,13 @@ class GroupedFit(Presented):
         return table.iloc[:, np.arange(table.shape[1]).reshape(len(parts), -1).T.ravel()]
 
     def _tables(self) -> Tables:
-        return {"Standardised loadings": self._side_by_side("standardized_loadings")}
+        return {
+            "Standardised loadings": self._side_by_side("standardized_loadings").mask(self._zeros)
+        }
+
+    @property
+    def _zeros(self) -> np.ndarray:
+        return np.repeat(~self._structure.free, len(self._sizes), axis=1)
 
     def _training(self) -> Training:
         rows = None if self._data is None else without_codes(self._data)
@@ -232,8 +259,7 @@ class GroupedFit(Presented):
 
     def __view__(self) -> View:
         both = map(self._side_by_side, ("standardized_loadings", "loadings"))
-        zeros = np.repeat(~self._structure.free, len(self._sizes), axis=1)
-        loadings = Loadings(next(both), next(both), zeros, self._intervals_by_group())
+        loadings = Loadings(next(both), next(both), self._zeros, self._intervals_by_group())
         return replace(super().__view__(), loadings=loadings, groups=self.groups)
 
     def _json(self) -> dict[str, object]:

@@ -31,6 +31,10 @@ class Measured(ModelFit):
     _structure: Outline
 
     @property
+    def n_factors(self) -> int:
+        return len(self._structure.factors)
+
+    @property
     def tail_df(self) -> float:
         """v, the rows' degrees of freedom. It is infinite for normal rows."""
         return float(self._means.get("tail_df", np.inf))

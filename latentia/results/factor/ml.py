@@ -12,6 +12,7 @@ from latentia.inference.factor.chart import Chart
 from latentia.inference.factor.rotation import Rotation
 from latentia.inference.factor.scoring import Problem
 from latentia.inference.standardized import standardize
+from latentia.models.factor.paths import Paths
 from latentia.results.factor.fit import SCALES, FactorFit
 from latentia.results.factor.tested import Tested
 from latentia.results.model_fit import Arrays, Labelled
@@ -80,17 +81,32 @@ class FactorMLFit(Tested, FactorFit):
         return Problem(paths, data, [data], max(shares, default=0.0))
 
     def _intervals(self) -> Intervals | None:
-        if (errors := self._errors) is None:
-            return None
-
         def ends(prob: float, standardized: bool) -> np.ndarray:
-            reach = ndtri((1 + prob) / 2) * errors["loadings"]
+            def loadings(draws: Arrays) -> np.ndarray:
+                return (
+                    self._derived(draws)["standardized_loadings"]
+                    if standardized
+                    else draws["loadings"]
+                )
+
+            found = self._ends_of(loadings, prob)
+            if found is None or not np.isfinite(found).all():
+                raise ValueError(
+                    "This fit has no standard errors: its information is singular, or it is too "
+                    "large. Use fit_mcmc, or plots.loadings."
+                )
+            return found
+
+        def stored_ends(prob: float, standardized: bool) -> np.ndarray:
+            reach = ndtri((1 + prob) / 2) * self.standard_errors["loadings"].to_numpy()
             return self._means["loadings"] + np.array([-reach, reach])
 
-        return Intervals("confidence", False, ends)
+        if not self._structure.names_its_columns:
+            return Intervals("confidence", True, ends)
+        return None if self._errors is None else Intervals("confidence", False, stored_ends)
 
     def _loading_tables(self) -> Tables:
-        if self._errors is None:
+        if self._errors is None or isinstance(self._structure, Paths):
             return super()._loading_tables()
         estimates, errors = self.loadings, self.standard_errors["loadings"]
         cells = estimates.map("{:.4g}".format) + errors.map(" ({:.2g})".format)
