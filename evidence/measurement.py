@@ -102,7 +102,7 @@ def replicate(simulate, rng):
 
 
 def calibration_of(what, simulate):
-    return [calibration(f"{what}, HMC", partial(replicate, simulate), 200)]
+    return [calibration(f"{what}, HMC", partial(replicate, simulate), 500)]
 
 
 CASES = {

@@ -72,7 +72,8 @@ class Study(NamedTuple):
             found = {name: values[:, :, 0] for name, values in found.items()}
         if isinstance(self.structure, Pattern):
             drawn = {name: values for name, values in drawn.items() if name != "parameters"}
-        return found | drawn
+        # In one memory order, so that a saved fit sums them to the same last bit.
+        return {name: np.ascontiguousarray(values) for name, values in (found | drawn).items()}
 
     def fields(self, parameters: Arrays) -> dict[str, Any]:
         data = self.data

@@ -95,7 +95,7 @@ def build(kind):
 
 def answers(result):
     """Its estimates and every prediction that it offers, as plain numbers."""
-    found = {"summary": result.summary().select_dtypes("number")}
+    found = {"summary": result.summary().select_dtypes("number").fillna(-1)}
     rows = NEW_ROWS.iloc[:, 3:] if "x 3 columns" in repr(result) else NEW_ROWS
     rows = _in_groups(rows) if hasattr(result, "groups") else rows
     if isinstance(result, RowMeansPosterior):

@@ -33,7 +33,7 @@ from latentia.models.factor.priors import FactorPriors
 from latentia.models.factor.reduction import oriented, reflections
 from latentia.runtime import blas_threads_for, double_precision
 
-_STARTS, _STEPS = 3, 25
+_STARTS, _STEPS = (4, 16), 100  # starts to try, and to try if those disagree
 _RIVAL = 5.0  # a summit this near the best in log-likelihood gets chains of its own
 _MOST_DENSE_COLUMNS = 100
 _MOST_PRIOR_ROUNDS = 200
@@ -130,9 +130,12 @@ class PathProblem:
         """The likelihood's best summits, kept off the boundary; and the signs the prior chose."""
         problem, rng = Problem(self.paths, self.data, self.groups), np.random.default_rng(0)
         weight, chosen = min(0.05, 1 / self.data.n), []
+        found: list[Summit] = []
         with blas_threads_for(self.paths.size):
-            starts = [problem.start(rng if number else None) for number in range(_STARTS)]
-            found = [problem.climb(start, _STEPS, weight, weight) for start in starts]
+            while len(found) < _STARTS[len({id(own) for own in found}) > 1]:
+                start = problem.start(rng if found else None)
+                found.append(problem.climb(start, _STEPS, (weight, weight), found))
+        found = list({id(own): own for own in found}.values())
         found.sort(key=lambda own: -own.log_likelihood)
         found = [own for own in found if own.log_likelihood > found[0].log_likelihood - _RIVAL]
         points = oriented(self.paths, np.array([own.point for own in found]), self.data.scale)

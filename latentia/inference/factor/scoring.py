@@ -1,11 +1,11 @@
 """Maximum likelihood of a path model, by Fisher scoring. Nothing here is compiled.
 
-A vanishing barrier, log det S, keeps every variance and correlation matrix proper whatever is
-fixed or held equal, and lets the optimum lie on the boundary if it must.
+A vanishing barrier, log det S - trace S, keeps every variance and correlation matrix proper
+whatever is fixed or held equal, and lets the optimum lie on the boundary if it must.
 """
 
-from collections.abc import Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ import numpy as np
 from latentia.inference.factor.dense import Dense, Slopes
 from latentia.inference.factor.search import Plan
 from latentia.inference.standardized import Standardized
+from latentia.linalg.barrier import FIRST_WEIGHT, LAST_WEIGHT, Place, Wall, climb
 from latentia.models.factor.paths import Jacobian, Matrices, Paths
 from latentia.models.factor.reduction import JITTER, oriented
 from latentia.runtime import require_memory
@@ -20,15 +21,9 @@ from latentia.runtime import require_memory
 _STARTS = (3, 12)  # to try, and to try if those disagree
 _TRIAL_STEPS = 150
 _SAME_OPTIMUM = 1e-6  # in log-likelihood a row
-_FIRST_BARRIER, _LAST_BARRIER = 1e-3, 1e-13
-# Gains that a step promises, in log-likelihood a row. Below the first, secants correct Fisher's
-# information, which is not the curvature if the model is wrong or the rows are not complete.
-_NEAR, _SETTLED, _ROUNDING = 1e-3, 1e-14, 1e-12
 _MERGED = 0.1  # in the parameters' units: a climb this near a known summit would end on it
 _LEAST_FACTOR_VARIANCE = 1e-6
-# Variables are dependent below this eigenvalue of their correlations. Once a variance's share given
-# the others is as small as the second, a weaker barrier would be lost in rounding.
-_DEPENDENT, _ALL_BUT_SINGULAR = 1e-5, 1e-8
+_DEPENDENT = 1e-5  # variables are, below this eigenvalue of their correlations
 
 
 class Summit(NamedTuple):
@@ -36,19 +31,6 @@ class Summit(NamedTuple):
     log_likelihood: float
     converged: bool
     tail_df: float
-
-
-class _Place(NamedTuple):
-    """A point inside the space, with all that is known there."""
-
-    point: np.ndarray
-    at: Matrices
-    slopes: Slopes
-    root: np.ndarray  # the Cholesky factor of its room
-
-    @property
-    def log_det(self) -> float:
-        return float(2 * np.log(np.linalg.diagonal(self.root)).sum())
 
 
 class Problem:
@@ -124,7 +106,7 @@ class Problem:
                 break
         best = max(level, key=lambda own: (own.converged, own.log_likelihood))
         if not best.converged and plan.max_iter > _TRIAL_STEPS:
-            best = self.climb(best.point, plan.max_iter - _TRIAL_STEPS, first=1e-7)
+            best = self.climb(best.point, plan.max_iter - _TRIAL_STEPS, (1e-7, LAST_WEIGHT))
         point = oriented(self.paths, best.point[None], self.data.scale)[0]
         if not any(best is other for other in proper):
             row, _, group, parameter = (part[self._variances] for part in self.paths.entries[:4])
@@ -136,53 +118,24 @@ class Problem:
         self,
         point: np.ndarray,
         steps: int,
-        first: float = _FIRST_BARRIER,
-        last: float = _LAST_BARRIER,
+        weights: tuple[float, float] = (FIRST_WEIGHT, LAST_WEIGHT),
         known: Sequence[Summit] = (),
     ) -> Summit:
-        """The barrier's weight falls from `first` to `last`. Steps are in the parameters' units."""
-        paths, n, units, weight = self.paths, self.data.n, self.units, first
-        here, diagonal = self._visit(point), np.diag_indices(len(point))
-        assert here is not None
-        gain, converged, move, before = np.inf, False, point, point
-        for step in range(steps):
-            point, at, slopes, root = here
-            for summit in known:
-                if (np.abs(point - summit.point) < _MERGED * units).all():
-                    return summit
-            gradient = self.gradient(jacobians := paths.jacobians(at), slopes) * units / n
-            if gain > _NEAR or not step % 25:
-                shares = self.likelihood.sizes / n
-                curvature = paths.information(jacobians, slopes.precisions, shares)
-                curvature *= units[:, None] * units
-                curvature[diagonal] += 1e-10
-            elif (bend := move @ (change := before - gradient)) > 0:
-                along = curvature @ move
-                pair = np.array([change, along])
-                curvature += pair.T * [1 / bend, -1 / (move @ along)] @ pair
-            push, stiffness, least_share = self._barrier(root)
-            # The step after the weight falls keeps the old stiffness, or it would overshoot.
-            system = curvature + weight * stiffness
-            system[diagonal] *= 1 + 1e-14
-            if least_share < _ALL_BUT_SINGULAR and weight < 1e-8:
-                last = weight
-            weight = max(last, weight / 100) if gain < 10 * weight else weight
-            move = np.linalg.solve(system, gradient + weight * push)
-            settled, gain = gain < 1e3 * _SETTLED, float(move @ (gradient + weight * push))
-            if converged := bool(weight == last and settled and gain < _SETTLED):
-                break
-            height = slopes.log_likelihood / n + weight * here.log_det - _ROUNDING
-            move /= max(1.0, np.max(np.abs(move) / (1 + np.abs(point / units)), initial=0))
-            for _ in range(40):
-                new = self._visit(point + move * units)
-                if new and new.slopes.log_likelihood / n + weight * new.log_det > height:
-                    break
-                move /= 2
-            else:
-                converged = gain < 1e3 * _ROUNDING
-                break
-            here, before = new, gradient
-        return Summit(here.point, here.slopes.log_likelihood, converged, here.slopes.tail_df)
+        """With the barrier's first and last `weights`. Near a `known` summit, it ends on that."""
+
+        def near(point: np.ndarray) -> Summit | None:
+            gaps = ((own, np.abs(point - own.point) / self.units) for own in known)
+            return next((own for own, gap in gaps if (gap < _MERGED).all()), None)
+
+        here, converged = climb(self._visit, point, self.units, steps, weights, near)
+        found = Summit(here.point, here.found.log_likelihood, converged, here.found.tail_df)
+        return near(here.point) or found
+
+    def barrier(self, point: np.ndarray) -> tuple[float, Callable[[], Wall]]:
+        """Raises `LinAlgError` outside. Without the trace, a free variance could run away."""
+        root = np.linalg.cholesky(room := self.room(point))
+        terms = 2 * np.log(np.linalg.diagonal(root)) - np.linalg.diagonal(room)
+        return float(terms.sum()), partial(self._wall, root)
 
     def start(self, rng: np.random.Generator | None = None) -> np.ndarray:
         """The usual start, or with `rng` one that is scattered about it."""
@@ -243,12 +196,22 @@ class Problem:
         free = np.flatnonzero(parameter >= 0)
         return paths.summed(values[free], free) / paths.summed(np.ones(len(free)), free)
 
-    def _visit(self, point: np.ndarray) -> _Place | None:
+    def _visit(self, point: np.ndarray) -> Place[Slopes] | None:
         try:
-            root, at = np.linalg.cholesky(self.room(point)), self.paths.matrices(point)
-            return _Place(point, at, self.slopes(point, at), root)
+            (barrier, wall), at = self.barrier(point), self.paths.matrices(point)
+            slopes = self.slopes(point, at)
         except np.linalg.LinAlgError:
             return None
+        n, units = self.data.n, self.units
+
+        def derivatives(fresh: bool) -> tuple[np.ndarray, np.ndarray | None]:
+            gradient = self.gradient(jacobians := self.paths.jacobians(at), slopes) * units / n
+            if not fresh:
+                return gradient, None
+            found = self.paths.information(jacobians, slopes.precisions, self.likelihood.sizes / n)
+            return gradient, found * units[:, None] * units
+
+        return Place(point, slopes.log_likelihood / n, barrier, derivatives, wall, slopes)
 
     def _is_inside(self, point: np.ndarray) -> bool:
         try:
@@ -261,17 +224,14 @@ class Problem:
             return False
         return True
 
-    def _barrier(self, root: np.ndarray) -> tuple[np.ndarray, np.ndarray, float]:
-        """The gradient of the room's log determinant and minus its Hessian, in the parameters'
-        units; and the least share of its own variance that a variable has given the others.
-        """
+    def _wall(self, root: np.ndarray) -> Wall:
         (row, col, group, size, weights), half = self._barrier_terms, np.linalg.inv(root)
         inverse = half.mT @ half
         rows, cols = inverse[group, row], inverse[group, col]
         pairs = (rows[:, row] * cols[:, col] + rows[:, col] * cols[:, row]) * weights
-        push = self.paths.summed(2 * size * inverse[group, row, col], self._barred)
+        push = self.paths.summed(2 * size * (inverse[group, row, col] - (row == col)), self._barred)
         share = 1 / (np.linalg.diagonal(inverse) * np.vecdot(root, root)).max()
-        return push, self.paths.paired(pairs, self._barred), share
+        return Wall(push, self.paths.paired(pairs, self._barred), share)
 
     @cached_property
     def _barrier_terms(self) -> tuple[np.ndarray, ...]:

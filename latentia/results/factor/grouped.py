@@ -77,7 +77,8 @@ class GroupedFit(Presented):
                     _columns=self._columns.take(range(self._structure.p)),
                     _parameters=self._of_group(self._parameters, code, 2),
                     _structure=self._group_paths[code],
-                    _data=tables[code],
+                    _data=(rows := tables[code]),
+                    _signature=None if rows is None else standardize(rows, "A group").signature,
                 )
             )
         return found
