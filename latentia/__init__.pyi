@@ -12,6 +12,7 @@ from .api.gaussian import FullGaussian as FullGaussian
 from .api.mixture import SphericalMixture as SphericalMixture
 from .api.nested import invariance as invariance
 from .api.nested import likelihood_ratio_test as likelihood_ratio_test
+from .api.ordinal_fits import polychoric as polychoric
 from .api.scales import reliability as reliability
 from .api.scales import scale_scores as scale_scores
 from .api.selection import select as select

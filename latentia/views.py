@@ -13,9 +13,9 @@ import pandas as pd
 
 from latentia.checks.diagnosis import Diagnosis
 from latentia.checks.findings import Finding, texts
+from latentia.data.items import Items
 from latentia.data.scatter import Scatter
-from latentia.data.table import Columns, Label, Table
-from latentia.inference.standardized import Standardized
+from latentia.data.table import Columns, Data, Label, Table
 
 Tables = dict[str, pd.DataFrame]  # by caption
 State = Literal["converged", "not converged", "degenerate", "given", "exact"]
@@ -34,6 +34,14 @@ class Training(NamedTuple):
     fingerprint: Callable[[], str] | None = None  # of all the rows
     precomputed: bool = False  # whether they were a matrix of rows by rows
     extra_ok: bool = False  # whether new rows may have other columns too
+    items: Items | None = None  # if some columns are ordinal
+
+    @property
+    def item_labels(self) -> tuple[Label, ...]:
+        return () if self.items is None else tuple(self.items.labels)
+
+    def in_numbers(self, data: Data) -> Data:
+        return data if self.items is None else self.items.in_numbers(data)
 
 
 class Sampling(NamedTuple):
@@ -81,11 +89,11 @@ class Clustering(NamedTuple):
 
 
 class Spectrum(NamedTuple):
-    """One of: components' shares of the variance, eigenvalues, or data to find them from."""
+    """One of: components' shares of the variance, eigenvalues, or a way to parallel analysis."""
 
     shares: np.ndarray | None = None
     eigenvalues: np.ndarray | None = None
-    data: Callable[[], Standardized] | None = None
+    parallel: Callable[[int], pd.DataFrame] | None = None  # from a seed
 
 
 class Implied(NamedTuple):
@@ -122,8 +130,17 @@ class Tests(NamedTuple):
     sampled: bool  # whether the rows have sampling weights
 
 
+class Curves(NamedTuple):
+    """Of ordinal items, on the unit scale, for factors with variance 1."""
+
+    loadings: pd.DataFrame  # (p, q)
+    noise: np.ndarray  # (p,)
+    edges: np.ndarray  # (p, k + 1)
+
+
 class Measurement(NamedTuple):
     name: str  # of the kind of model
+    engine: str
     factors: tuple[str, ...]
     rotation: str
     scale_by: str | None  # None if it is exploratory
@@ -155,6 +172,7 @@ class View:
     implied: Implied | None = None
     measurement: Measurement | None = None
     tests: Tests | None = None
+    curves: Curves | None = None
     groups: Mapping[Label, "Viewable"] = field(default_factory=dict)  # each one's part of the fit
 
     @property

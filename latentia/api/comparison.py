@@ -14,7 +14,7 @@ from scipy.special import softmax
 from latentia.data.sources import in_memory
 from latentia.data.table import Data, Table
 from latentia.errors import DataError, collected_warnings, listing, warn
-from latentia.results.elpd import Elpd, fingerprint_of, total_and_se
+from latentia.results.elpd import Elpd, fingerprint_of, items_of, total_and_se
 from latentia.results.model_fit import MaximumLikelihood, ModelFit
 from latentia.results.posterior import Posterior
 from latentia.results.projection import Projection
@@ -45,6 +45,8 @@ def compare(
     require_same_data(fits)
     notes = {name: list(fit.warnings) for name, fit in fits.items()}
     if test is not None:
+        one = next(iter(fits.values()))
+        test = test if isinstance(one, Elpd) else view_of(one).data.in_numbers(test)
         table, criterion = _on_test_rows(fits, in_memory(test, "compare").without_empty_rows())
     elif all(isinstance(fit, MaximumLikelihood) for fit in fits.values()):
         table, criterion = _by_bic(fits), "bic"
@@ -76,6 +78,17 @@ def require_same_data(fits: Mapping[Name, Result | Elpd]) -> None:
         if not isinstance(fit, ModelFit | Elpd | Projection):
             raise TypeError(
                 f"{listing([name])} is a {type(fit).__name__}, which compare cannot score."
+            )
+    items = {
+        name: set(items_of(fit) if isinstance(fit, Elpd) else view_of(fit).data.item_labels)
+        for name, fit in fits.items()
+    }
+    for name, own in items.items():
+        if unlike := own ^ items[first := next(iter(items))]:
+            raise DataError(
+                f"Only one of {listing([first, name])} takes column {listing(sorted(unlike, key=str))} "
+                "as ordinal, and a probability cannot be ranked against a density. Give both the "
+                "same ordinal=."
             )
     # By the rows themselves where they are known, and by their moments and count otherwise.
     marks: list[tuple[Callable, Callable]] = [

@@ -2,29 +2,31 @@
 
 from collections.abc import Callable, Collection, Mapping
 from functools import partial
-from typing import NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 
-from latentia.checks import criteria
+from latentia.api.ordinal_fits import Answers
+from latentia.checks import criteria, items
 from latentia.checks.findings import Finding, warning
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
 from latentia.errors import listing
 from latentia.inference import standardized
 from latentia.inference.standardized import Standardized
 from latentia.models.factor.exploratory import Exploratory
 from latentia.results.mixture.point import MixtureML
 from latentia.results.model_fit import MaximumLikelihood
+from latentia.results.ordinal.estimates import OrdinalWLSFit
 
 # BIC never stops adding spheres to a long table of other shapes, so the default range must.
 _MOST_CLUSTERS = 50
 
 
 class Criteria(NamedTuple):
-    """A family's own criteria, beside BIC."""
+    """A family's criteria."""
 
     table: pd.DataFrame  # by count
     choices: dict[str, int]  # the count that each picks, by name
@@ -34,11 +36,15 @@ class Criteria(NamedTuple):
 class Counting(Protocol):
     """One family of models on one table."""
 
-    source: Rows | Scatter  # what each fit is given
+    method: Literal["ml", "wls"]
     noun: str  # what is counted
     least: int
     most: int
     rule: str  # the choice that goal="structure" follows
+
+    @property
+    def source(self) -> Data:
+        """What each fit is given."""
 
     def advice(self, best: int) -> str:
         """What to do about a choice at the top of the range."""
@@ -46,11 +52,19 @@ class Counting(Protocol):
     def needs(self, counts: Collection[int]) -> set[int]:
         """The counts to fit in order to judge these."""
 
-    def criteria(self, fits: Mapping[int, MaximumLikelihood], shown: list[int]) -> Criteria:
+    def criteria(self, fits: Mapping[int, Any], shown: list[int]) -> Criteria:
         """Given all the fits made, with choices among those `shown`."""
 
 
+def _with_likelihoods(own: Criteria, fits: Mapping[int, MaximumLikelihood]) -> Criteria:
+    names, counts = ("log_likelihood", "n_parameters", "converged", "bic"), own.table.index
+    table = pd.DataFrame([{x: getattr(fits[k], x) for x in names} for k in counts], counts)
+    choices = {"BIC": int(table["bic"].idxmin()), **own.choices}
+    return Criteria(table.join(own.table), choices, own.findings)
+
+
 class Factors:
+    method: Literal["ml", "wls"] = "ml"
     noun, least, rule = "factor", 0, "the structure rule"
 
     def __init__(
@@ -87,13 +101,41 @@ class Factors:
     def criteria(self, fits: Mapping[int, MaximumLikelihood], shown: list[int]) -> Criteria:
         table = self._table.reindex(shown)
         if not self._singular:
-            return Criteria(table, self._choices, [])
+            return _with_likelihoods(Criteria(table, self._choices, []), fits)
         likelihoods = {count: fit.log_likelihood for count, fit in fits.items()}
         table.insert(0, "sbic", pd.Series(criteria.singular_bic(likelihoods, *self._size)))
-        return Criteria(table, {"singular BIC": int(table["sbic"].idxmin()), **self._choices}, [])
+        choices = {"singular BIC": int(table["sbic"].idxmin()), **self._choices}
+        return _with_likelihoods(Criteria(table, choices, []), fits)
+
+
+class ItemFactors:
+    """Of ordinal items. Their likelihood stops at three factors, so each count is fitted by WLS."""
+
+    method: Literal["ml", "wls"] = "wls"
+    noun, least, rule = "factor", 0, "polychoric parallel analysis"
+
+    def __init__(self, source: Answers, seed: int) -> None:
+        self.source, held = source, (source.data.sample or source.data).table
+        self.most = Exploratory(source.data.p, 0).most_factors()
+        held = held or source.rows.sample(items.SIMULATED_ROWS, seed)
+        self._scree = items.parallel_analysis(source.pairs, held, seed)
+
+    advice = Factors.advice
+
+    def needs(self, counts: Collection[int]) -> set[int]:
+        return {0, *counts}
+
+    def criteria(self, fits: Mapping[int, OrdinalWLSFit], shown: list[int]) -> Criteria:
+        names = ["chisq_scaled", "df", "rmsea_scaled", "cfi_scaled", "srmr"]
+        table = pd.DataFrame({count: fits[count].fit_indices[names] for count in shown}).T
+        table = table.astype({"df": int}).assign(converged=[fits[k].converged for k in shown])
+        count = criteria.leading(self._scree["eigenvalue"], self._scree["noise"])
+        scree = self._scree.rename(columns={"noise": "noise_eigenvalue"})
+        return Criteria(table.join(scree), {self.rule: min(count, self.most)}, [])
 
 
 class Clusters:
+    method: Literal["ml", "wls"] = "ml"
     noun, least, rule = "cluster", 1, "BIC"
 
     def __init__(self, source: Rows | Scatter) -> None:
@@ -116,7 +158,9 @@ class Clusters:
         table = pd.DataFrame({"icl": {count: fit.icl for count, fit in mixtures.items()}})
         lost = {count: fit for count, fit in mixtures.items() if fit.degenerate}
         findings = [self._collapse(lost)] if lost else []
-        return Criteria(table, {"ICL": int(table["icl"].idxmin())}, findings)
+        return _with_likelihoods(
+            Criteria(table, {"ICL": int(table["icl"].idxmin())}, findings), fits
+        )
 
     def _collapse(self, lost: dict[int, MixtureML]) -> Finding:
         fit, rows = lost[min(lost)], pd.Index([])

@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field
+from functools import partial
 from types import ModuleType
 from typing import ClassVar, Literal, cast
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from latentia.api import counting, path_fits
+from latentia.api import counting, ordinal_fits, path_fits
 from latentia.api import factor_fits as fits
 from latentia.api.confirmatory import Confirmatory
 from latentia.api.model import (
@@ -19,6 +20,7 @@ from latentia.api.model import (
     check_svi_options,
 )
 from latentia.checks.findings import announced
+from latentia.data.items import Ordinal, checked_ordinal, in_numbers, words_in
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_source, in_memory
 from latentia.data.table import Columns, Data, Label, Table
@@ -41,10 +43,12 @@ from latentia.models.factor.specification import (
     simplest,
 )
 from latentia.models.factor.structure import Structure
+from latentia.models.ordinal.unit_scale import require_free_items
 from latentia.models.tails import TailName, checked_df
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.ml import FactorMLFit
 from latentia.results.factor.posterior import FactorPosterior
+from latentia.results.ordinal.estimates import OrdinalWLSFit
 
 
 class _FactorModel(Model):
@@ -54,6 +58,7 @@ class _FactorModel(Model):
     tails: TailName
     tail_df: float | None
     factors: Mapping[str, Sequence[Label]] | None = None
+    ordinal: Ordinal = False
     _stated: Confirmatory | None = None
     _family: ClassVar[type[Exploratory]] = Exploratory
     _rotation_asked = True
@@ -80,7 +85,7 @@ class _FactorModel(Model):
 
         `robust` gives sandwich errors and scaled statistics (lavaan's MLR). `sampling_weights` are
         a survey's, not counts: their scale is irrelevant, and they imply `robust`. With `group`,
-        the fit has each group's part in `.groups`.
+        the fit has each group's part in `.groups`. Ordinal items can have up to three factors.
         """
         check_choice("method", method, ("auto", "em"))
         if not 1e-10 <= min_uniqueness < 1:
@@ -102,6 +107,14 @@ class _FactorModel(Model):
         sampled = sampling_weights is not None
         if sampled and weights is not None:
             raise ValueError("Give weights, which are counts, or sampling_weights, but not both.")
+        if self.ordinal:
+            if robust or sampled or method == "em":
+                raise ValueError(
+                    "robust, sampling_weights and method='em' are not built for ordinal items. "
+                    "fit_wls has robust errors."
+                )
+            survey = self._survey(data, weights)
+            return announced(cast(FactorMLFit, ordinal_fits.maximum_likelihood(survey, plan)))
         errors = fits.Errors(bool(robust or sampled), sampled)
         weights = sampling_weights if sampled else weights
         if self._stated is None:
@@ -180,6 +193,7 @@ class _FactorModel(Model):
         """
         from latentia.api.factor_draws import from_draws
 
+        self._require_continuous("from_draws")
         return announced(from_draws(self._setting, mcmc, data, mean))
 
     def with_parameters(
@@ -194,6 +208,7 @@ class _FactorModel(Model):
         `loadings` is (p, q); `noise_variances` and `mean` are (p,) or numbers;
         `factor_correlations` is (q, q). The labels of pandas objects name the columns.
         """
+        self._require_continuous("with_parameters")
         return fits.given(
             self._structure, loadings, noise_variances, mean, factor_correlations, self._df
         )
@@ -213,7 +228,11 @@ class _FactorModel(Model):
         object.__setattr__(self, "_rotation_asked", self.rotation is not None)
         for name, value in (("priors", priors), ("rotation", rotation), ("n_factors", count)):
             object.__setattr__(self, name, value)
-        require_suitable(priors, self._stated is None, self._df)
+        require_suitable(priors, self._stated is None, self._df, bool(self.ordinal))
+
+    def _require_continuous(self, method: str) -> None:
+        if self.ordinal:
+            raise ValueError(f"{method} is not built for ordinal items.")
 
     def _structure(self, columns: Columns) -> Structure:
         if self._stated is None:
@@ -246,12 +265,29 @@ class _FactorModel(Model):
         assert self._stated is not None
         return self._stated.study(data, weights, self.priors or FactorPriors(), self._df, sampled)
 
+    def _opened(self, weights: Weights | None, data: Data) -> Rows | Scatter:
+        if self._stated is None:
+            return as_source(data, weights=weights)
+        return self._stated.source(data, weights)[0]
+
+    def _survey(self, data: Data, weights: Weights | None) -> ordinal_fits.Survey:
+        answers = ordinal_fits.Answers.of(data, self.ordinal, partial(self._opened, weights))
+        items, rotation = answers.pairs.items, Rotation(self.rotation or "none")
+        options = self.priors or FactorPriors(), rotation, self._rotation_asked
+        if self._stated is None:
+            return ordinal_fits.Survey(answers, self._structure(items.columns), None, *options)
+        require_free_items(paths := self._stated.paths(items.columns), items.is_item)
+        structure = paths if has_path_priors(options[0]) else simplest(paths)
+        return ordinal_fits.Survey(answers, structure, paths, *options)
+
     def _bayesian(
         self, data: Data, weights: Weights | None
-    ) -> tuple[ModuleType, fits.Setting | path_fits.Study]:
+    ) -> tuple[ModuleType, fits.Setting | path_fits.Study | ordinal_fits.Survey]:
         """The module that has this model's `markov_chains`, `variational` and `from_prior`."""
-        from latentia.api import factor_posteriors, path_posteriors
+        from latentia.api import factor_posteriors, ordinal_posteriors, path_posteriors
 
+        if self.ordinal:
+            return ordinal_posteriors, self._survey(data, weights)
         if self._stated is None:
             return factor_posteriors, self._setting(data, weights)
         study = self._study(data, weights)
@@ -259,14 +295,18 @@ class _FactorModel(Model):
             return path_posteriors, study._replace(structure=study.paths)
         return factor_posteriors, study.setting
 
-    def _used_columns(self, data: Data, method: str, weights: Weights | None) -> Table:
-        if self._stated is None:
-            return in_memory(as_source(data, weights=weights), method)
-        return in_memory(self._stated.source(data, weights)[0], method)
+    def _in_numbers(self, data: Data) -> Data:
+        return in_numbers(data, words_in(data, self.ordinal)) if self.ordinal else data
 
-    def _counting(self, source: Rows | Scatter, seed: int) -> counting.Counting:
+    def _used_columns(self, data: Data, method: str, weights: Weights | None) -> Table:
+        return in_memory(self._opened(weights, self._in_numbers(data)), method)
+
+    def _counting(self, source: Rows | Scatter, seed: int, data: Data) -> counting.Counting:
         if self._stated is not None:
             raise ValueError("select counts exploratory factors: it takes no factors= or syntax=.")
+        if self.ordinal:
+            answers = ordinal_fits.Answers.of(data, self.ordinal, lambda _: source)
+            return counting.ItemFactors(answers, seed)
         return counting.Factors(source, self._standardized, self._family, seed)
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> FactorFit:
@@ -291,6 +331,9 @@ class FactorAnalysis(_FactorModel):
     `scale_by="marker"` a first loading of 1. `group` names a column of groups; `equal` lists what
     they share, such as "loadings" and "intercepts", and `free` the exceptions, such as "x3 ~ 1".
 
+    `ordinal` is True, or lists the columns that are ordered categories. Such an item shows category
+    c where t_c-1 < x_j <= t_c, for thresholds t and an x_j with variance 1.
+
     `tails="student"` divides each row's covariance by its own u ~ Gamma(v/2, rate v/2), so that
     far rows count for less. v is `tail_df`, and is estimated if that is left out.
     """
@@ -307,8 +350,33 @@ class FactorAnalysis(_FactorModel):
     group: Label | None = None
     equal: Sequence[Equal] = ()
     free: Sequence[str] = ()
+    ordinal: Ordinal = False
+
+    def fit_wls(
+        self,
+        data: Data,
+        seed: int = 0,
+        *,
+        weights: Weights | None = None,
+        max_iter: int = DEFAULT_MAX_ITER,
+    ) -> OrdinalWLSFit:
+        """Fit the polychoric correlations of `data` (n, p) by lavaan's WLSMV.
+
+        It minimises F = sum_jk (r_jk - implied_jk)^2 / var(r_jk), and gives robust errors and scaled
+        indices. Each pair uses the rows that have both. `weights` (n,) are counts.
+        """
+        if not self.ordinal:
+            raise ValueError(
+                "fit_wls is for ordinal items: give the model ordinal=, or use fit_ml."
+            )
+        limits = check_count("max_iter", max_iter), check_count("seed", seed, 0)
+        plan = Plan("auto", DEFAULT_FLOOR, None, *limits)
+        return announced(ordinal_fits.weighted_least_squares(self._survey(data, weights), plan))
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "ordinal", checked_ordinal(self.ordinal))
+        if self.ordinal and (self.group is not None or self.tails != "normal"):
+            raise ValueError("Ordinal items with group or with tails='student' are not built.")
         for name in ("equal", "free"):
             listed = getattr(self, name)
             object.__setattr__(self, name, (listed,) if isinstance(listed, str) else tuple(listed))

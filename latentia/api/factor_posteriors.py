@@ -38,24 +38,26 @@ def markov_chains(
     problem, count, findings = _prepared(
         setting, "fit_mcmc", sampling.num_samples, sampling.num_chains
     )
-    obstacle = gibbs.obstacle(problem.priors, setting.data.n, len(setting.structure.factors))
+    run = Run(sampling.num_chains, count, sampling.num_warmup, sampling.thin, seed, progress)
+    draws, sampler = sampled(problem, sampling, run)
+    return _posterior(setting, problem, draws, findings, run.num_chains, sampler=sampler)
+
+
+def sampled(problem: BayesianProblem, sampling: Sampling, run: Run) -> tuple[Draws, str]:
+    """With the name of the sampler that ran."""
+    obstacle = gibbs.obstacle(problem.priors, problem.data.n, len(problem.structure.factors))
     sampler = sampling.sampler
     if sampler == "auto":
         sampler = "gibbs" if obstacle is None and gibbs.suits(problem.priors) else "nuts"
     elif sampler == "gibbs" and obstacle is not None:
         raise ValueError(f"The Gibbs sampler needs {obstacle}. Use sampler='nuts'.")
-    run = Run(sampling.num_chains, count, sampling.num_warmup, sampling.thin, seed, progress)
     if sampler == "gibbs":
-        draws = problem.run_gibbs(run)
-    else:
-        draws = run_nuts(
-            problem.model(),
-            problem.start(),
-            chain_starts=problem.chain_starts(run.num_chains),
-            target_accept=sampling.target_accept,
-            **run._asdict(),
-        )
-    return _posterior(setting, problem, draws, findings, run.num_chains, sampler=sampler)
+        return problem.run_gibbs(run), sampler
+    starts, target = problem.chain_starts(run.num_chains), sampling.target_accept
+    model, start = problem.model(), problem.start()
+    return run_nuts(
+        model, start, chain_starts=starts, target_accept=target, **run._asdict()
+    ), sampler
 
 
 def variational(
@@ -142,6 +144,28 @@ def _identification(problem: BayesianProblem, parameters: Arrays) -> list[Findin
     return found
 
 
+def aligned(
+    setting: Setting, problem: BayesianProblem, draws: Draws, n_started: int
+) -> tuple[Setting, Arrays, list[Finding]]:
+    """The draws as they are reported. The engine began in the best `n_started` modes."""
+    parameters, data = problem.in_data_units(draws.parameters), setting.data
+    rivals = problem.modes.neglected(parameters["loadings"], data.scale, n_started)
+    findings = rival_findings(data.columns, rivals) + _identification(problem, parameters)
+    findings += orient(setting, parameters, problem.alike)
+    if any(found.code == AXES_CODE for found in findings):
+        setting = setting._replace(rotation=Rotation("none"))
+    return setting, parameters, findings
+
+
+def described(setting: Setting, problem: BayesianProblem) -> dict[str, str]:
+    relative, priors = setting.priors.units == "relative", problem.priors.describe()
+    units = "for standardised columns" if relative else "in the data's units"
+    found = {name: f"{text}, {units}" for name, text in priors.items()}
+    if setting.data.tail_df is None:
+        found["tail_df"] = priors.get("tail_df", DEFAULT_PRIOR)
+    return found
+
+
 def _posterior(
     setting: Setting,
     problem: BayesianProblem,
@@ -150,25 +174,13 @@ def _posterior(
     n_started: int = 0,
     **own: Any,
 ) -> FactorPosterior:
-    """The engine began in the best `n_started` of the posterior's modes."""
-    parameters, priors, data = problem.in_data_units(draws.parameters), problem.priors, setting.data
-    rivals = problem.modes.neglected(parameters["loadings"], data.scale, n_started)
-    findings = findings + rival_findings(data.columns, rivals)
-    findings += _identification(problem, parameters)
-    findings += orient(setting, parameters, problem.alike)
-    if any(found.code == AXES_CODE for found in findings):
-        setting = setting._replace(rotation=Rotation("none"))
-    relative = setting.priors.units == "relative"
-    units = "for standardised columns" if relative else "in the data's units"
-    described = {name: f"{text}, {units}" for name, text in priors.describe().items()}
-    if setting.data.tail_df is None:
-        described["tail_df"] = priors.describe().get("tail_df", DEFAULT_PRIOR)
+    setting, parameters, found = aligned(setting, problem, draws, n_started)
     return diagnosed(
         FactorPosterior(
             **fields(setting, parameters),
             **own,
-            findings=findings,
-            priors=described,
+            findings=findings + found,
+            priors=described(setting, problem),
             _how=draws.how,
             _stats=draws.stats,
             _prior=_prior_of(problem),

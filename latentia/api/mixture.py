@@ -258,7 +258,7 @@ class SphericalMixture(Model):
     def _priors(self) -> MixturePriors:
         return self.priors or MixturePriors()
 
-    def _counting(self, source: Rows | Scatter, seed: int) -> counting.Counting:
+    def _counting(self, source: Rows | Scatter, seed: int, data: Data) -> counting.Counting:
         return counting.Clusters(source)
 
     @property

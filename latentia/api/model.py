@@ -18,6 +18,7 @@ from latentia.errors import check_choice, check_count, collected_warnings
 from latentia.results.elpd import Elpd, weights_of
 from latentia.results.model_fit import ModelFit, replicated
 from latentia.runtime import progress_bar, require_memory
+from latentia.views import view_of
 
 DEFAULT_DRAWS = 1_000
 DEFAULT_LEARNING_RATE = 0.05
@@ -33,9 +34,13 @@ class Model:
         """A fit whose parameters are `n_draws` draws from the prior that `table` would get."""
         raise NotImplementedError
 
-    def _counting(self, source: Rows | Scatter, seed: int) -> Counting:
-        """What `select` needs in order to try other counts of this model."""
+    def _counting(self, source: Rows | Scatter, seed: int, data: Data) -> Counting:
+        """What `select` needs in order to try other counts on `source`, which came of `data`."""
         raise NotImplementedError
+
+    def _in_numbers(self, data: Data) -> Data:
+        """With any answers in words as numbers."""
+        return data
 
     def _used_columns(self, data: Data, method: str, weights: Weights | None) -> Table:
         return in_memory(data, method, weights=weights)
@@ -43,7 +48,7 @@ class Model:
     def cross_validate(
         self,
         data: Data,
-        method: Literal["ml", "mcmc", "svi"] = "ml",
+        method: Literal["ml", "mcmc", "svi", "wls"] = "ml",
         *,
         folds: Folds = 10,
         weights: Weights | None = None,
@@ -54,11 +59,11 @@ class Model:
 
         `folds` is a count of random folds, a splitter such as scikit-learn's `TimeSeriesSplit`, or
         (train, test) pairs of row positions. A row that no fold tests is left out, and one that
-        several test gets the mean of its scores. `method` is "ml", "mcmc" or "svi", and `options`
-        go to that fit. Results of the same folds (for a count, the same `seed`) can be compared.
+        several test gets the mean of its scores. `method` is "ml", "mcmc", "svi" or "wls", and
+        `options` go to that fit. Results of the same folds (for a count, the same `seed`) can be compared.
         `weights` are counts (n,), or name a column; random folds share out a row's copies.
         """
-        name = f"fit_{check_choice('method', method, ('ml', 'mcmc', 'svi'))}"
+        name = f"fit_{check_choice('method', method, ('ml', 'mcmc', 'svi', 'wls'))}"
         if not hasattr(self, name):
             raise ValueError(f"{type(self).__name__} has no {name}.")
         table = self._used_columns(data, "cross_validate", weights)
@@ -89,6 +94,7 @@ class Model:
         fingerprint = table.without_empty_rows().fingerprint
         counts = weights_of(table.take(tested))
         found = Elpd(plan.label, pointwise, fingerprint, findings=findings, weights=counts)
+        found = replace(found, _items=view_of(fit).data.item_labels)
         return announced(found)
 
     def prior_predictive_check(
@@ -108,8 +114,12 @@ class Model:
         return compare_statistics([table_statistics(values, values)] * n_draws, simulated)
 
 
-def counting_of(model: Model, source: Rows | Scatter, seed: int) -> Counting:
-    return model._counting(source, seed)
+def counting_of(model: Model, source: Rows | Scatter, seed: int, data: Data) -> Counting:
+    return model._counting(source, seed, data)
+
+
+def in_numbers_for(model: Model, data: Data) -> Data:
+    return model._in_numbers(data)
 
 
 class Sampling(NamedTuple):

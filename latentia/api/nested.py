@@ -16,8 +16,10 @@ from latentia.data.weights import Weights
 from latentia.errors import DataError, collected_warnings, listing, warn
 from latentia.models.factor.specification import Equal
 from latentia.models.factor.syntax import parse
+from latentia.results.factor.estimated import Estimated
 from latentia.results.factor.tested import Tested, design_of, most_strained
 from latentia.results.invariance import Invariance
+from latentia.results.model_fit import MaximumLikelihood
 
 # What each step holds equal besides those before it, and the operator of those parameters.
 _STEPS: dict[str, tuple[list[Equal], str]] = {
@@ -46,7 +48,7 @@ def likelihood_ratio_test(smaller: Tested, larger: Tested) -> LikelihoodRatio:
     """
     fits = {"smaller": smaller, "larger": larger}
     for name, fit in fits.items():
-        if not isinstance(fit, Tested):
+        if not (isinstance(fit, Estimated) and isinstance(fit, MaximumLikelihood)):
             raise TypeError(
                 f"{name} must be a factor model's fit by fit_ml, not a {type(fit).__name__}. "
                 "For other fits, use lt.compare."

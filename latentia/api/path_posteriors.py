@@ -15,7 +15,6 @@ from latentia.inference.factor.paths_bayes import PathProblem
 from latentia.inference.hmc import run_hmc
 from latentia.inference.nuts import run_nuts
 from latentia.inference.svi import run_svi
-from latentia.models.factor.paths_priors import is_proper
 from latentia.models.priors import describe_prior
 from latentia.models.tails import DEFAULT_PRIOR
 from latentia.results.factor.fit import FactorFit
@@ -27,25 +26,40 @@ from latentia.results.posterior import diagnosed
 def markov_chains(
     study: Study, sampling: Sampling, seed: int, progress: bool
 ) -> FactorPosterior | GroupedPosterior:
+    problem, count, findings = _prepared(
+        study, "fit_mcmc", sampling.num_samples, sampling.num_chains
+    )
+    run = Run(sampling.num_chains, count, sampling.num_warmup, sampling.thin, seed, progress)
+    draws, sampler = sampled(problem, sampling, run, findings)
+    return _posterior(study, problem, draws, findings, sampler=sampler)
+
+
+def sampled(
+    problem: PathProblem, sampling: Sampling, run: Run, findings: list[Finding]
+) -> tuple[Draws, str]:
+    """With signs that agree, and the name of the sampler that ran."""
     if sampling.sampler == "gibbs":
         raise ValueError(
             "The Gibbs sampler takes loadings and correlated factors only, with no other syntax, "
             "groups or scale_by='marker'. Leave sampler out."
         )
-    problem, count, findings = _prepared(
-        study, "fit_mcmc", sampling.num_samples, sampling.num_chains
-    )
-    run = Run(sampling.num_chains, count, sampling.num_warmup, sampling.thin, seed, progress)
     model, start, starts = problem.model(), problem.start(), problem.chain_starts(run.num_chains)
     if sampling.sampler == "auto":
         patient = not any(found.code == "unidentified" for found in findings)
-        draws = run_hmc(model, start, run, starts, problem.aligned, patient)
-        return _posterior(study, problem, draws, findings, sampler="hmc")
+        return run_hmc(model, start, run, starts, problem.aligned, patient), "hmc"
     draws = run_nuts(
         model, start, chain_starts=starts, target_accept=sampling.target_accept, **run._asdict()
     )
-    draws = draws._replace(parameters=problem.aligned(draws.parameters))
-    return _posterior(study, problem, draws, findings, sampler="nuts")
+    return draws._replace(parameters=problem.aligned(draws.parameters)), "nuts"
+
+
+def from_guide(problem: PathProblem, draws: Draws) -> Draws:
+    if not problem.is_proper(draws.parameters["parameters"]).all():
+        raise FitError(
+            "SVI's normal guide reaches values at which the covariances make no valid matrix, "
+            "given those that are fixed or held equal. Use fit_mcmc."
+        )
+    return draws._replace(parameters=problem.aligned(draws.parameters))
 
 
 def variational(
@@ -57,12 +71,7 @@ def variational(
     draws, losses, settled = run_svi(
         problem.model(), problem.start(), num_samples=count, minibatches=minibatches, **options
     )
-    if not is_proper(study.paths, draws.parameters["parameters"]).all():
-        raise FitError(
-            "SVI's normal guide reaches values at which the covariances make no valid matrix, "
-            "given those that are fixed or held equal. Use fit_mcmc."
-        )
-    draws = draws._replace(parameters=problem.aligned(draws.parameters))
+    draws = from_guide(problem, draws)
     return _posterior(
         study, problem, draws, findings, sampler="svi", losses=losses, _settled=settled
     )

@@ -11,7 +11,7 @@ import pandas as pd
 
 from latentia.api.comparison import compare
 from latentia.api.counting import Counting
-from latentia.api.model import Model, counting_of
+from latentia.api.model import Model, counting_of, in_numbers_for
 from latentia.checks.findings import Checked, Finding, announced, warning
 from latentia.data.folds import Folds, split
 from latentia.data.scatter import Scatter
@@ -88,7 +88,8 @@ def select(
     highest held-out density over `folds` (5), which are as for `cross_validate`. With `loo`, each
     count is also fitted by MCMC and LOO decides: the highest elpd for prediction, and for
     structure the smallest count within two standard errors of it. `weights` are counts (n,), or
-    name the column that holds them.
+    name the column that holds them. With `ordinal=`, each count is fitted by `fit_wls`, and
+    polychoric parallel analysis seeks the structure.
     """
     by_folds = check_choice("goal", goal, ("structure", "prediction")) == "prediction" and not loo
     if folds is not None and not by_folds:
@@ -97,19 +98,26 @@ def select(
         raise TypeError("select takes the class lt.FactorAnalysis, lt.PPCA or lt.SphericalMixture.")
     make: Callable[..., Any] = model
     scores: _ByCount[Elpd | Posterior] | None = None
+    first = make(1, **options)
+    numbers = in_numbers_for(first, data)
     source: Rows | Scatter
+    if by_folds or loo:
+        asker = "goal='prediction'" if by_folds else "loo=True"
+        source = table = in_memory(numbers, f"select with {asker}", weights=weights)
+    else:
+        source = as_source(numbers, weights=weights)
+    family = counting_of(first, source, seed, data)
     if by_folds:
-        source = table = in_memory(data, "select with goal='prediction'", weights=weights)
         kept = None if weights is None else counted_rows(data, weights)
         plan = split(table, _DEFAULT_FOLDS if folds is None else folds, seed, kept)
-        scores = _ByCount(lambda k: make(k, **options).cross_validate(table, folds=plan, seed=seed))
+        scores = _ByCount(
+            lambda k: make(k, **options).cross_validate(table, family.method, folds=plan, seed=seed)
+        )
     elif loo:
-        source = in_memory(data, "select with loo=True", weights=weights)
         scores = _ByCount(lambda k: make(k, **options).fit_mcmc(source, seed=seed))
-    else:
-        source = as_source(data, weights=weights)
-    family = counting_of(make(1, **options), source, seed)
-    fits = _ByCount(lambda k: make(k, **options).fit_ml(family.source, seed=seed))
+    fits = _ByCount(
+        lambda k: getattr(make(k, **options), f"fit_{family.method}")(family.source, seed=seed)
+    )
     rule = "LOO" if loo else "held-out density" if by_folds else family.rule
 
     asked = _first_counts(counts, family)
@@ -168,15 +176,10 @@ def _judged(
 ) -> Selection[Fit]:
     shown = fits.of([*fits.of(asked), *[0] * (family.least == 0)])
     own = family.criteria(fits.of(family.needs(asked)), list(shown))
-    names = ("log_likelihood", "n_parameters", "converged", "bic")
-    table = pd.DataFrame(
-        [{name: getattr(fit, name) for name in names} for fit in shown.values()],
-        index=pd.Index(list(shown), name=f"n_{family.noun}s"),
-    ).join(own.table)
-    choices = {"BIC": int(table["bic"].idxmin()), **own.choices}
+    table, choices = own.table.rename_axis(f"n_{family.noun}s"), dict(own.choices)
     notes = pd.Series({count: " ".join(fit.warnings) for count, fit in shown.items()})
     # A collapsed fit has an infinite BIC, and wins by no criterion.
-    eligible = [count for count, fit in shown.items() if np.isfinite(fit.bic)] or list(shown)
+    eligible = [k for k, fit in shown.items() if getattr(fit, "bic", 0) < np.inf] or list(shown)
     refused = dict(fits.refused)
     if scores is not None:
         with collected_warnings():
@@ -206,7 +209,7 @@ def _unfitted(refused: dict[int, str]) -> list[Finding]:
     return [warning("counts_refused", "identification", text, refused)]
 
 
-def _small_weights(source: Rows | Scatter) -> list[Finding]:
+def _small_weights(source: Data) -> list[Finding]:
     if not isinstance(source, Table) or source.n_obs > _SMALL_WEIGHT * len(source):
         return []
     text = (

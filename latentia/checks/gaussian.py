@@ -91,7 +91,8 @@ def _coarse(rows: Table, items: dict[int, tuple[np.ndarray, np.ndarray]]) -> lis
     text = (
         f"Answers in column {listing(names)} fall in few categories. If such ordinal items are "
         f"cuts of a continuous trait, their standardised loadings shrink to about "
-        f"{np.mean(list(kept.values())):.0%} of the trait's. latentia has no ordinal model yet."
+        f"{np.mean(list(kept.values())):.0%} of the trait's. FactorAnalysis takes "
+        "them as such with ordinal=True, or a list of them."
     )
     return [note("few_categories", "data", text, names)]
 

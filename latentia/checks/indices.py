@@ -73,9 +73,8 @@ def fit_indices(
             residuals = np.append(residuals, missed / spread)
         srmr += data.n / (n * len(samples)) * np.sqrt(np.mean(residuals**2))
     found = dict.fromkeys(INDICES, np.nan) | {"chisq": chisq, "df": df, "srmr": srmr}
-    found |= _relative(chisq, df, baseline, baseline_df, n)
-    for name, probability in (("rmsea_lower", 0.95), ("rmsea_upper", 0.05)):
-        found[name] = np.sqrt(_noncentrality(chisq, df, probability) / (df * n)) if df > 0 else 0.0
+    found |= relative_indices(chisq, df, baseline, baseline_df, n)
+    found |= rmsea_interval(chisq, df, n)
     if exploratory_factors is not None:
         found["chisq_bartlett"] = (
             chisq / n * (n - 1 - (2 * p + 5) / 6 - 2 * exploratory_factors / 3)
@@ -101,7 +100,7 @@ def scaled_indices(
         if factor > 0 or not df:
             found["chisq"] = plain["chisq"] / factor if df else plain["chisq"]
             baseline *= baseline_df / (saturated - independent)
-            found |= _relative(found["chisq"], df, baseline, baseline_df, n)
+            found |= relative_indices(found["chisq"], df, baseline, baseline_df, n)
     return pd.Series({"scaling_factor": factor, **{f"{k}_scaled": v for k, v in found.items()}})
 
 
@@ -112,7 +111,7 @@ def drawn_indices(
     (best, baseline, baseline_df, n), p = _yardsticks(samples), samples[0].data.p
     used = 2 * (at_centre - log_likelihoods.mean())
     df, chisq = len(samples) * p * (p + 3) / 2 - used, 2 * (best - log_likelihoods) - used
-    found = _relative(chisq, df if df >= 1 else 0, baseline, baseline_df, n)
+    found = relative_indices(chisq, df if df >= 1 else 0, baseline, baseline_df, n)
     return pd.DataFrame({"chisq": chisq, "df": df, **found}).drop(columns="pvalue")
 
 
@@ -124,7 +123,7 @@ def _yardsticks(samples: Sequence[Sample]) -> tuple[float, float, float, float]:
     return best, 2 * gain, count * p * (p - 1) / 2, sum(data.n for data, _ in samples) / count
 
 
-def _relative(
+def relative_indices(
     chisq: np.ndarray | float, df: float, baseline: float, baseline_df: float, n: float
 ) -> dict[str, Any]:
     if not df > 0:
@@ -135,6 +134,13 @@ def _relative(
         "rmsea": np.sqrt(excess / (df * n)),
         "cfi": 1 - excess / np.maximum(max(baseline - baseline_df, 1e-300), excess),
         "tli": (ratio - chisq / df) / (ratio - 1) if baseline_df else 1.0,
+    }
+
+
+def rmsea_interval(chisq: float, df: int, n: float) -> dict[str, float]:
+    return {
+        name: np.sqrt(_noncentrality(chisq, df, probability) / (df * n)) if df > 0 else 0.0
+        for name, probability in (("rmsea_lower", 0.95), ("rmsea_upper", 0.05))
     }
 
 

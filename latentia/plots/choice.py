@@ -1,5 +1,6 @@
 """Plots for choosing a model: eigenvalues against chance, and criteria side by side."""
 
+from functools import partial
 from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
@@ -53,7 +54,8 @@ def scree(
                 "plots.scree needs data, and given parameters have none. Pass the data."
             )
     else:
-        spectrum = Spectrum(data=lambda: standardize(as_source(source), "a scree plot"))
+        data = standardize(as_source(source), "a scree plot")
+        spectrum = Spectrum(parallel=partial(parallel_analysis, data))
     names, notes = ("Factor", "Eigenvalue of the correlations"), []
     if spectrum.shares is not None:
         lines = {
@@ -61,10 +63,10 @@ def scree(
             "Cumulative": 100 * spectrum.shares.cumsum(),
         }
         names = ("Component", "Share of the variance (%)")
-    elif spectrum.data is None:
+    elif spectrum.parallel is None:
         lines = {"Data": spectrum.eigenvalues}
     else:
-        found = parallel_analysis(spectrum.data(), seed)
+        found = spectrum.parallel(seed)
         lines = {"Data": found["eigenvalue"], "Noise, 95th percentile": found["noise"]}
         above = leading(found["eigenvalue"], found["noise"])
         notes = [f"Parallel analysis suggests {counted(above, 'factor')}."]

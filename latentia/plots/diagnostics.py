@@ -82,6 +82,12 @@ def _residuals(
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """The positions of the columns looked at, their residuals, and what was approximated."""
     p, notes = len(fitted.columns), []
+    if fitted.items is not None:
+        if data is not None:
+            raise ValueError(
+                "For ordinal items the residuals are the fitted rows'. Leave data out."
+            )
+        return np.arange(p), implied.residuals().to_numpy(), ["The correlations are polychoric."]
     moments = fitted.moments if data is None else None
     if isinstance(data, Gathered):
         moments = scatter_of(data)

@@ -77,7 +77,9 @@ def rows_to_show(
     table: Table | None
     total: float
     if data is not None:
-        table = conform(data, fitted.columns, f"plots.{plot}", extra_ok=fitted.extra_ok)
+        table = conform(
+            fitted.in_numbers(data), fitted.columns, f"plots.{plot}", extra_ok=fitted.extra_ok
+        )
         table = table.without_empty_rows()
         if not len(table):
             raise DataError(f"plots.{plot} needs a row with an observed cell; data has none.")

@@ -75,7 +75,7 @@ def of_diagnostics(result: Viewable) -> list[Block]:
     if view.spectrum and n:
         cost = p * min(n, p) * (min(n, p) + n * (view.data.moments is None))
         slow = Paragraph("Parallel analysis of so large a table is slow; run lt.plots.scree(fit).")
-        too_slow = view.spectrum.data is not None and cost > _MOST_SCREE_COST
+        too_slow = view.spectrum.parallel is not None and cost > _MOST_SCREE_COST
         blocks.append(slow if too_slow else _drawn(scree, result))
     if view.sampling and view.sampling.losses is not None:
         blocks.append(_drawn(svi_loss, result))

@@ -29,6 +29,7 @@ def reliability(view: View) -> list[Block]:
         ends = found.filter(regex=f"^{name}").itertuples(index=False)
         table[name.replace("_", " ")] = [_with_interval(*row) for row in ends]
     notes = ["Of the plain sum of each factor's columns, and of all columns."]
+    notes += ["Ordinal answers count as 0, 1, ... (categorical omega)."] * bool(view.data.items)
     if "omega_total_lower" in found:
         notes.append(f"Intervals are of {90 if view.sampling else 95}%.")
     if nested:
@@ -53,7 +54,7 @@ def modifications(view: View) -> list[Block]:
         return []
     rows, caption = view.data.rows, "Modification indices"
     patterns = 1
-    if rows is not None and rows.has_gaps:
+    if rows is not None and rows.has_gaps and view.data.items is None:
         patterns = len(pd.DataFrame(np.isnan(rows.values)).drop_duplicates())
     if patterns * len(view.data.columns) ** 4 > _MOST_SCORE_COST:
         return [Paragraph("They are slow for such a table; run modification_indices().", caption)]

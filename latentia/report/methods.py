@@ -44,7 +44,7 @@ def methods(view: View) -> list[Block]:
 def _model(view: View, part: Measurement) -> Iterator[str]:
     name = part.name[0].lower() + part.name[1:]
     name = "exploratory " * (name == "factor analysis") + name
-    engine = f"Bayesian inference ({view.sampling.how})" if view.sampling else "maximum likelihood"
+    engine = f"Bayesian inference ({view.sampling.how})" if view.sampling else part.engine
     groups = f" in {len(view.groups)} groups" * bool(view.groups)
     size = f"{counted(view.data.n_obs, 'observation')} of {len(view.data.columns):,} variables"
     yield (
@@ -78,16 +78,18 @@ def _equalities(table: pd.DataFrame, factors: tuple[str, ...]) -> str:
 
 def _data(view: View, part: Measurement) -> Iterator[str]:
     rows = view.data.rows
+    if count := len(view.data.item_labels):
+        yield f"Of these, {count:,} were ordinal: normal responses, cut at thresholds (probit)."
     if part.tail_df < np.inf:
         yield f"Observations were multivariate t, with {part.tail_df:.3g} degrees of freedom."
     if rows is None:
         return
     if rows.has_gaps:
         share = np.average(np.isnan(rows.values).mean(axis=1), weights=rows.counts)
-        yield (
-            f"Missing values ({share:.1%} of all) were taken to be missing at random, and the "
-            "likelihood was that of all observed values (full information)."
-        )
+        how = "at random, and the likelihood was that of all observed values (full information)"
+        if view.tests and view.n_parameters is None:  # no likelihood, so by pairs
+            how = "completely at random, and each correlation used the rows that had both values"
+        yield f"Missing values ({share:.1%} of all) were taken to be missing {how}."
     if rows.is_weighted:
         sampled = view.tests is not None and view.tests.sampled
         yield f"Observations had {'sampling' if sampled else 'frequency'} weights."
@@ -100,14 +102,14 @@ def _tests(tests: Tests) -> Iterator[str]:
             "scaled (Yuan-Bentler)."
         )
     found = tests.indices()
-    if found is None or not (found["df"] > 0 and np.isfinite(found["chisq"])):
+    if found is None or not (found["df"] > 0 and np.isfinite(found.get("chisq", np.nan))):
         return
-    own = {name: found.get(f"{name}_scaled", value) for name, value in found.items()}
+    own = {name.removesuffix("_scaled"): value for name, value in found.items()}
     p_value = "p < 0.001" if own["pvalue"] < 0.001 else f"p = {own['pvalue']:.3f}"
     ends = f"{own['rmsea_lower']:.3f} to {own['rmsea_upper']:.3f}"
     interval = "" if tests.robust else f" (90% CI {ends})"
     yield (
-        f"The fit was χ²({own['df']:.0f}) = {own['chisq']:.2f}, {p_value}, CFI = {own['cfi']:.3f}, "
+        f"The fit was {'scaled ' * ('chisq_scaled' in found)}χ²({own['df']:.0f}) = {own['chisq']:.2f}, {p_value}, CFI = {own['cfi']:.3f}, "
         f"TLI = {own['tli']:.3f}, RMSEA = {own['rmsea']:.3f}{interval}, SRMR = {own['srmr']:.3f}."
     )
 

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from latentia.checks.findings import Checked, Finding, warning
-from latentia.data.table import Table, as_count
+from latentia.data.table import Label, Table, as_count
 from latentia.errors import check_count, counted, listing
 from latentia.runtime import progress_bar
 
@@ -37,6 +37,7 @@ class Elpd(Checked):
     subsampling_se: float = 0.0
     findings: list[Finding] = field(default_factory=list)
     weights: pd.Series | None = None
+    _items: tuple[Label, ...] = ()  # the columns that have probabilities, and not densities
 
     @property
     def n_obs(self) -> float:
@@ -79,6 +80,10 @@ def total_and_se(terms: ArrayLike, weights: ArrayLike | None) -> tuple[float, fl
 def fingerprint_of(score: Elpd) -> str:
     """Of the rows that were scored."""
     return score._fingerprint
+
+
+def items_of(score: Elpd) -> tuple[Label, ...]:
+    return score._items
 
 
 OfRows = Callable[[np.ndarray], np.ndarray]

@@ -17,6 +17,9 @@ from latentia.results.kernel_pca import KernelPCAFit
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import MixtureML, MixturePartition
 from latentia.results.mixture.posterior import MixturePosterior
+from latentia.results.ordinal.estimates import OrdinalMLFit, OrdinalWLSFit
+from latentia.results.ordinal.polychoric import Polychoric
+from latentia.results.ordinal.posterior import OrdinalPosterior
 from latentia.results.pca import PCAFit
 from latentia.results.scales import Reliability, ScaleScores
 from latentia.results.spectral import SpectralFit
@@ -40,6 +43,10 @@ CLASSES: dict[str, type] = {
     "mixture_ml": MixtureML,
     "mixture_partition": MixturePartition,
     "mixture_posterior": MixturePosterior,
+    "ordinal_ml": OrdinalMLFit,
+    "ordinal_posterior": OrdinalPosterior,
+    "ordinal_wls": OrdinalWLSFit,
+    "polychoric": Polychoric,
     "pca": PCAFit,
     "reliability": Reliability,
     "scale_scores": ScaleScores,

@@ -104,9 +104,8 @@ class Posterior(ModelFit):
         With more than 10,000 rows, or with `subsample`, it is exact on a random subsample and
         estimated for the rest; `subsampling_se` is the error that this adds.
         """
-        return announced(
-            psis_loo(self._pointwise(), subsample, seed, approximate=self.sampler == "svi")
-        )
+        found = psis_loo(self._pointwise(), subsample, seed, approximate=self.sampler == "svi")
+        return announced(replace(found, _items=self._training().item_labels))
 
     def check_guide(self) -> GuideCheck:
         """Judge SVI's approximation by the Pareto k of p(theta, x) / guide(theta) over its draws.

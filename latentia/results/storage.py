@@ -19,11 +19,13 @@ import pandas as pd
 
 from latentia.checks.findings import Finding
 from latentia.data.files.writing import replacing
+from latentia.data.items import Items
 from latentia.data.scatter import Scatter
 from latentia.data.table import Columns, Table
 from latentia.errors import DataError
 from latentia.inference.factor.rotation import Rotation
 from latentia.inference.factor.uncertainty import Uncertainty
+from latentia.inference.ordinal.pairs import Pairs
 from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.isotropic import Isotropic
 from latentia.models.factor.paths import Paths, Term
@@ -48,7 +50,9 @@ PARTS: dict[str, type] = {
     "exploratory": Exploratory,
     "finding": Finding,
     "isotropic": Isotropic,
+    "items": Items,
     "moments": Scatter,
+    "pairs": Pairs,
     "paths": Paths,
     "pattern": Pattern,
     "rotation": Rotation,

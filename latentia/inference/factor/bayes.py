@@ -21,6 +21,7 @@ from latentia.linalg.arrays import Arrays
 from latentia.models.bound import BoundModel
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.model import observed_model, rows_model
+from latentia.models.factor.observation import Completable
 from latentia.models.factor.priors import FactorPriors, given_priors
 from latentia.models.factor.sites import resolve, typical_size
 from latentia.models.factor.structure import Structure, scattered
@@ -45,7 +46,7 @@ class BayesianProblem:
         self.spread = data.scale / self.rows.scale
         self.priors = resolve(priors, self.sites, structure.noise, self.origin, self.spread)
         self.prior = Prior(structure, self.priors, self.origin, self.spread)
-        self._stated = bool(given_priors(priors).keys() - {"tail_df"})
+        self._stated = bool(given_priors(priors).keys() - {"tail_df", "thresholds"})
 
     @cached_property
     def rough(self) -> tuple[Estimate, int]:
@@ -65,6 +66,9 @@ class BayesianProblem:
             return Modes([rough], np.zeros(1), self.alike)
         return find_modes(self.data, rough, self.prior, self.alike, self._stated)
 
+    def observation(self) -> Completable:
+        return self.rows.observation
+
     def run_gibbs(self, run: Run) -> Draws:
         rng, centres = np.random.default_rng([run.seed, 1]), self._centres(run.num_chains)
         spread = _START_SPREAD if len(self.modes.comparable) == 1 else _RIVAL_SPREAD
@@ -73,7 +77,7 @@ class BayesianProblem:
         ]
         mean = dist.Normal(np.asarray(self.priors.mean.loc) - self.origin, self.priors.mean.scale)
         draws = gibbs.run_gibbs(
-            self.rows.observation,
+            self.observation(),
             self.structure,
             self.priors._replace(mean=mean),
             self._in_prior_units(centres[0]),
@@ -103,9 +107,12 @@ class BayesianProblem:
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:
         """From a number of draws and a seed, in the data's units. It keeps no rows alive."""
+        shift = self.data.center - self.origin
+        return partial(_prior_draws, self._simulator(), self.rows.scale, shift)
+
+    def _simulator(self) -> BoundModel:
         arguments = {"x": None, "priors": self.priors, "anchors": None, "origin": self.origin}
-        model = BoundModel(rows_model, self._options, arguments)
-        return partial(_prior_draws, model, self.rows.scale, self.data.center - self.origin)
+        return BoundModel(rows_model, self._options, arguments)
 
     def start(self) -> Start:
         """Values and typical sizes for the sample sites of `model()`."""
@@ -182,7 +189,7 @@ def _in_data_units(parameters: Arrays, scale: np.ndarray, shift: np.ndarray) -> 
     parameters["noise_variances"] *= scale**2
     parameters["mean"] *= scale
     parameters["mean"] += shift
-    order = ("loadings", "noise_variances", "mean", "factor_correlations", "tail_df")
+    order = ("loadings", "noise_variances", "mean", "factor_correlations", "tail_df", "thresholds")
     return {name: parameters[name] for name in order if name in parameters}
 
 

@@ -19,7 +19,7 @@ from latentia.models.factor.structure import Outline
 
 
 class Chart(NamedTuple):
-    """The loadings of the `anchors`, q columns, are lower triangular."""
+    """The loadings of the `anchors`, q columns, are lower triangular. Thresholds end a point."""
 
     paths: Paths
     point: np.ndarray
@@ -43,8 +43,9 @@ class Chart(NamedTuple):
 
     def draws(self, points: np.ndarray) -> Arrays:
         """The first group's arrays at `points` (k, d)."""
-        found = {name: values[:, 0] for name, values in reported(self.paths, points).items()}
-        return found | {"parameters": points}
+        own, rest = np.split(points, [self.paths.size], axis=1)
+        found = {name: values[:, 0] for name, values in reported(self.paths, own).items()}
+        return found | {"parameters": own} | ({"thresholds": rest} if rest.size else {})
 
     def rotated(self, points: np.ndarray, rotation: Rotation, common_scale: bool) -> Arrays:
         """The same near `point`, with each rotated as a fit of its own would be."""

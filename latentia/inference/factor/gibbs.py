@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
@@ -11,16 +12,19 @@ from latentia.errors import FitError
 from latentia.inference.chains import Chain, Draws, Run, collect, describe_run, require_finite
 from latentia.inference.convergence import draws_for_one
 from latentia.inference.factor.alignment import uncorrelated_loadings
+from latentia.inference.factor.floating import Floating
 from latentia.inference.factor.ridge import ridge_variates
 from latentia.inference.factor.sweep import Constants, Kind, State, regress, run_sweeps
-from latentia.linalg.arrays import Arrays
+from latentia.linalg.arrays import Array, Arrays
 from latentia.linalg.lowrank import stable_conditioning
 from latentia.linalg.wishart import bartlett_factors
 from latentia.models.factor.distributions import PooledLoadings
 from latentia.models.factor.estimate import Estimate
-from latentia.models.factor.observation import Completed, Observation, Regressions
+from latentia.models.factor.observation import Completable, Completed, Regressions
 from latentia.models.factor.sites import ResolvedPriors
 from latentia.models.factor.structure import Structure
+from latentia.models.ordinal.cuts import has_cut, on_unit_scale
+from latentia.models.ordinal.observation import Ordinal
 from latentia.models.priors import describe_prior
 from latentia.runtime import double_precision, slices
 
@@ -55,6 +59,8 @@ def obstacle(priors: ResolvedPriors, n: float, q: int) -> str | None:
         return "an LKJ prior on factor_correlations"
     if priors.tail_df is not None:
         return "the default prior on tail_df"
+    if (prior := priors.thresholds) is not None and (type(prior) is not dist.Normal or prior.loc):
+        return f"a normal prior about 0 on thresholds, not {describe_prior(prior)}"
     if priors.factor_correlations is not None and n <= q:
         return "more rows than factors"
     return None
@@ -75,7 +81,7 @@ def has_conjugate_noise(priors: ResolvedPriors) -> bool:
 
 @double_precision()
 def run_gibbs(
-    data: Observation,
+    data: Completable,
     structure: Structure,
     priors: ResolvedPriors,
     centre: Estimate,
@@ -131,6 +137,8 @@ def _watched(draws: Arrays) -> Arrays:
     if not loadings.shape[-1]:
         covariances = covariances[..., :0]
     tails = [draws["tail_df"][..., None]] if "tail_df" in draws else []
+    if (cuts := draws.get("thresholds")) is not None:
+        tails.append(cuts[..., :: -(-cuts.shape[-1] // _WATCHED_COLUMNS)])
     return {
         "values": np.concatenate([draws["noise_variances"][..., some], covariances, *tails], -1)
     }
@@ -144,7 +152,7 @@ def _mixing(watched: Arrays) -> tuple[float, float]:
 
 class _Sampler:
     def __init__(
-        self, data: Observation, structure: Structure, priors: ResolvedPriors, centre: Estimate
+        self, data: Completable, structure: Structure, priors: ResolvedPriors, centre: Estimate
     ) -> None:
         p, q = self.p, self.q = centre.loadings.shape
         self.data, self.n, self.noise = data, round(data.n), structure.noise
@@ -156,9 +164,13 @@ class _Sampler:
         move_df = {"pooled": self.n + self.pool_df, "isotropic": self.n - p}
         self.move_df = move_df.get(entries.form, self.n if correlated else 0)
 
+        self.sizes, items = np.zeros(p, int), None
+        if isinstance(data, Ordinal):
+            self.sizes, items = data.sizes, Floating(has_cut(data.sizes), np.array(data.precision))
         noise_prior, leverage = priors.noise_variances, _leverage(centre)
-        self.chances, steps = _collapsed_schedule(leverage, self.n)
-        self.collapses = q > 0 and not self.noise.tied
+        self.chances, steps = _collapsed_schedule(leverage, self.n, self.sizes == 0)
+        self.collapses = q > 0 and not self.noise.tied and not self.sizes.all()
+        is_conjugate = conjugate if items is None else conjugate * (self.sizes == 0)
         # A variance that many columns share is hardly tied to the factors at all.
         relaxation = _relaxation(leverage) * np.array([[1], [not self.noise.tied]])
         self.constants = jax.device_put(
@@ -170,13 +182,15 @@ class _Sampler:
                 mean_loc=np.ones(p) * np.asarray(priors.mean.loc),
                 mean_variance=np.ones(p) * np.asarray(priors.mean.scale, float) ** 2,
                 noise_priors=(noise_prior, priors.noise_sds),
-                noise_shape=np.asarray(getattr(noise_prior, "concentration", 0), float) * conjugate,
-                noise_rate=np.asarray(getattr(noise_prior, "rate", 0), float) * conjugate,
+                noise_shape=np.asarray(getattr(noise_prior, "concentration", 0), float)
+                * is_conjugate,
+                noise_rate=np.asarray(getattr(noise_prior, "rate", 0), float) * is_conjugate,
                 concentration=np.array(priors.factor_correlations or 1, float),
                 n=np.array(self.n, float),
                 variances=(centre.uncorrelated**2).sum(axis=1) + centre.noise,
                 collapsed_steps=np.array(steps),
                 relaxation=relaxation,
+                items=items,
             )
         )
         height, self.pass_work = min(self.n, p + 1), data.pass_work(q)
@@ -210,24 +224,25 @@ class _Sampler:
                 )
                 states, accepted = State._make(map(np.asarray, moved[0])), np.asarray(moved[1])
                 state = _as_estimate(State(*(values[:, -1] for values in states)), state)
-                blocks.append((*states, accepted, np.repeat(state.tail_df, self.sweeps, axis=1)))
-            names = (
-                "mean",
-                "loadings",
-                "noise_variances",
-                "factor_correlations",
-                "acceptance_rate",
-                "tail_df",
-            )
-            unused = {
-                "factor_correlations": not self.kind.correlated,
-                "tail_df": not state.tail_df.size,
-            }
+                blocks.append(self._recorded(states, accepted, state.tail_df, moments.cuts))
             yield {
-                name: np.concatenate(values, axis=1).swapaxes(0, 1)
-                for name, values in zip(names, zip(*blocks))
-                if not unused.get(name)
+                name: np.concatenate([block[name] for block in blocks], axis=1).swapaxes(0, 1)
+                for name in blocks[0]
             }
+
+    def _recorded(
+        self, states: State, accepted: np.ndarray, tail_df: np.ndarray, cuts: Array | None
+    ) -> Arrays:
+        """One pass's sweeps, (chain, sweep, ...)."""
+        names = ("mean", "loadings", "noise_variances", "factor_correlations")
+        found: dict[str, Any] = dict(zip(names[: 3 + self.kind.correlated], states))
+        found["acceptance_rate"] = accepted
+        if tail_df.size:
+            found["tail_df"] = np.repeat(tail_df, self.sweeps, axis=1)
+        if cuts is None:
+            return found
+        found["thresholds"] = np.asarray(cuts)[:, None, has_cut(self.sizes)]
+        return on_unit_scale(found, self.sizes)  # type: ignore[return-value]
 
     def _regress(self, rng: np.random.Generator, state: Estimate, sums: Regressions) -> Estimate:
         variates = self._column_variates(rng, (len(state.mean),), self.q + 1)
@@ -301,12 +316,12 @@ def _leverage(centre: Estimate) -> np.ndarray:
     return np.vecdot(gain, loadings).clip(0, 0.8)
 
 
-def _collapsed_schedule(leverage: np.ndarray, n: float) -> tuple[np.ndarray, int]:
+def _collapsed_schedule(leverage: np.ndarray, n: float, able: np.ndarray) -> tuple[np.ndarray, int]:
     """How likely each column is to get a collapsed update, and how many there are in a sweep."""
-    chances = (1 - leverage) ** -3
+    chances = (1 - leverage) ** -3 * able
     # With few rows, a column's leverage ranges well above its estimate.
-    high = leverage > 0.5 - min(0.2, 2 / np.sqrt(n))
-    return chances / chances.sum(), min(int(high.sum()), _MOST_COLLAPSED_STEPS)
+    high = able & (leverage > 0.5 - min(0.2, 2 / np.sqrt(n)))
+    return chances / max(1, chances.sum()), min(int(high.sum()), _MOST_COLLAPSED_STEPS)
 
 
 def _relaxation(leverage: np.ndarray) -> np.ndarray:

@@ -46,7 +46,15 @@ class PathProblem:
         self.paths, self.data, self.groups = paths, data, groups
         signed = (priors.loadings, priors.regressions, priors.factor_means)
         self._may_prefer_a_sign = any(prior is not None for prior in signed)
-        self._priors, self.described = resolve(priors, paths, data.center, data.scale)
+        self._priors, self.described = resolve(priors, self.sampled[0], data.center, data.scale)
+
+    @property
+    def sampled(self) -> tuple[Paths, np.ndarray]:
+        """The model whose parameters have priors, and where those are in a point."""
+        return self.paths, np.arange(self.paths.size)
+
+    def is_proper(self, points: np.ndarray) -> np.ndarray:
+        return np.asarray(is_proper(self.paths, points))
 
     def model(self) -> BoundModel:
         x = [own.observation for own in self.groups]
@@ -79,7 +87,7 @@ class PathProblem:
         return {**drawn, "parameters": flat.reshape(points.shape)}
 
     def start(self) -> Start:
-        sizes = site_sizes(self.paths, self._fitted_priors, self.data.scale)
+        sizes = site_sizes(self.sampled[0], self._fitted_priors, self.data.scale)
         return Start(self._values(self._near_modes[0][0]), self.data.n, sizes)
 
     def chain_starts(self, num_chains: int) -> list[Arrays]:
@@ -89,14 +97,17 @@ class PathProblem:
     @double_precision()
     def prior_draws(self, count: int, seed: int) -> Arrays:
         """With a leading (1, count). Draws where the prior is cut off are made again."""
-        model, kept = self._bound(rows_model, None, self._priors), []
+        model, kept = self._simulator(), []
         for number in range(_MOST_PRIOR_ROUNDS):
             drawn = prior_parameters(model, count, seed * _MOST_PRIOR_ROUNDS + number)
-            proper = is_proper(self.paths, drawn["parameters"][0])
+            proper = self.is_proper(drawn["parameters"][0])
             kept.append({name: values[:, proper] for name, values in drawn.items()})
             if sum(own["parameters"].shape[1] for own in kept) >= count:
                 return {k: np.concatenate([own[k] for own in kept], 1)[:, :count] for k in drawn}
         raise FitError("The priors seldom give a valid covariance matrix with the fixed values.")
+
+    def _simulator(self) -> BoundModel:
+        return self._bound(rows_model, None, self._priors)
 
     def _bound(
         self, function: Callable[..., dict[str, Array]], x: object, priors: PathPriors
@@ -114,7 +125,7 @@ class PathProblem:
             paths.jacobians(paths.matrices(point)),
         )
         precisions = np.linalg.inv(paths.moments(point)[1])
-        information = paths.information(slopes, precisions, sizes).diagonal()
+        information = paths.information(slopes, precisions, sizes).diagonal()[self.sampled[1]]
         precision = np.maximum(information * self._priors.unit**2, self._priors.knee**-2)
         return self._priors._replace(knee=precision**-0.5)
 
@@ -141,7 +152,8 @@ class PathProblem:
         points = oriented(self.paths, np.array([own.point for own in found]), self.data.scale)
         for place, turned in reflections(self.paths).items() if self._may_prefer_a_sign else ():
             pair = points, np.where(turned, -points, points)
-            heights = [signed_log_prior(self.paths, self._priors, own[0]) for own in pair]
+            held, kept = self.sampled
+            heights = [signed_log_prior(held, self._priors, own[0, kept]) for own in pair]
             if abs(heights[0] - heights[1]) > 1e-9:
                 points = pair[int(np.argmax(heights))]
                 chosen.append(place)

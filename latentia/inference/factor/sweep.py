@@ -11,6 +11,7 @@ import jax
 import jax.numpy as jnp
 import numpyro.distributions as dist
 
+from latentia.inference.factor.floating import Floating
 from latentia.inference.factor.ridge import along_ridges
 from latentia.linalg.arrays import Array
 from latentia.linalg.cholesky_jax import cholesky, inverse_cholesky
@@ -50,6 +51,20 @@ class Constants(NamedTuple):
     variances: Array  # (p,), of the columns
     collapsed_steps: Array
     relaxation: Array  # (2, p), from -1 to 0: for each column's loadings, and for its noise
+    items: Floating | None = None
+
+    def given(self, noise: Array) -> "Constants":
+        """With the priors that ordinal items have at these noise variances."""
+        if self.items is None:
+            return self
+        sd = self.items.sd(noise)
+        loc, variance = self.items.mean_prior(noise, self.mean_loc, self.mean_variance)
+        return self._replace(
+            loading_mean=self.loading_mean * sd,
+            loading_precision=self.loading_precision / sd**2,
+            mean_loc=loc,
+            mean_variance=variance,
+        )
 
 
 class State(NamedTuple):
@@ -71,13 +86,14 @@ def run_sweeps(
     def chain(own: tuple[Completed, State, Variates]) -> tuple[State, Array]:
         rows: Array
         ones: Array
-        (rows, ones, stretch), state, variates = own
+        (rows, ones, stretch, cuts), state, variates = own
+        stated = fixed._replace(items=fixed.items and fixed.items._replace(cuts=cuts))
         if stretch is not None:
             state, root = _stretch(kind, fixed, state, stretch, variates["stretch_slack"][0])
             rows, ones = root * rows, root * ones
 
         def step(state: State, variates: Variates) -> tuple[State, tuple[State, Array]]:
-            state, accepted = _sweep(kind, fixed, rows, ones, state, variates)
+            state, accepted = _sweep(kind, stated, rows, ones, state, variates)
             return state, (state, accepted)
 
         return jax.lax.scan(step, state, variates)[1]
@@ -119,9 +135,9 @@ def _for_each(chain: Callable[[Given], Found], given: Given) -> Found:
 
 
 def _sweep(
-    kind: Kind, fixed: Constants, rows: Array, ones: Array, state: State, variates: Variates
+    kind: Kind, stated: Constants, rows: Array, ones: Array, state: State, variates: Variates
 ) -> tuple[State, Array]:
-    p, q = state.loadings.shape
+    (p, q), fixed = state.loadings.shape, stated.given(state.noise)
     factor_precision = (
         _gram(inverse_cholesky(state.correlations)) if kind.correlated else jnp.eye(q)
     )
@@ -159,11 +175,16 @@ def _sweep(
     of_loadings, of_noise = fixed.relaxation * variates["relax"]
     loadings = _relaxed(loadings, centre, error, of_loadings[:, None])
     squares = ((rows - scores @ loadings.T) ** 2).sum(0) + ((hidden @ loadings.T) ** 2).sum(0)
-    noise, accepted = _draw_noise(
-        kind, fixed, squares, jnp.full(p, fixed.n), noise, of_noise, variates
-    )
+    counts, lean = jnp.full(p, fixed.n), None
+    if (items := stated.items) is not None:
+        pulls = loadings @ pool * stated.loading_precision * items.is_item[:, None]
+        more = items.scatter(mean)
+        squares += (pulls * loadings).sum(1) + more[0]
+        counts += fixed.free.sum(1) * items.is_item + more[1]
+        lean = (pulls * stated.loading_mean).sum(1)
+    noise, accepted = _draw_noise(kind, fixed, squares, counts, noise, of_noise, variates, lean)
 
-    state = State(mean, loadings, noise, state.correlations)
+    state, fixed = State(mean, loadings, noise, state.correlations), stated.given(noise)
     if kind.loadings == "pooled":
         state = state._replace(loadings=loadings @ (root @ variates["move"]))
     elif "move" in variates:
@@ -311,10 +332,12 @@ def _draw_noise(
     noise: Array,
     relaxation: Array,
     variates: Variates,
+    lean: Array | None = None,
 ) -> tuple[Array, Array]:
     """The likelihood makes 1 / psi a gamma, whose cube root is all but normal.
 
     That normal proposes, with over-relaxation. A Metropolis step corrects for it and for the prior.
+    An item's noise has no prior but exp(`lean` / sd), from its slopes' prior mean.
     """
     current, squares = kind.noise.free(noise), kind.noise.summed(squares)
     shape = kind.noise.summed(counts) / 2 + fixed.noise_shape
@@ -326,8 +349,12 @@ def _draw_noise(
     log_weights = (3 * shape - 1) * jnp.log(roots) - shape * roots**3
     log_weights += (roots - 1 + variance) ** 2 / (2 * variance)
     pair = typical / roots**3
+    prior: Array = jnp.zeros(())
     if not kind.conjugate_noise:
-        log_weights += variance_log_prior(pair, *fixed.noise_priors) + jnp.log(pair)
+        prior = variance_log_prior(pair, *fixed.noise_priors) + jnp.log(pair)
+    if fixed.items is not None:
+        prior = jnp.where(fixed.items.is_item, lean / jnp.sqrt(pair), prior)
+    log_weights += prior
     loss = log_weights[0] - log_weights[1]
     accept = (moved > 0) & ~(loss > variates["noise_slack"]) & (log_weights[1] > -jnp.inf)
     return jnp.broadcast_to(jnp.where(accept, pair[1], current), noise.shape), accept.mean()

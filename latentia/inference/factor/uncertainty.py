@@ -45,7 +45,7 @@ class Uncertainty:
                 matrices.append(_observed(problem, point, expected.diagonal() / sizes.sum()))
             # Differences cannot tell that a matrix is singular, so the expected one must pass too.
             for kept in (np.ones_like(stuck), ~stuck):
-                inverses = [_inverse(matrix, kept) for matrix in matrices]
+                inverses = [inverse_of(matrix, kept) for matrix in matrices]
                 inverse = None if inverses[0] is None else inverses[-1]
                 if inverse is not None:
                     break
@@ -93,7 +93,9 @@ def reported_errors(paths: Paths, point: np.ndarray, found: Uncertainty) -> Arra
     row, col, _, _, is_effect, _ = paths.entries
     errors, every = term_errors(paths, found), np.zeros((2, p + q, p + q + 1))
     every[1 * is_effect, row, col] = errors
-    correlations = found.errors(lambda at: reported(paths, at)["factor_correlations"][:, 0], point)
+    correlations = found.errors(
+        lambda at: reported(paths, at[:, : paths.size])["factor_correlations"][:, 0], point
+    )
     stuck = np.isnan(every[0, p:, p:-1]) & ~np.eye(q, dtype=bool)
     return {
         "loadings": every[1, :p, p:-1].copy(),
@@ -131,9 +133,13 @@ class Solution(NamedTuple):
     on_boundary: np.ndarray  # (d,); score tests hold these where they are
 
 
-def modifications(solution: Solution) -> list[tuple[Term, float, float]]:
+# From a model and some of its fixed terms: their gradient, and their information net of the rest.
+ScoreTest = Callable[[Paths, np.ndarray], tuple[np.ndarray, np.ndarray]]
+
+
+def modifications(paths: Paths, scores: ScoreTest) -> list[tuple[Term, float, float]]:
     """Each fixed or absent term that could be freed, with its score statistic and its change."""
-    paths, p = solution.problem.paths, solution.problem.paths.p
+    p = paths.p
     columns, factors = range(p), range(p, p + len(paths.factors))
     order = list(dict.fromkeys(term.row for term in paths.terms if term.row in columns))
     regressed = {end for term in paths.terms if term.op == "~" for end in (term.row, term.col)}
@@ -154,7 +160,7 @@ def modifications(solution: Solution) -> list[tuple[Term, float, float]]:
     fixed = np.flatnonzero(wider.entries.parameter < 0)
     found = []
     for block in slices(len(fixed), 500):
-        gradient, information = _scores(solution, wider, fixed[block])
+        gradient, information = scores(wider, fixed[block])
         found += [
             (wider.terms[place], slope**2 / left, slope / left)
             for place, slope, left in zip(fixed[block], gradient, information.diagonal())
@@ -177,7 +183,7 @@ def strains(solution: Solution) -> list[tuple[Term, float, int]]:
         ],
         int,
     )
-    gradient, information = _scores(solution, paths, copies)
+    gradient, information = gaussian_scores(solution, paths, copies)
     found = []
     for number in np.unique(copies % count):
         own = (copies % count == number) & (information.diagonal() > 0)
@@ -190,7 +196,9 @@ def strains(solution: Solution) -> list[tuple[Term, float, int]]:
     return found
 
 
-def _scores(solution: Solution, paths: Paths, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def gaussian_scores(
+    solution: Solution, paths: Paths, terms: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The gradient in some terms, and their expected information net of the free parameters."""
     problem, point, stuck = solution
     group, slopes = paths.entries.group[terms], problem.slopes(point)
@@ -207,11 +215,15 @@ def _scores(solution: Solution, paths: Paths, terms: np.ndarray) -> tuple[np.nda
             free += n * paths.paired(old.information(precision), numbers)
             mixed[:, at] += n * paths.summed(old.information(precision, new), numbers)
             own[np.ix_(at, at)] += n * new.information(precision)
-    inverse = _inverse(free, ~stuck)
+    return gradient, net_of(own, mixed, inverse_of(free, ~stuck))
+
+
+def net_of(own: np.ndarray, mixed: np.ndarray, inverse: np.ndarray | None) -> np.ndarray:
+    """Some terms' information less what the free parameters take; 0 where they take it all."""
     if inverse is None:
         raise ValueError("Score tests need an information matrix that is not singular.")
     net = own - mixed.T @ inverse @ mixed
-    return gradient, net * np.outer(*[net.diagonal() > _REDUNDANT * own.diagonal()] * 2)
+    return net * np.outer(*[net.diagonal() > _REDUNDANT * own.diagonal()] * 2)
 
 
 def _pattern_precisions(
@@ -243,7 +255,7 @@ def _observed(problem: Problem, point: np.ndarray, expected: np.ndarray) -> np.n
     return (columns + columns.T).reshape(len(point), len(point)) / 2
 
 
-def _inverse(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray | None:
+def inverse_of(matrix: np.ndarray, kept: np.ndarray) -> np.ndarray | None:
     """Of the `kept` rows and columns, with zeros in the others. None if that is singular."""
     block, inverse = matrix[np.ix_(kept, kept)], np.zeros_like(matrix)
     if not (block.diagonal() > 0).all():

@@ -74,7 +74,10 @@ def factor_model(
     """
     require_sound_compiler()
     data, n, p = _as_data(x, shape)
-    structure, df = _structure(p, n_factors, pattern, shared_noise), checked_df(tails, tail_df)
+    structure, df = (
+        chosen_structure(p, n_factors, pattern, shared_noise),
+        checked_df(tails, tail_df),
+    )
     priors, sites = priors or FactorPriors(), structure.sites()
     require_suitable(priors, structure.symmetry == "rotation", df)
     resolved = resolve(priors, sites, structure.noise, np.zeros(p), np.ones(p))
@@ -219,7 +222,9 @@ def _parameters(
     return sites, at
 
 
-def _structure(p: int, q: int | None, pattern: ArrayLike | None, shared_noise: bool) -> Structure:
+def chosen_structure(
+    p: int, q: int | None, pattern: ArrayLike | None, shared_noise: bool
+) -> Structure:
     if q is not None and pattern is None:
         return Isotropic(p, q) if shared_noise else Exploratory(p, q)
     if q is not None or pattern is None:

@@ -39,10 +39,11 @@ class Regressions(NamedTuple):
 class Completed(NamedTuple):
     """A few rows whose cross-products are those of the complete Gaussian rows [X, 1]."""
 
-    rows: np.ndarray  # (chain, r, p)
-    ones: np.ndarray  # (chain, r)
+    rows: Array  # (chain, r, p)
+    ones: Array  # (chain, r)
     # (chain,): a change in the covariance's scale that the rows allow, for the priors to judge.
     stretch: np.ndarray | None = None
+    cuts: Array | None = None  # (chain, p, k - 1): ordinal items' thresholds, in the rows' units
 
 
 # A structure's update of the parameters given the factors and the observed cells alone.
@@ -66,15 +67,11 @@ class Likelihood(Protocol):
         """The E step. By Fisher's identity it also gives the likelihood's `gradient`."""
 
 
-class Observation(Likelihood, Protocol):
-    """Members are NamedTuples of arrays, so that they can be arguments of a jitted function."""
+class Completable(Protocol):
+    """The part of an observation that Gibbs needs."""
 
     @property
-    def rows(self) -> np.ndarray:
-        """What each evaluation works through."""
-
-    def log_likelihood(self, estimate: Estimate) -> Array:
-        """The total over all rows, with constants, in NumPy or JAX."""
+    def n(self) -> float: ...
 
     def pass_work(self, q: int) -> float:
         """Multiplications in drawing the moments once; 0 if they never change."""
@@ -83,6 +80,17 @@ class Observation(Likelihood, Protocol):
         self, start: Estimate, rng: np.random.Generator, regress: Regress
     ) -> DrawMoments:
         """The observation's half of a Gibbs step, for some chains that move together."""
+
+
+class Observation(Likelihood, Completable, Protocol):
+    """Members are NamedTuples of arrays, so that they can be arguments of a jitted function."""
+
+    @property
+    def rows(self) -> np.ndarray:
+        """What each evaluation works through."""
+
+    def log_likelihood(self, estimate: Estimate) -> Array:
+        """The total over all rows, with constants, in NumPy or JAX."""
 
 
 def sum_up(

@@ -84,7 +84,7 @@ def resolve(
             "A prior on cross_loadings needs a model of loadings and correlated factors alone. "
             "List them in the syntax instead, and give loadings a (p, q) prior."
         )
-    if unused := set(given) - {*words, "tail_df"}:
+    if unused := set(given) - {*words, "tail_df", "thresholds"}:
         raise ValueError(
             f"This model has no free parameter for the prior on {min(unused)}. Leave it out."
         )

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 POOLED_SCALE = 0.5
 MEAN_SCALE = 10.0
+THRESHOLD_SCALE = 2.0
 _OF_PATHS = ("regressions", "factor_variances", "factor_means", "residual_correlations")
 
 
@@ -32,8 +33,11 @@ class FactorPriors:
         mean (p,)             Normal(0, 10)
         factor_correlations   LKJ(1), in a confirmatory model; a number is LKJ's concentration
         tail_df               2 + Gamma(2, rate 0.1), for Student rows
+        thresholds            Normal(0, 2) in order, for ordinal items
 
-    and, for what only `syntax` or `group` can free:
+    An ordinal item's priors are on the scale on which its noise variance is 1.
+
+    For what only `syntax` or `group` can free, they are:
 
         regressions (q, q)     Normal(0, 2.5), for each effect of a factor on a factor
         factor_variances (q,)  Exponential(1)
@@ -56,6 +60,7 @@ class FactorPriors:
     factor_variances: Distribution | None = None
     factor_means: Distribution | None = None
     residual_correlations: float | None = None
+    thresholds: Distribution | None = None
     units: Units = "relative"
     # The means and standard deviations that `scaled_to` fixed.
     _reference: tuple[np.ndarray, np.ndarray] | None = None
@@ -66,6 +71,9 @@ class FactorPriors:
             check_prior(name, getattr(self, name))
         for name in ("noise_variances", "noise_sds", "tail_df", "factor_variances"):
             check_prior(name, getattr(self, name), positive=True)
+        check_prior("thresholds", prior := self.thresholds)
+        if prior is not None and (prior.shape() or str(prior.support) != "Real()"):
+            raise ValueError("The prior on thresholds must be one distribution over all numbers.")
         if self.noise_variances is not None and self.noise_sds is not None:
             raise ValueError("Give a prior on noise_variances or on noise_sds, not on both.")
         for name in ("factor_correlations", "residual_correlations"):
@@ -80,6 +88,7 @@ class FactorPriors:
             "factor_correlations",
             "residual_correlations",
             "tail_df",
+            "thresholds",
         }
         if self.units == "relative" and given:
             raise ValueError(f"State the prior on {min(given)} with units='absolute' first.")
@@ -122,8 +131,12 @@ def reference_units(
     return priors._reference
 
 
-def require_suitable(priors: FactorPriors, turns_freely: bool, tail_df: float | None) -> None:
+def require_suitable(
+    priors: FactorPriors, turns_freely: bool, tail_df: float | None, ordinal: bool = False
+) -> None:
     """Refuse a prior on what the model does not have."""
+    if priors.thresholds is not None and not ordinal:
+        raise ValueError("A prior on thresholds needs ordinal items (ordinal=...).")
     for name in ("factor_correlations", "cross_loadings", *_OF_PATHS):
         if name in given_priors(priors) and turns_freely:
             raise ValueError(f"A prior on {name} needs a confirmatory model (factors=...).")

@@ -32,6 +32,7 @@ class ResolvedPriors(NamedTuple):
     factor_correlations: dist.Distribution | float | None = None  # a number is LKJ's concentration
     cross_loadings: dist.Distribution | None = None
     tail_df: dist.Distribution | None = None  # None is the default
+    thresholds: dist.Distribution | None = None  # likewise
 
     def describe(self) -> dict[str, str]:
         return {

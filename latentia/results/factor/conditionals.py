@@ -22,7 +22,7 @@ def plain(structure: Outline, draws: Arrays) -> Arrays:
         return draws
     at = structure.matrices(draws["parameters"])
     loadings, noise, roots = (np.asarray(x)[:, 0] for x in low_rank(structure, at, at.variances))
-    kept = {name: draws[name] for name in ("mean", "tail_df") if name in draws}
+    kept = {name: draws[name] for name in ("mean", "tail_df", "thresholds") if name in draws}
     own = {"factor_roots": roots, "factor_means": np.asarray(at.factor_means)[:, 0]}
     return {**kept, "loadings": loadings, "noise_variances": noise, **own}
 
@@ -35,6 +35,7 @@ class Conditionals:
         self.loadings = uncorrelated_loadings(draws)
         self.count, self.p, self.width = self.loadings.shape
         self.df = draws.get("tail_df")
+        self.is_gaussian = self.df is None
         correlations = draws.get("factor_correlations")
         self.roots = draws.get("factor_roots")
         if correlations is not None:

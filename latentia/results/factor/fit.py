@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
+from latentia.checks.criteria import parallel_analysis
 from latentia.checks.factors import AXES_CODE, ROTATION_CODE, left_axes_findings, rotation_findings
 from latentia.checks.indices import Sample
 from latentia.data.scatter import Scatter
@@ -186,9 +187,9 @@ class FactorFit(Presented):
         """
         table, factors = self._conform(X, "latent"), self._axes["factor"]
         self._warn_if_no_mean()
-        moments = self._in_blocks(Conditionals(self._plain).latent_moments, table.values)
+        moments = self._in_blocks(self._scorer.latent_moments, table.values)
         mean = pd.DataFrame(moments[:, 0], index=table.index, columns=factors)
-        if self._n_draws > 1 or table.has_gaps or self.tail_df < np.inf:
+        if self._n_draws > 1 or table.has_gaps or not self._scorer.is_gaussian:
             return Gaussian(mean, moments[:, 1:])
         return Gaussian(mean, pd.DataFrame(moments[0, 1:], index=factors, columns=factors))
 
@@ -217,14 +218,14 @@ class FactorFit(Presented):
         return self._map_rows(X, self._tail_weights, "tail_weight")
 
     def _tail_weights(self, table: Table) -> np.ndarray:
-        return self._in_blocks(Conditionals(self._plain).weights, table.values)
+        return self._in_blocks(self._scorer.weights, table.values)
 
     def _reconstruction_errors(self, table: Table) -> np.ndarray:
-        fitted = self._in_blocks(Conditionals(self._plain).reconstruct, table.values)
+        fitted = self._in_blocks(self._scorer.reconstruct, table.values)
         return np.nansum((table.values - fitted) ** 2, axis=1)
 
     def _scores(self, bartlett: bool, table: Table) -> np.ndarray:
-        scores = self._in_blocks(partial(Conditionals(self._plain).scores, bartlett), table.values)
+        scores = self._in_blocks(partial(self._scorer.scores, bartlett), table.values)
         if (undefined := np.isnan(scores).any(axis=1)).any():
             raise DataError(
                 f"Bartlett scores do not exist for {counted(undefined.sum(), 'row')}, first "
@@ -248,13 +249,20 @@ class FactorFit(Presented):
         return self
 
     def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
-        return Conditionals(plain(self._structure, draws)).log_densities(values)
+        return self._conditionals(draws).log_densities(values)
 
     def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        return Conditionals(plain(self._structure, draws)).complete(values, rng)
+        return self._conditionals(draws).complete(values, rng)
 
     def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return Conditionals(plain(self._structure, draws)).missing_moments(values)
+        return self._conditionals(draws).missing_moments(values)
+
+    def _conditionals(self, draws: Arrays) -> Conditionals:
+        return Conditionals(self._plain if draws is self._draws else plain(self._structure, draws))
+
+    @property
+    def _scorer(self) -> Conditionals:
+        return self._conditionals(self._draws)
 
     @cached_property
     def _plain(self) -> Arrays:
@@ -411,6 +419,9 @@ class FactorFit(Presented):
             ),
         ]
 
+    def _parallel_analysis(self, seed: int) -> pd.DataFrame:
+        return parallel_analysis(self._training_data, seed)
+
     def _intervals(self) -> Intervals | None:
         return None
 
@@ -433,7 +444,7 @@ class FactorFit(Presented):
                 lambda rows: self._thinned(len(rows)).transform(rows).to_numpy(),
                 lambda rows: np.asarray(self._thinned(len(rows)).latent(rows).covariance),
             ),
-            spectrum=Spectrum(data=lambda: self._training_data),
+            spectrum=Spectrum(parallel=self._parallel_analysis),
             implied=Implied(self._scatter, lambda: self.residual_correlations),
         )
 
@@ -459,9 +470,7 @@ class FactorFit(Presented):
     @cached_property
     def _lowest_weights(self) -> pd.Series:
         rows, at_mean = self._rows("Naming outliers"), {k: v[None] for k, v in self._means.items()}
-        weights = self._in_blocks(
-            Conditionals(plain(self._structure, at_mean)).weights, rows.values
-        )
+        weights = self._in_blocks(self._conditionals(at_mean).weights, rows.values)
         return pd.Series(weights, rows.index).nsmallest(_OUTLIERS_NAMED)
 
     def _loading_tables(self) -> Tables:

@@ -14,7 +14,7 @@ from latentia.models.factor.pattern import Pattern
 from latentia.models.factor.reduction import point_of, standardized
 from latentia.models.factor.specification import paths_from_mask, paths_from_pattern
 from latentia.models.factor.structure import Outline
-from latentia.results.model_fit import ModelFit
+from latentia.results.model_fit import Arrays, ModelFit
 from latentia.results.posterior import Posterior, central_interval
 from latentia.views import Tables
 
@@ -86,21 +86,25 @@ class Measured(ModelFit):
         assert self._signature is not None
         return why_undefined(self._signature, lambda: self._samples)
 
-    def _term_table(self, numbers: dict[str, np.ndarray]) -> pd.DataFrame:
+    def _term_values(self, draws: Arrays) -> np.ndarray:
+        """(draw, 2, term): in the data's units, and standardised."""
+        points = point_of(self._paths, draws)
+        return np.stack([self._paths.values(points), standardized(self._paths, points)], axis=1)
+
+    def _term_names(self) -> pd.DataFrame:
         paths = self._paths
-        rows = [
-            (
-                *paths.words(t),
-                paths.groups[t.group] if paths.groups else "",
-                t.label,
-                t.value is None,
-            )
-            for t in paths.terms
-        ]
-        table = pd.DataFrame(rows, columns=["lhs", "op", "rhs", "group", "label", "free"])
-        # As in lavaan, means are listed if the model or the gaps make them more than averages.
-        with_means = paths.has_means or (self._data is not None and self._data.has_gaps)
-        return table.assign(**numbers)[(table["op"] != "~1") | with_means].reset_index(drop=True)
+        groups = paths.groups or ("",)
+        rows = [(*paths.words(t), groups[t.group], t.label, t.value is None) for t in paths.terms]
+        return pd.DataFrame(rows, columns=["lhs", "op", "rhs", "group", "label", "free"])
+
+    @property
+    def _lists_means(self) -> bool:
+        """As in lavaan: if the model or the gaps make them more than averages."""
+        return self._paths.has_means or (self._data is not None and self._data.has_gaps)
+
+    def _term_table(self, numbers: Arrays) -> pd.DataFrame:
+        table = self._term_names().assign(**numbers)
+        return table[(table["op"] != "~1") | self._lists_means].reset_index(drop=True)
 
     def parameter_table(self, prob: float = 0.95) -> pd.DataFrame:
         """A row for each parameter: lhs, op, rhs, group, label, free, estimate, se, lower, upper,
@@ -129,11 +133,8 @@ class Measured(ModelFit):
 class MeasuredPosterior(Posterior, Measured):
     def parameter_table(self, prob: float = 0.9) -> pd.DataFrame:
         """As for maximum likelihood, with posterior means, sds and central intervals."""
-        values = np.asarray(self._paths.values(self._points))
-        standard, (lower, upper) = (
-            standardized(self._paths, self._points),
-            central_interval(values, prob),
-        )
+        values, standard = self._term_values(self._draws).swapaxes(0, 1)
+        lower, upper = central_interval(values, prob)
         # About the first draw, so that what is fixed comes out exactly.
         moved, turned = values - values[0], standard - standard[0]
         return self._term_table(

@@ -1,4 +1,4 @@
-"""A factor model fitted by maximum likelihood."""
+"""A point estimate of a factor model of one group, and the one by maximum likelihood."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -13,6 +13,7 @@ from latentia.inference.factor.rotation import Rotation
 from latentia.inference.factor.scoring import Problem
 from latentia.inference.standardized import standardize
 from latentia.models.factor.paths import Paths
+from latentia.results.factor.estimated import Estimated
 from latentia.results.factor.fit import SCALES, FactorFit
 from latentia.results.factor.tested import Tested
 from latentia.results.model_fit import Arrays, Labelled
@@ -23,14 +24,8 @@ from latentia.views import Intervals, Tables
 _ROTATED_STEP = 0.01  # in standard errors; far above what a rotation leaves unconverged
 
 
-@stored("factor_ml")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FactorMLFit(Tested, FactorFit):
-    """`heywood` lists the columns whose noise variance is on its lower bound.
-
-    As in lavaan, `n_parameters`, `aic` and `bic` count the means only if the syntax has `~ 1`.
-    """
-
+class FactorEstimate(Estimated, FactorFit):
     _errors: Arrays | None = None
 
     @property
@@ -70,16 +65,6 @@ class FactorMLFit(Tested, FactorFit):
             lambda at: function(chart.rotated(at, rotation, tied)), chart.point, _ROTATED_STEP
         )
 
-    def _problem(self) -> Problem:
-        source, paths = self._moments or self._rows("This"), self._chart.paths
-        estimated = self.n_parameters + paths.p * self._means_uncounted > paths.size
-        data = standardize(source, "FactorAnalysis", tail_df=None if estimated else self.tail_df)
-        # A column that was on its floor is on it again.
-        shares = (self.noise_variances / data.variances).iloc[
-            self._columns.positions_of(self.heywood)
-        ]
-        return Problem(paths, data, [data], max(shares, default=0.0))
-
     def _intervals(self) -> Intervals | None:
         def ends(prob: float, standardized: bool) -> np.ndarray:
             def loadings(draws: Arrays) -> np.ndarray:
@@ -118,3 +103,22 @@ class FactorMLFit(Tested, FactorFit):
     def _json(self) -> dict[str, object]:
         errors = {} if self._errors is None else {"standard_errors": self.standard_errors}
         return {**super()._json(), **errors}
+
+
+@stored("factor_ml")
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class FactorMLFit(Tested, FactorEstimate):
+    """`heywood` lists the columns whose noise variance is on its lower bound.
+
+    As in lavaan, `n_parameters`, `aic` and `bic` count the means only if the syntax has `~ 1`.
+    """
+
+    def _problem(self) -> Problem:
+        source, paths = self._moments or self._rows("This"), self._chart.paths
+        estimated = self.n_parameters + paths.p * self._means_uncounted > paths.size
+        data = standardize(source, "FactorAnalysis", tail_df=None if estimated else self.tail_df)
+        # A column that was on its floor is on it again.
+        shares = (self.noise_variances / data.variances).iloc[
+            self._columns.positions_of(self.heywood)
+        ]
+        return Problem(paths, data, [data], max(shares, default=0.0))

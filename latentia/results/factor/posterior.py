@@ -14,7 +14,7 @@ from latentia.data.weights import as_repeated
 from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.linalg.lowrank import condition_rows, find_patterns
 from latentia.models.tails import tails_with
-from latentia.results.factor.conditionals import Conditionals, plain
+from latentia.results.factor.conditionals import plain
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.measured import MeasuredPosterior
 from latentia.results.model_fit import Arrays
@@ -112,7 +112,7 @@ class FactorPosterior(MeasuredPosterior, FactorFit):
             n, sample = self.n_obs, self._moments.take_columns(list(some)).matrix() / self.n_obs
         else:
             values = as_repeated(self._rows("Misfit"), CHECKED_ROWS, 0).values
-            last = Conditionals(plain(self._structure, self._draw(self._n_draws - 1)))
+            last = self._conditionals(self._draw(self._n_draws - 1))
             filled, seen = (
                 last.complete(values, np.random.default_rng(0)),
                 ~np.isnan(values[:, some]),
@@ -124,10 +124,13 @@ class FactorPosterior(MeasuredPosterior, FactorFit):
                 len(filled),
                 np.where(seen.T * 1.0 @ seen > 0, sample * weights.mean(), implied),
             )
-        turns_freely = self._structure.symmetry == "rotation"
-        advice = "Try more factors" if turns_freely else "Try cross-loadings or other factors"
         columns = self._columns.take(list(some))
-        return misfit_findings(columns, sample, implied, n, self.n_factors, advice)
+        return misfit_findings(columns, sample, implied, n, self.n_factors, self._misfit_advice)
+
+    @property
+    def _misfit_advice(self) -> str:
+        turns_freely = self._structure.symmetry == "rotation"
+        return "Try more factors" if turns_freely else "Try cross-loadings or other factors"
 
     def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
         draws = plain(self._structure, draws)

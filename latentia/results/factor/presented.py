@@ -154,7 +154,7 @@ class Presented(Measured):
 
         def shares(draws: Arrays) -> np.ndarray:
             layers = Layers.of(self._structure, draws)
-            total, common, each = layers.variances(sums)
+            total, common, each = self._sum_variances(draws, layers, sums)
             with np.errstate(invalid="ignore"):  # a factor may have no columns
                 omegas = np.array([common, each[..., rows, own]])
                 omegas /= total if sample is None else sample
@@ -178,6 +178,11 @@ class Presented(Measured):
             index = pd.MultiIndex.from_product([self._groups, index], names=["group", "factor"])
         table = pd.DataFrame({name: values.ravel() for name, values in found.items()}, index)
         return table, keying_findings(self._items.where(self._turned(signs)), "name it in reverse=")
+
+    def _sum_variances(
+        self, draws: Arrays, layers: Layers, sums: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return layers.variances(sums)
 
     def _sample_variances(self, sums: np.ndarray) -> np.ndarray:
         """(group, k)."""
@@ -220,6 +225,7 @@ class Presented(Measured):
         percent = 90 if self._n_draws > 1 else 95
         measurement = Measurement(
             name=structure.name,
+            engine=self._engine_name(),
             factors=structure.factors,
             rotation=getattr(self, "rotation", "none"),
             scale_by=scale_by if structure.names_its_columns else None,

@@ -1,43 +1,33 @@
 """The tests of a factor model fitted by maximum likelihood, to one group or to several."""
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy.special import ndtri
 
 from latentia.checks.indices import fit_indices, scaled_indices, undefined_indices
-from latentia.data.table import Label
-from latentia.errors import check_probability, warn
-from latentia.inference.factor.chart import Chart
+from latentia.errors import warn
 from latentia.inference.factor.scoring import Problem
 from latentia.inference.factor.uncertainty import (
+    ScoreTest,
     Solution,
     Uncertainty,
-    modifications,
+    gaussian_scores,
     reference_traces,
     strains,
 )
-from latentia.linalg.arrays import Arrays
 from latentia.models.factor.paths import Paths
-from latentia.models.factor.reduction import point_of, standardized
-from latentia.models.factor.structure import Outline
-from latentia.results.factor.measured import Measured
+from latentia.results.factor.estimated import Estimated
 from latentia.results.model_fit import MaximumLikelihood
-from latentia.views import Tables, Tests, View
+from latentia.views import Tests, View
 
 _QUICK_GAP_CELLS = 10**6
-_MOST_LOADINGS = 2_000  # for intervals that were not asked for by name
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class Tested(MaximumLikelihood, Measured):
-    heywood: list[Label]
-    _structure: Outline
-    _uncertainty: Uncertainty | None = None
+class Tested(MaximumLikelihood, Estimated):
     _kept_indices: pd.Series | None = None  # in a fit that was saved without the rows they need
 
     @property
@@ -52,77 +42,6 @@ class Tested(MaximumLikelihood, Measured):
             warn(f"The fit indices are not defined: {self._why_no_indices}.")
         return self._indices.copy()
 
-    def parameter_table(self, prob: float = 0.95) -> pd.DataFrame:
-        """A row for each parameter: lhs, op, rhs, group, label, free, estimate, se, lower, upper,
-        standardized and standardized_se, as in lavaan. The interval has probability `prob`.
-
-        What is fixed has the standard error 0, and what is on the boundary has none.
-        """
-        check_probability(prob)
-        paths, (point,) = self._paths, self._points
-
-        def both(draws: Arrays) -> np.ndarray:
-            points = point_of(paths, draws)
-            return np.stack([paths.values(points), standardized(paths, points)], axis=1)
-
-        errors, standard_errors = np.where(self._on_boundary, np.nan, self._errors_of(both))
-        values = np.asarray(paths.values(point))
-        reach = ndtri((1 + prob) / 2) * errors
-        return self._term_table(
-            {
-                "estimate": values,
-                "se": errors,
-                "lower": values - reach,
-                "upper": values + reach,
-                "standardized": paths.standardized(point),
-                "standardized_se": standard_errors,
-            }
-        )
-
-    def modification_indices(self) -> pd.DataFrame:
-        """For each parameter that could be freed, largest first: lhs, op, rhs, group, the fall in
-        chisq that is expected (`mi`), and the parameter's expected change (`epc`).
-
-        As in lavaan, they rest on the expected information, and are not scaled in a robust fit.
-        """
-        paths = self._chart.paths
-        rows = [
-            (*paths.words(term), paths.groups[term.group] if paths.groups else "", index, change)
-            for term, index, change in modifications(self._solution())
-        ]
-        table = pd.DataFrame(rows, columns=["lhs", "op", "rhs", "group", "mi", "epc"])
-        return table.sort_values("mi", ascending=False, kind="stable", ignore_index=True)
-
-    def _ends_of(
-        self, function: Callable[[Arrays], np.ndarray], prob: float | None
-    ) -> np.ndarray | None:
-        if self._structure.free.sum() > _MOST_LOADINGS or not self._has_uncertainty:
-            return None
-        reach = ndtri((1 + (prob or 0.95)) / 2) * self._errors_of(function)
-        return function(self._draws) + np.array([-reach, reach])
-
-    def _errors_of(self, function: Callable[[Arrays], np.ndarray]) -> np.ndarray:
-        """By the delta method, for a `function` from draws to values (draw, ...)."""
-        chart = self._chart
-        return self._found_uncertainty.errors(lambda at: function(chart.draws(at)), chart.point)
-
-    @cached_property
-    def _chart(self) -> Chart:
-        """The parameters that the uncertainty is of."""
-        return Chart(self._paths, self._points[0])
-
-    @property
-    def _on_boundary(self) -> np.ndarray:
-        """For each of the terms of `_paths`."""
-        chart, stuck = self._chart.paths, self._found_uncertainty.on_boundary
-        own = [t for t in chart.terms if t.parameter >= 0 and stuck[t.parameter]]
-        places = {(t.op, t.row, t.col, t.group) for t in own}
-        return np.array([(t.op, t.row, t.col, t.group) in places for t in self._paths.terms])
-
-    @property
-    def _has_uncertainty(self) -> bool:
-        return self._uncertainty is not None or self._holds_data
-
     def __view__(self) -> View:
         sampled = self._uncertainty is not None and self._uncertainty.sampled
         tests = Tests(
@@ -133,20 +52,17 @@ class Tested(MaximumLikelihood, Measured):
     def _problem(self) -> Problem:
         raise NotImplementedError
 
-    def _solution(self) -> Solution:
-        if self.tail_df < np.inf:
-            raise ValueError("Score tests are for normal rows, not tails='student'.")
-        if not self.converged:
-            raise ValueError("Score tests hold at the optimum, and this fit did not converge.")
-        return Solution(self._problem(), self._chart.point, self._found_uncertainty.on_boundary)
-
     @cached_property
     def _found_uncertainty(self) -> Uncertainty:
         return self._uncertainty or Uncertainty.at(self._problem(), self._chart.point)
 
-    @property
-    def _trace(self) -> float | None:
-        return None if self._uncertainty is None else self._uncertainty.trace
+    def _score_test(self) -> ScoreTest:
+        return partial(gaussian_scores, self._solution())
+
+    def _solution(self) -> Solution:
+        if self.tail_df < np.inf:
+            raise ValueError("Score tests are for normal rows, not tails='student'.")
+        return Solution(self._problem(), self._chart.point, self._found_uncertainty.on_boundary)
 
     @property
     def _means_uncounted(self) -> bool:
@@ -186,11 +102,6 @@ class Tested(MaximumLikelihood, Measured):
         kept = self._indices if needs_rows and not self._why_no_indices else self._kept_indices
         return replace(super()._without_rows(), _kept_indices=kept)
 
-    def _tables(self) -> Tables:
-        if not isinstance(self._structure, Paths):
-            return super()._tables()
-        return super()._tables() | self._listed_terms("Parameters, with 95% intervals")
-
     def _facts(self) -> list[str]:
         lines = super()._facts()
         if self._uncertainty is not None and self._trace is not None:
@@ -216,12 +127,6 @@ class Tested(MaximumLikelihood, Measured):
                 f"CFI {found['cfi_scaled']:.3f}, TLI {found['tli_scaled']:.3f}."
             )
         return lines
-
-    def _json(self) -> dict[str, object]:
-        own: dict[str, object] = {"heywood": self.heywood, "fit_indices": self._indices.to_dict()}
-        if self._uncertainty is not None:
-            own["parameter_table"] = self.parameter_table().to_dict("records")
-        return {**super()._json(), **own}
 
 
 class Design(NamedTuple):

@@ -1,0 +1,142 @@
+"""What can be wrong with ordinal items, and how their tables compare with a model's."""
+
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+from scipy.special import chdtrc, ndtr
+
+from latentia.checks.findings import Finding, note, warning
+from latentia.checks.indices import relative_indices, rmsea_interval
+from latentia.data.table import Table
+from latentia.data.weights import as_repeated
+from latentia.errors import listing
+from latentia.inference.ordinal import pairs as of_pairs
+from latentia.inference.ordinal.least_squares import Test
+from latentia.inference.ordinal.pairs import Pairs
+from latentia.linalg.normal import rectangles
+from latentia.runtime import progress_bar
+
+_FEW_ANSWERS = 3
+SIMULATED_ROWS, _SIMULATIONS, _SIMULATED_CELLS = 5_000, (20, 100), 3e6
+
+
+def pair_findings(pairs: Pairs, uses_correlations: bool) -> list[Finding]:
+    """What concerns the correlations alone is only a note where a fit does not rest on them."""
+    items, found, say = pairs.items, [], warning if uses_correlations else note
+    rare = (pairs.counts > 0) & (pairs.counts < _FEW_ANSWERS)
+    if names := items.columns.where(rare.any(axis=1)):
+        column, category = np.argwhere(rare)[0]
+        text = (
+            f"Item {listing(names)} has a category with under {_FEW_ANSWERS} answers (first, "
+            f"{listing([items.answers(column)[category]])}), so its thresholds are poorly known. "
+            "Consider merging it with a neighbour."
+        )
+        found.append(warning("sparse_categories", "data", text, names))
+    off = np.triu(np.ones(pairs.padded.shape, bool), 1)
+    extreme = np.abs(pairs.correlations) > of_pairs.LARGEST - 1e-3
+    for code, mask, severity, text in [
+        (
+            "empty_cell",
+            pairs.padded,
+            say,
+            "have an empty cell in their 2 x 2 table. For their correlation, which would "
+            "otherwise be 1 in size, that cell was given half an answer.",
+        ),
+        ("same_items", extreme, warning, "all but determine each other. Leave one of them out."),
+        ("unseen_pairs", pairs.together == 0, warning, "are never observed together."),
+    ]:
+        if len(ends := np.argwhere(mask & off)):
+            more = f" (and {len(ends) - 1:,} more pairs)" * (len(ends) > 1)
+            text = f"Columns {listing(items.columns.where(ends[0]))}{more} {text}"
+            found.append(severity(code, "data", text, items.columns.where(np.unique(ends))))
+    if (least := np.linalg.eigvalsh(np.nan_to_num(pairs.correlations))[0]) < 0:
+        text = (
+            f"The polychoric correlations are not positive definite: an eigenvalue is {least:.3f}. "
+            "They were not smoothed. This comes of few rows or rare answers, which fit_mcmc "
+            "allows for."
+        )
+        found += [warning("indefinite_correlations", "data", text)] * uses_correlations
+    return found
+
+
+def grid_findings(error: float, most: float) -> list[Finding]:
+    text = (
+        f"The factors are measured too sharply for the grid, so the log-likelihood may be off by "
+        f"{error:.2g}. Use fit_wls or fit_mcmc."
+    )
+    return [warning("coarse_grid", "sampling", text)] if error > most else []
+
+
+def least_squares_indices(test: Test, baseline: Test, pairs: Pairs, srmr: float) -> pd.Series:
+    """Scaled and shifted (Asparouhov and Muthen, 2010), so as to have a chi-square's two moments."""
+
+    def scaled(own: Test) -> tuple[float, float, float]:
+        factor = np.sqrt(own.square_trace / own.df) if own.df else np.nan
+        shift = own.df - own.trace / factor
+        return (own.chisq / factor + shift if own.df else 0.0), factor, shift
+
+    (chisq, factor, shift), reference, n = scaled(test), scaled(baseline)[0], pairs.n - 1
+    found = {"chisq": chisq, **relative_indices(chisq, test.df, reference, baseline.df, n)}
+    found |= rmsea_interval(chisq, test.df, n) | {"baseline_chisq": reference}
+    plain = {"chisq": test.chisq, "df": test.df, "scaling_factor": factor, "shift": shift}
+    found = {f"{name}_scaled": value for name, value in found.items()}
+    return pd.Series({**plain, **found, "srmr": srmr}, dtype=float)
+
+
+def pattern_test(counts: np.ndarray, log_likelihood: float, cells: float, size: int) -> pd.Series:
+    """G^2, from the `counts` of the answer patterns seen, among all the `cells` possible."""
+    n, df = counts.sum(), cells - 1 - size
+    statistic = 2 * (counts @ np.log(counts / n) - log_likelihood)
+    pvalue = chdtrc(df, statistic) if df > 0 and n >= 5 * cells else np.nan
+    return pd.Series({"g_squared": statistic, "df": df, "pvalue": pvalue})
+
+
+def pair_statistics(
+    rows: np.ndarray, edges: np.ndarray, implied: np.ndarray, sizes: np.ndarray
+) -> dict[str, float]:
+    """How far the tables of pairs of items are from those that `implied` correlations give."""
+    j, k = of_pairs.item_pairs(sizes)
+    tables = of_pairs.tables_of(rows, np.ones(len(rows)), sizes)[j, :, k]
+    counts = tables.sum(axis=(1, 2), keepdims=True)
+    if not (seen := counts.ravel() > 0).any():
+        return {}
+    expected = counts * rectangles(edges[j], edges[k], implied[j, k].clip(-0.9999, 0.9999)).clip(0)
+    # Freeman and Tukey's, which a rare cell cannot dominate as it does Pearson's.
+    misfit = 4 * ((tables**0.5 - expected**0.5) ** 2).sum(axis=(1, 2)) / (sizes[j] * sizes[k] - 1)
+    shares, ranks = np.diff(ndtr(edges)), np.arange(sizes.max())
+    ranks = ranks - (shares @ ranks)[:, None]
+    ranks /= np.sqrt(np.vecdot(shares, ranks**2)).clip(1e-100)[:, None]
+    gaps = np.einsum("pa,pab,pb->p", ranks[j], (tables - expected) / counts.clip(1), ranks[k])[seen]
+    return {
+        "pairs: mean misfit of a table": misfit[seen].mean(),
+        "pairs: largest misfit of a table": misfit[seen].max(),
+        "pairs: rms residual correlation": np.sqrt(np.mean(gaps**2)),
+        "pairs: largest |residual correlation|": np.abs(gaps).max(),
+    }
+
+
+def parallel_analysis(pairs: Pairs, rows: Table, seed: int = 0) -> pd.DataFrame:
+    """The polychoric eigenvalues, and their 95th percentiles once each column is shuffled.
+
+    Shuffling keeps the margins and the gaps. Of many rows some are shuffled, and stand for all.
+    """
+    rows, rng = as_repeated(rows, SIMULATED_ROWS, seed), np.random.default_rng(seed)
+    p, values, seen = len(pairs.sd), np.array(rows.values), ~np.isnan(rows.values)
+    count = int(np.clip(_SIMULATED_CELLS / (p * pairs.items.sizes.max()) ** 2, *_SIMULATIONS))
+    shrink, simulated = np.sqrt(min(1.0, len(rows) / pairs.n)), []
+    with progress_bar(count, "Parallel analysis") as bar:
+        for _ in range(count):
+            for j in range(p):
+                values[seen[:, j], j] = rng.permutation(values[seen[:, j], j])
+            found = of_pairs.find_pairs(
+                replace(rows, values=values), pairs.items, pairs.mean, pairs.sd
+            )[0].correlations
+            simulated.append(1 + shrink * (_eigenvalues(found) - 1))
+            bar.update()
+    own = {"eigenvalue": _eigenvalues(pairs.correlations), "noise": np.quantile(simulated, 0.95, 0)}
+    return pd.DataFrame(own, index=pd.RangeIndex(1, p + 1, name="factor"))
+
+
+def _eigenvalues(correlations: np.ndarray) -> np.ndarray:
+    return np.linalg.eigvalsh(np.nan_to_num(correlations))[::-1]

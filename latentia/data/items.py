@@ -1,0 +1,173 @@
+"""The door for ordinal items: which columns they are, and the categories of each, in order."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from latentia.data.columns import Columns, Label
+from latentia.data.sources import Rows
+from latentia.data.streams import is_stream
+from latentia.data.table import Data, Table, as_frame, is_dask
+from latentia.errors import DataError, listing
+
+Ordinal = bool | Sequence[Label]
+# For columns that are not plain numbers: the answers that a `Table` holds as 0, 1, ...
+Words = Mapping[Label, tuple[Label, ...]]
+
+MOST_CATEGORIES = 25
+_TRUTHS = (False, True)
+
+
+@dataclass(frozen=True, eq=False)
+class Items:
+    columns: Columns
+    numbers: tuple[tuple[float, ...], ...]  # each column's categories; none if it is continuous
+    words: dict[Label, tuple[Label, ...]]
+
+    @classmethod
+    def found_in(cls, rows: Rows, ordinal: Ordinal, words: Words) -> "Items":
+        """In one pass."""
+        columns = rows.columns
+        places = columns.positions_of(None if isinstance(ordinal, bool) else ordinal)
+        found = dict(zip(places, rows.reduce(partial(_distinct, places), _united)))
+        if many := columns.where([j for j in places if len(found[j]) > MOST_CATEGORIES]):
+            raise DataError(
+                f"Column {listing(many)} has over {MOST_CATEGORIES} distinct values, so it is not "
+                "an ordinal item. List only the items in ordinal=, or merge categories."
+            )
+        if few := columns.where([j for j in places if len(found[j]) < 2]):
+            raise DataError(f"Column {listing(few)} has fewer than two categories. Leave it out.")
+        numbers = tuple(tuple(np.ravel(found.get(j, [])).tolist()) for j in range(len(columns)))
+        return cls(columns, numbers, {k: own for k, own in words.items() if k in columns.labels})
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """(p,): the number of categories, or 0."""
+        return np.array(list(map(len, self.numbers)))
+
+    @property
+    def is_item(self) -> np.ndarray:
+        return self.sizes > 0
+
+    @property
+    def labels(self) -> list[Label]:
+        return self.columns.where(self.is_item)
+
+    def answers(self, column: int) -> list[Label]:
+        """An item's categories, as the user wrote them."""
+        words, numbers = self.words.get(self.columns.labels[column]), self.numbers[column]
+        return [words[int(x)] if words else int(x) if x.is_integer() else x for x in numbers]
+
+    def coded(self, values: np.ndarray) -> np.ndarray:
+        """A table's values (m, p), with each item's categories counted from 0."""
+        codes = np.array(values)
+        for j in np.flatnonzero(self.is_item):
+            own, numbers = values[:, j], np.array(self.numbers[j])
+            places = np.searchsorted(numbers, own).clip(max=len(numbers) - 1)
+            if (unseen := (numbers[places] != own) & ~np.isnan(own)).any():
+                label, number = self.columns.labels[j], own[unseen.argmax()]
+                words = dict(enumerate(self.words.get(label, ())))
+                raise _unseen(label, words.get(number, float(number)), self.answers(j))
+            codes[:, j] = np.where(np.isnan(own), np.nan, places)
+        return codes
+
+    def uncoded(self, codes: np.ndarray) -> np.ndarray:
+        """The inverse of `coded`, for rows with no gaps."""
+        values = np.array(codes, float)
+        for j in np.flatnonzero(self.is_item):
+            values[:, j] = np.take(self.numbers[j], codes[:, j].astype(int))
+        return values
+
+    def in_numbers(self, data: Data) -> Data:
+        """New rows, with the answers that were fitted as words replaced by their numbers."""
+        if self.words and isinstance(data, np.ndarray) and data.shape[1:] == self.sizes.shape:
+            data = pd.DataFrame(data, columns=self.columns.index)
+        return in_numbers(data, self.words)
+
+    def in_words(self, rows: Any) -> Any:
+        """A frame of whole categories, with words where the fitted data had them."""
+        return _each_frame(rows, partial(_spelt, self.words))
+
+
+def checked_ordinal(ordinal: object) -> Ordinal:
+    if isinstance(ordinal, bool | np.bool_):
+        return bool(ordinal)
+    if isinstance(ordinal, str) or not isinstance(ordinal, Iterable):
+        raise ValueError(f"ordinal must be True, or a list of columns, not {ordinal!r}.")
+    return Columns.from_labels(ordinal).labels or False
+
+
+def words_in(data: Data, ordinal: Ordinal) -> dict[Label, tuple[Label, ...]]:
+    """The answers of those items that are ordered categoricals or booleans."""
+    if is_stream(data) and not isinstance(data, Iterator):
+        data = next(iter(data), None)
+    kinds = getattr(data if is_dask(data) else as_frame(data), "dtypes", {})
+    found: dict[Label, tuple[Label, ...]] = {}
+    for label, kind in kinds.items():
+        if isinstance(ordinal, bool) or label in ordinal:
+            if isinstance(kind, pd.CategoricalDtype) and kind.ordered:
+                found[label] = tuple(kind.categories.tolist())
+            elif pd.api.types.is_bool_dtype(kind):
+                found[label] = _TRUTHS
+    return found
+
+
+def in_numbers(data: Data, words: Words) -> Data:
+    return _each_frame(data, partial(_counted, words)) if words else data
+
+
+def _each_frame(data: Any, change: partial[pd.DataFrame]) -> Any:
+    """`change` a table in memory now, and the blocks of any other as they are read."""
+    if hasattr(data, "map_partitions"):
+        return data.map_partitions(change, meta=change(data._meta))
+    if is_stream(data):
+        return map(change, data) if isinstance(data, Iterator) else _Changed(data, change)
+    return data if isinstance(data, Table) or (frame := as_frame(data)) is None else change(frame)
+
+
+@dataclass(frozen=True)
+class _Changed:
+    blocks: Iterable[Data]
+    change: partial[pd.DataFrame]
+
+    def __iter__(self) -> Iterator[Data]:
+        return (_each_frame(block, self.change) for block in self.blocks)
+
+
+def _counted(words: Words, frame: pd.DataFrame) -> pd.DataFrame:
+    frame = frame.copy(deep=False)
+    for label in (label for label in words if label in frame):
+        answers = frame[label].astype(object)
+        numbers = answers.map({word: float(k) for k, word in enumerate(words[label])}.get)
+        if len(unseen := answers[numbers.isna() & answers.notna()]):
+            raise _unseen(label, unseen.iloc[0], words[label])
+        frame[label] = numbers.astype(float)
+    return frame
+
+
+def _spelt(words: Words, frame: pd.DataFrame) -> pd.DataFrame:
+    for label, own in words.items():
+        answers = pd.Categorical.from_codes(frame[label].astype(int), own, ordered=True)
+        frame[label] = answers.astype(bool) if isinstance(own[0], bool) else answers
+    return frame
+
+
+def _unseen(column: Label, answer: object, known: Sequence[Label]) -> DataError:
+    shown = int(answer) if isinstance(answer, float) and answer.is_integer() else answer
+    return DataError(
+        f"Column {listing([column])} has the answer {listing([shown])}, which was not among those "
+        f"fitted ({listing(known, MOST_CATEGORIES)}). Merge it with one of these, or make it NaN."
+    )
+
+
+def _distinct(places: Sequence[int], values: np.ndarray) -> list[np.ndarray]:
+    found = (np.unique(values[:, j]) for j in places)
+    return [own[~np.isnan(own)][: MOST_CATEGORIES + 1] for own in found]
+
+
+def _united(first: list[np.ndarray], second: list[np.ndarray]) -> list[np.ndarray]:
+    return [np.union1d(*pair)[: MOST_CATEGORIES + 1] for pair in zip(first, second)]

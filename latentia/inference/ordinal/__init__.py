@@ -1,0 +1,1 @@
+"""Polychoric correlations, and the engines that fit ordinal items."""

@@ -1,0 +1,272 @@
+"""Polychoric, polyserial and Pearson correlations in two steps (Olsson, 1979), by passes over rows.
+
+Each column's thresholds, or mean and variance, come from all of its observed cells. Each
+correlation then maximises the likelihood of its own pair.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property, partial
+from operator import add
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, ndtri
+
+from latentia.data.items import Items
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows
+from latentia.data.table import Table, as_count
+from latentia.inference.standardized import Standardized, standardize
+from latentia.linalg.normal import cells_of, density, interval, joint_density, rectangles
+from latentia.models.ordinal.cuts import edges_of, has_cut
+from latentia.runtime import blas_threads_for, require_memory, slices
+
+LARGEST = 0.999
+_MOST_STEPS, _TOLERANCE = 60, 1e-7
+_LOST = 1e-14  # a cell's probability, in the rounding of the corners that it is a difference of
+_LEAST_EIGENVALUE = 0.02
+_NUMBERS_A_BLOCK = 2**19
+
+
+@dataclass(frozen=True, eq=False)
+class Pairs:
+    """The Gaussian row behind a table. An item's response has mean 0 and variance 1."""
+
+    items: Items
+    n: float
+    counts: np.ndarray  # (p, k), of each category
+    mean: np.ndarray  # (p,)
+    sd: np.ndarray  # (p,)
+    correlations: np.ndarray  # (p, p); NaN for columns that are never observed together
+    together: np.ndarray  # (p, p), the rows that observe both
+    padded: np.ndarray  # (p, p): whether a 2 x 2 table's empty cell was given half a row
+
+    @cached_property
+    def thresholds(self) -> np.ndarray:
+        shares = self.counts.cumsum(axis=1)[:, :-1] / self.counts.sum(axis=1)[:, None].clip(1e-300)
+        # A sample of the rows may lack a category.
+        return ndtri(shares[has_cut(self.items.sizes)].clip(1e-12, 1 - 1e-12))
+
+    @cached_property
+    def edges(self) -> np.ndarray:
+        return np.asarray(edges_of(self.thresholds, self.items.sizes))
+
+    @cached_property
+    def effective_n(self) -> float:
+        """How many continuous rows would give correlations near zero as precisely."""
+        shares = np.diff(ndtr(self.edges))
+        kept = (np.diff(density(self.edges)) ** 2 / shares.clip(1e-300)).sum(axis=1)
+        kept = np.where(self.items.is_item, kept, 1.0)
+        precisions = (self.together * np.outer(kept, kept))[np.triu(self.together > 0, 1)]
+        return float(1 / np.mean(1 / precisions)) if len(precisions) else self.n
+
+    @cached_property
+    def stand_in(self) -> Standardized:
+        """Gaussian rows with nearly these correlations, made positive definite: only a start."""
+        values, axes = np.linalg.eigh(np.nan_to_num(self.correlations))
+        matrix = axes * values.clip(_LEAST_EIGENVALUE) @ axes.T
+        scale, n = self.sd / np.sqrt(matrix.diagonal()), max(2.0, self.effective_n)
+        spread, p = n * matrix * np.outer(scale, scale), len(scale)
+        rows = Scatter(n, self.items.columns, self.mean, np.zeros(p), spread, True, p + 1)
+        return standardize(rows, "FactorAnalysis")
+
+    def standard(self, table: Table) -> np.ndarray:
+        """Its items as categories from 0, and its other columns standardised."""
+        return (self.items.coded(table.values) - self.mean) / self.sd
+
+
+class Scores(NamedTuple):
+    """Derivatives of a pair's log-likelihood: (..., pair), and (..., pair, 2, f).
+
+    A column's own f parameters are its thresholds, or its mean and its variance.
+    """
+
+    by_correlation: np.ndarray
+    by_column: np.ndarray
+
+
+def find_pairs(
+    rows: Rows, items: Items, mean: np.ndarray, sd: np.ndarray
+) -> tuple[Pairs, np.ndarray]:
+    """Also the tables (pair, k, k) of the `item_pairs`. `mean` and `sd` (p,) are the columns'."""
+    sizes, p = items.sizes, len(items.sizes)
+    require_memory(
+        40.0 * (p * (sizes.max() + 1)) ** 2, f"The tables of {p:,} items", "Use fewer columns."
+    )
+    tables, together, n = rows.reduce_tables(partial(_of_table, items), _added)
+    mean, sd = np.where(sizes, 0, mean), np.where(sizes, 1, sd)
+    counts, (j, k) = np.einsum("jaja->ja", tables).copy(), item_pairs(sizes)
+    found = Pairs(
+        items, as_count(n[0]), counts, mean, sd, np.eye(p), together, np.zeros((p, p), bool)
+    )
+    own = tables[j, :, k]
+    padding = _padding(own) * ((sizes[j] == 2) & (sizes[k] == 2))[:, None, None]
+    found.padded[j, k] = padding.any(axis=(1, 2))
+    found.correlations[j, k] = polychoric(own + padding, found.edges[j], found.edges[k])
+    j, k = other_pairs(sizes)
+    found.correlations[j, k] = _roots(partial(_of_rows, rows, found), len(j))
+    found.correlations[:] += found.correlations.T - np.eye(p)
+    found.correlations[together == 0] = np.nan
+    return found, own
+
+
+def item_pairs(sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    return np.nonzero(np.triu(np.outer(sizes, sizes), 1))
+
+
+def other_pairs(sizes: np.ndarray) -> tuple[np.ndarray, ...]:
+    """The first of each is continuous."""
+    continuous = sizes == 0
+    return np.nonzero(continuous[:, None] & (~continuous | ~np.tri(len(sizes), dtype=bool)))
+
+
+def tables_of(rows: np.ndarray, weights: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    """(p, k, p, k): how often each two answers occur together, in `rows` of categories."""
+    shape, total = (len(sizes), sizes.max()), np.zeros((len(sizes) * sizes.max(),) * 2)
+    with blas_threads_for(len(total)):
+        for block in slices(len(rows), max(256, _NUMBERS_A_BLOCK // len(total))):
+            chosen = (rows[block, :, None] == np.arange(shape[1])) & (sizes > 0)[:, None]
+            chosen = chosen.reshape(len(chosen), -1) * 1.0
+            total += chosen.T * weights[block] @ chosen
+    return total.reshape(*shape, *shape)
+
+
+def polychoric(tables: np.ndarray, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """(pair,), from `tables` (pair, k, k) and the two items' edges (pair, k + 1)."""
+
+    def slopes(rho: np.ndarray, some: np.ndarray) -> np.ndarray:
+        cells, change = _cells(first[some], second[some], rho)
+        own, is_lost = tables[some], cells <= _LOST
+        score = (own * change / cells).sum(axis=(1, 2))
+        information = own.sum(axis=(1, 2)) * (change**2 / cells).sum(axis=(1, 2))
+        # An answer that rho all but rules out pulls it back, by a step that bisection then sets.
+        return np.where((own * is_lost).any(axis=(1, 2)), [-rho, 0 * rho], [score, information])
+
+    return _roots(slopes, len(tables))
+
+
+def table_scores(first: np.ndarray, second: np.ndarray, rho: np.ndarray, f: int) -> Scores:
+    """Of each cell (k, k) of the item pairs' tables."""
+    (cells, change), root = _cells(first, second, rho), np.sqrt(1 - rho**2)[:, None, None]
+    k, by_column = cells.shape[1], []
+    for own, other in ((first, second), (second, first)):
+        cuts = own[:, 1:-1, None]
+        strips = density(cuts) * np.diff(ndtr((other[:, None] - rho[:, None, None] * cuts) / root))
+        by_column.append(np.einsum("ac,pcb->pabc", _sides(k), strips))
+    found = np.stack([by_column[0], by_column[1].swapaxes(1, 2)], axis=3) / cells[..., None, None]
+    found = np.pad(found, [(0, 0)] * 4 + [(0, f - k + 1)])
+    return Scores(np.moveaxis(change / cells, 0, 2), np.moveaxis(found, 0, 2))
+
+
+def row_scores(pairs: Pairs, rows: np.ndarray, rho: np.ndarray, f: int = 0) -> Scores:
+    """Of standard `rows`, for the `other_pairs`; by their columns' parameters too if `f` is given."""
+    sizes, (j, k) = pairs.items.sizes, other_pairs(pairs.items.sizes)
+    seen, is_item = ~np.isnan(rows[:, j] + rows[:, k]), sizes[k] > 0
+    x, y, left = np.nan_to_num(rows[:, j]), np.nan_to_num(rows[:, k]), 1 - rho**2
+    codes = np.where(is_item, y, 0).astype(int)
+    ends = [pairs.edges[k, codes + end] for end in (0, 1)]
+    by_lower, by_upper = interval(*((end - rho * x) / left**0.5 for end in ends))[1:] / left**0.5
+    serial = (by_lower * (rho * ends[0] - x) + by_upper * (rho * ends[1] - x)) / left
+    pearson = (rho + (x * y * (1 + rho**2) - rho * (x * x + y * y)) / left) / left
+    found = np.zeros((*x.shape, 2, f))
+    if f:
+        pulls = np.where(is_item, x + rho * (by_lower + by_upper), (x - rho * y) / left)
+        found[..., 0, 0], found[..., 0, 1] = pulls, (pulls * x - 1) / 2
+        pulls = (y - rho * x) / left * ~is_item
+        found[..., 1, 0], found[..., 1, 1] = pulls, (pulls * y - 1) / 2 * ~is_item
+        for end, slope in ((1, by_lower), (0, by_upper)):
+            found[..., 1, :] += (codes[..., None] - end == np.arange(f)) * (slope * is_item)[
+                ..., None
+            ]
+    return Scores(np.where(is_item, serial, pearson) * seen, found * seen[..., None, None])
+
+
+def column_scores(pairs: Pairs, rows: np.ndarray, f: int) -> np.ndarray:
+    """(m, p, f): of each column's own likelihood, in its own parameters."""
+    (p, k), is_item, values = pairs.counts.shape, pairs.items.is_item, np.nan_to_num(rows)
+    shares = np.diff(ndtr(pairs.edges)).clip(1e-300)[..., None]
+    table = np.zeros((p, k, f))
+    table[..., : k - 1] = _sides(k) * density(pairs.edges[:, None, 1:-1]) / shares
+    found = table[np.arange(p), np.where(is_item, values, 0).astype(int)]
+    own = values[:, ~is_item]
+    found[:, ~is_item, 0], found[:, ~is_item, 1] = own, (own**2 - 1) / 2
+    return found * ~np.isnan(rows)[..., None]
+
+
+def blocks_of(pairs: Pairs, table: Table, width: int) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Standard rows and their weights, so few that `width` numbers for each take little room."""
+    for block in map(table.take, slices(len(table), max(256, _NUMBERS_A_BLOCK // width))):
+        yield pairs.standard(block), block.counts
+
+
+def _sides(k: int) -> np.ndarray:
+    """(k, k - 1): raising a threshold widens the category below it, and narrows the one above."""
+    return np.eye(k, k - 1) - np.eye(k, k - 1, -1)
+
+
+def _cells(first: np.ndarray, second: np.ndarray, rho: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The cells' probabilities, and their derivatives in rho."""
+    corners = joint_density(first[:, :, None], second[:, None], rho[:, None, None])
+    return rectangles(first, second, rho).clip(_LOST), cells_of(corners)
+
+
+def _padding(tables: np.ndarray) -> np.ndarray:
+    """Half a row for an empty cell of the first 2 x 2, and what keeps the margins as they were."""
+    own, signs = tables[:, :2, :2], np.array([[1, -1], [-1, 1]])
+    amounts = np.minimum(np.where(own > 0, own, np.inf).min(axis=(1, 2)), 1) / 2
+    found = np.zeros(tables.shape)
+    found[:, :2, :2] = (np.sign(((own == 0) * signs).sum((1, 2))) * amounts)[:, None, None] * signs
+    return found
+
+
+def _roots(slopes: Callable[[np.ndarray, np.ndarray], np.ndarray], count: int) -> np.ndarray:
+    """Where each of `count` scores is zero: by scoring, then secants, and always within a bracket.
+
+    `slopes(rho, some)` gives the scores above the informations of the pairs at `some` positions.
+    """
+    rho, some = np.zeros(count), np.arange(count)
+    low, high, before = (
+        np.full(count, -LARGEST),
+        np.full(count, LARGEST),
+        np.full((2, count), np.nan),
+    )
+    for _ in range(_MOST_STEPS):
+        if not len(some):
+            break
+        here = rho[some]
+        score, information = slopes(here, some)
+        low[some], high[some] = np.where(score > 0, [here, high[some]], [low[some], here])
+        with np.errstate(divide="ignore", invalid="ignore"):
+            secant = (before[1, some] - score) / (here - before[0, some])
+            new = here + score / np.where((secant > 0) & (information > 0), secant, information)
+        inside = (low[some] <= new) & (new <= high[some])
+        rho[some] = np.where(inside, new, (low[some] + high[some]) / 2)
+        before[:, some] = here, np.where(information > 0, score, np.nan)
+        some = some[np.abs(rho[some] - here) > _TOLERANCE]
+    return rho
+
+
+def _of_table(items: Items, table: Table) -> tuple[np.ndarray, ...]:
+    rows = items.coded(table.values)
+    seen = ~np.isnan(rows) * 1.0
+    total = np.array([table.counts @ seen.any(axis=1)])
+    return tables_of(rows, table.counts, items.sizes), seen.T * table.counts @ seen, total
+
+
+def _added(first: tuple[np.ndarray, ...], second: tuple[np.ndarray, ...]) -> tuple[np.ndarray, ...]:
+    return tuple(map(add, first, second))
+
+
+def _of_rows(rows: Rows, pairs: Pairs, rho: np.ndarray, some: np.ndarray) -> np.ndarray:
+    every = np.zeros(len(other_pairs(pairs.items.sizes)[0]))
+    every[some] = rho
+    return rows.reduce_tables(partial(_summed_scores, pairs, every), add)[:, some]
+
+
+def _summed_scores(pairs: Pairs, rho: np.ndarray, table: Table) -> np.ndarray:
+    total = np.zeros((2, len(rho)))
+    for rows, weights in blocks_of(pairs, table, 4 * len(rho)):
+        scores = row_scores(pairs, rows, rho).by_correlation
+        total += weights @ np.array([scores, scores**2])
+    return total

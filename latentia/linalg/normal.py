@@ -1,0 +1,81 @@
+"""Standard normal probabilities of intervals and rectangles."""
+
+from importlib import import_module
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtr, owens_t
+
+from latentia.linalg.arrays import LOG_TWO_PI, Array, namespace
+
+FAR = 1e4  # stands for infinity, which would make NaN of a product with zero
+_DEEPEST = -35.0  # a probability underflows soon after
+
+
+class Interval(NamedTuple):
+    """P = Phi(b) - Phi(a), and the derivatives of log P in a and in b."""
+
+    log_probability: Array
+    by_lower: Array
+    by_upper: Array
+
+
+def density(x: Array) -> Array:
+    return namespace(x).exp(-(x * x + LOG_TWO_PI) / 2)
+
+
+def interval(lower: Array, upper: Array) -> Interval:
+    """In NumPy or JAX. The interval is mirrored into the lower tail, where Phi keeps its digits."""
+    xp = namespace(lower, upper)
+    erfc = import_module("scipy.special" if xp is np else "jax.scipy.special").erfc
+    mirrored = lower + upper > 0
+    a, b = xp.where(mirrored, -upper, lower), xp.where(mirrored, -lower, upper)
+    shift = xp.maximum(_DEEPEST - b, 0)
+    a, b = a + shift, b + shift
+    probability = xp.maximum((erfc(b * -(0.5**0.5)) - erfc(a * -(0.5**0.5))) / 2, 1e-300)
+    at_a, at_b = density(a) / probability, density(b) / probability + shift
+    return Interval(
+        xp.log(probability) + shift * (_DEEPEST - shift / 2),
+        -xp.where(mirrored, at_b, at_a),
+        xp.where(mirrored, at_a, at_b),
+    )
+
+
+def joint_density(x: np.ndarray, y: np.ndarray, rho: np.ndarray) -> np.ndarray:
+    left = 1 - rho**2
+    return np.exp((2 * rho * x * y - x * x - y * y) / (2 * left)) / (2 * np.pi * np.sqrt(left))
+
+
+def joint_below(x: np.ndarray, y: np.ndarray, rho: np.ndarray) -> np.ndarray:
+    """P(X <= x, Y <= y) for a correlation inside (-1, 1), by Owen's T."""
+    x, y = (np.where(own == 0, 1e-100, own) for own in (x, y))
+    root = np.sqrt(1 - rho**2)
+    wedges = owens_t(x, (y / x - rho) / root) + owens_t(y, (x / y - rho) / root)
+    return (ndtr(x) + ndtr(y) - (x * y < 0)) / 2 - wedges
+
+
+def rectangles(first: np.ndarray, second: np.ndarray, rho: np.ndarray) -> np.ndarray:
+    """(k, a, b): the probabilities of the cells between the edges (k, a + 1) and (k, b + 1).
+
+    The first and last edges are at -FAR and FAR.
+    """
+    below = ndtr(first)[:, :, None] * ndtr(second)[:, None]
+    pair, a, b = np.nonzero((np.abs(first) < FAR)[:, :, None] & (np.abs(second) < FAR)[:, None])
+    below[pair, a, b] = joint_below(first[pair, a], second[pair, b], rho[pair])
+    return cells_of(below)
+
+
+def cells_of(corners: np.ndarray) -> np.ndarray:
+    return np.diff(np.diff(corners, axis=-1), axis=-2)
+
+
+def step_series(edges: np.ndarray, terms: int) -> np.ndarray:
+    """(terms, ...): h_m of the count of `edges` (..., k) that a standard normal exceeds.
+
+    By Mehler's formula, two such counts have the covariance sum_m h_m h'_m rho^m, from m = 1.
+    """
+    before, current, found = np.zeros(edges.shape), np.asarray(density(edges)), []
+    for m in range(1, terms + 1):
+        found.append(current.sum(axis=-1) / np.sqrt(m))
+        before, current = current, (edges * current - np.sqrt(m - 1) * before) / np.sqrt(m)
+    return np.array(found)

@@ -1,0 +1,233 @@
+"""Factor analysis of ordinal items as a generative NumPyro model."""
+
+from collections.abc import Sequence
+from math import lgamma
+from typing import ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import numpyro
+import numpyro.distributions as dist
+from numpy.typing import ArrayLike
+from numpyro.distributions import constraints
+
+from latentia.linalg.arrays import Array
+from latentia.linalg.compiling import require_sound_compiler
+from latentia.linalg.normal import interval
+from latentia.models.factor.distributions import Entries
+from latentia.models.factor.model import chosen_structure
+from latentia.models.factor.paths_priors import PathPriors, is_proper, sample_point
+from latentia.models.factor.priors import THRESHOLD_SCALE, FactorPriors, require_suitable
+from latentia.models.factor.reduction import low_rank
+from latentia.models.factor.sites import ResolvedPriors, resolve
+from latentia.models.factor.structure import Structure
+from latentia.models.ordinal import propagation
+from latentia.models.ordinal.cuts import Responses, categories_of, edges_of, has_cut, on_unit_scale
+from latentia.models.ordinal.grid import Grid, features
+from latentia.models.ordinal.unit_scale import UnitScale
+from latentia.models.sites import plate_shape
+
+Sizes = tuple[int, ...]
+_STEEPEST = 12.0  # the length of the slopes that the grid for one factor is laid for
+
+
+def ordinal_model(
+    x: ArrayLike | None,
+    categories: Sequence[int],
+    n_factors: int | None = None,
+    *,
+    priors: FactorPriors | None = None,
+    pattern: ArrayLike | None = None,
+    explicit_latent: bool = False,
+    n_rows: int = 1,
+) -> dict[str, Array]:
+    """z ~ N(0, Phi), and P(y_j <= c | z) = Phi(cut_jc - slopes_j z) for each item.
+
+    Args:
+        x: (n, p), with each item's categories counted from 0, and NaN in missing cells; or None,
+            to simulate `n_rows`.
+        categories: (p,), how many each column has; 0 for a continuous, standardised column.
+        n_factors, priors, pattern: as for `factor_model`. The site "loadings" holds the slopes.
+        explicit_latent: sample z (n, q) as the site "z". Otherwise it is integrated out: on a grid
+            for one factor of items alone, and else approximately, by expectation propagation.
+
+    Returns "loadings", "noise_variances", "mean", any "factor_correlations", and "thresholds" with
+    the items' end to end, all for responses of variance 1. The likelihood is the site "x".
+    """
+    require_sound_compiler()
+    sizes, priors = tuple(map(int, categories)), priors or FactorPriors()
+    rows, p = None if x is None else jnp.asarray(x, float), len(sizes)
+    if max(sizes, default=0) < 2 or min(sizes) < 0 or 1 in sizes:
+        raise ValueError("categories must be 2 or more for each item, and 0 for other columns.")
+    if plate_shape() or (rows is not None and rows.shape[1:] != (p,)):
+        raise ValueError(f"ordinal_model takes one table of shape (n, {p}), outside any plate.")
+    if rows is not None and not isinstance(rows, jax.core.Tracer):
+        items = np.nan_to_num(np.asarray(rows)) * (np.array(sizes) > 0)
+        if ((items < 0) | (items % 1 != 0) | (items >= np.maximum(sizes, 1))).any():
+            raise ValueError("An item's answers must be 0, 1, ... up to its categories less one.")
+    structure = chosen_structure(p, n_factors, pattern, False)
+    require_suitable(priors, structure.symmetry == "rotation", np.inf, ordinal=True)
+    resolved = resolve(priors, structure.sites(), structure.noise, np.zeros(p), np.ones(p))
+    return item_model(rows, structure, sizes, resolved, n=n_rows, explicit_latent=explicit_latent)
+
+
+def item_model(
+    x: Array | None,
+    structure: Structure,
+    sizes: Sizes,
+    priors: ResolvedPriors,
+    anchors: Array | None = None,
+    origin: Array | float = 0.0,
+    weights: Array | None = None,
+    *,
+    n: int = 1,
+    explicit_latent: bool = False,
+) -> dict[str, Array]:
+    """Of the rows x + `origin`, each counted by its weight."""
+    counts, others = np.array(sizes), np.array(sizes) == 0
+    mean, noise = jnp.zeros(len(sizes)), jnp.ones(len(sizes))
+    if others.any():
+        mean = mean.at[others].set(numpyro.sample("mean", Entries(priors.mean, others)))
+        roots = priors.noise_sds is not None
+        prior = Entries(priors.noise_sds if roots else priors.noise_variances, others)
+        drawn = numpyro.sample("noise_variances" + "_sqrt" * roots, prior)
+        noise = noise.at[others].set(drawn ** (1 + roots))
+    own, root = structure.sites().sample(priors, anchors)
+    cuts = _sample_cuts(priors.thresholds, counts)
+    at = Responses(mean - origin, own["loadings"] @ root, noise, edges_of(cuts, counts))
+    _observe(x, at, sizes, weights, n, root if explicit_latent else None)
+    return on_unit_scale(
+        {**own, "mean": mean, "noise_variances": noise, "thresholds": cuts}, counts
+    )
+
+
+def item_paths_model(
+    x: Array | None,
+    scale: UnitScale,
+    sizes: Sizes,
+    priors: PathPriors,
+    thresholds: dist.Distribution | None,
+    units: tuple[Array, Array],
+    weights: Array | None = None,
+) -> dict[str, Array]:
+    """Of standardised rows. Where a fixed or equal loading leaves no noise, the prior is cut off."""
+    paths, counts, (center, sd) = scale.paths, np.array(sizes), units
+    point = scale.full(scale.from_slopes(sample_point(scale.held, priors)))
+    inside = is_proper(paths, point) & (point[scale.noises] > 0).all()
+    point_inside = point.at[scale.noises].max(1e-6)
+    loadings, noise, _ = low_rank(paths, at := paths.matrices(point_inside), priors.variances)
+    cuts = _sample_cuts(thresholds, counts) * noise[0, has_cut(counts).nonzero()[0]] ** 0.5
+    parts = (at.mean[0] - center) / sd, loadings[0] / sd[:, None], noise[0] / sd**2
+    numpyro.factor("inside", jnp.where(inside, 0.0, -jnp.inf))
+    _observe(x, Responses(*parts, edges_of(cuts, counts)), sizes, weights)
+    return {"parameters": point, "thresholds": cuts}
+
+
+def cut_sites(cuts: np.ndarray, sizes: np.ndarray) -> dict[str, np.ndarray]:
+    """Thresholds on the probit scale, end to end, as the sites that hold them."""
+    owners = sizes[has_cut(sizes).nonzero()[0]]
+    return {f"cuts_{k}": cuts[owners == k].reshape(-1, k - 1) for k in np.unique(owners)}
+
+
+def threshold_prior(given: dist.Distribution | None) -> dist.Distribution:
+    return dist.Normal(0.0, THRESHOLD_SCALE) if given is None else given
+
+
+def _sample_cuts(prior: dist.Distribution | None, sizes: np.ndarray) -> Array:
+    """One site for the items of each number of categories."""
+    places = cut_sites(np.arange(has_cut(sizes).sum()), sizes)
+    drawn = [
+        numpyro.sample(name, _Sorted(threshold_prior(prior), own.shape)).ravel()
+        for name, own in places.items()
+    ]
+    return jnp.concatenate(drawn)[np.argsort(np.concatenate(list(places.values()), axis=None))]
+
+
+def _observe(
+    x: Array | None,
+    at: Responses,
+    sizes: Sizes,
+    weights: Array | None,
+    n: int = 1,
+    root: Array | None = None,
+) -> None:
+    """With the factors' `root`, they are sampled too."""
+    with numpyro.plate("row", n if x is None else len(x)):
+        if root is not None:
+            z = numpyro.sample("z", dist.MultivariateNormal(jnp.zeros(len(root)), scale_tril=root))
+            fitted = at.mean + jnp.linalg.solve(root, z.T).T @ at.loadings.T
+            at = at._replace(mean=fitted, loadings=at.loadings[:, :0])
+        with numpyro.handlers.scale(scale=1.0 if weights is None else weights):
+            numpyro.sample("x", _Rows(at, sizes), obs=x)
+
+
+class _Sorted(dist.Distribution):
+    """Independent draws from `base`, put in order along the last axis of `shape`."""
+
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
+    pytree_data_fields = ("base",)
+    support = constraints.independent(constraints.ordered_vector, 1)
+
+    def __init__(self, base: dist.Distribution, shape: tuple[int, ...]) -> None:
+        self.base = base
+        super().__init__(event_shape=shape)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        return jnp.sort(self.base.sample(key, (*sample_shape, *self.event_shape)))
+
+    def log_prob(self, value: Array) -> Array:
+        items, cuts = self.event_shape
+        return self.base.log_prob(value).sum(axis=(-2, -1)) + items * lgamma(cuts + 1)
+
+
+class _Rows(dist.Distribution):
+    """Rows as the table shows them. The mean may be each row's own if there are no loadings."""
+
+    arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
+    pytree_data_fields = ("at",)
+    pytree_aux_fields = ("sizes",)
+    support = constraints.real_vector
+
+    def __init__(self, at: Responses, sizes: Sizes) -> None:
+        self.at, self.sizes = at, sizes
+        super().__init__(at.mean.shape[:-1], (len(sizes),), validate_args=False)
+
+    def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        (mean, loadings, noise, edges), r = self.at, self.at.loadings.shape[1]
+        normals = jax.random.normal(key, (*sample_shape, *self.batch_shape, r + len(noise)))
+        responses = mean + normals[..., :r] @ loadings.T + normals[..., r:] * jnp.sqrt(noise)
+        return categories_of(responses, edges, np.array(self.sizes))
+
+    def log_prob(self, value: Array) -> Array:
+        at, sizes, rows = self.at, np.array(self.sizes), jnp.asarray(value, float)
+        if at.loadings.shape[1] == 1 and sizes.all():
+            grid = Grid.suiting(np.array([[_STEEPEST]]))
+            assert grid is not None
+            return grid.posterior(features(rows, sizes), grid.table(at, sizes))[0]
+        if at.loadings.shape[1]:
+            return _propagated(rows, at, sizes)
+        cells = propagation.Cells.of(rows, at._replace(mean=0 * at.noise), sizes)
+        mean, sd = jnp.atleast_2d(at.mean).T, jnp.sqrt(cells.noise)
+        logs = interval((cells.lower - mean) / sd, (cells.upper - mean) / sd).log_probability
+        if cells.known is not None:
+            logs = jnp.where(cells.known, dist.Normal(mean, sd).log_prob(cells.lower), logs)
+        return logs.sum(axis=0)
+
+
+def _propagated(rows: Array, at: Responses, sizes: np.ndarray) -> Array:
+    """The density is stationary in settled sites, so no gradient need pass through them."""
+    fixed = propagation.Cells.of(rows, jax.lax.stop_gradient(at), sizes)
+
+    def step(
+        last: tuple[propagation.Sites, Array, Array],
+    ) -> tuple[propagation.Sites, Array, Array]:
+        found = fixed.step(last[0], last[2])
+        return found.sites, found.change, last[2] + 1
+
+    def goes_on(last: tuple[propagation.Sites, Array, Array]) -> Array:
+        return (last[1] > propagation.TOLERANCE) & (last[2] < propagation.MOST_STEPS)
+
+    first: tuple[propagation.Sites, Array, Array] = fixed.first_sites(), jnp.ones(()), jnp.zeros(())
+    sites = jax.lax.while_loop(goes_on, step, first)[0]
+    return propagation.Cells.of(rows, at, sizes).step(sites).log_densities

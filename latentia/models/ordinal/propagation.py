@@ -1,0 +1,115 @@
+"""The factors integrated out by expectation propagation (Minka, 2001), for any number of them.
+
+Each cell's likelihood is replaced by a Gaussian `Sites` entry that, with all the others, gives its
+fitted value the right mean and variance. Rows are as in `grid`; here they lie along the last axis.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from latentia.linalg.arrays import LOG_TWO_PI, Array, namespace
+from latentia.linalg.normal import FAR, interval
+from latentia.models.ordinal.cuts import Responses
+
+# The density is stationary in the sites, so its error is about the square of theirs.
+TOLERANCE, MOST_STEPS = 0.02, 60
+_PLAIN_STEPS, _DAMPING = 6, 0.6  # all sites move at once, which can make them swing
+
+
+class Sites(NamedTuple):
+    """exp(pull f - precision f^2 / 2), for f = L z. Both are (..., p, n)."""
+
+    precision: Array
+    pull: Array
+
+
+class Step(NamedTuple):
+    log_densities: Array  # (..., n)
+    means: Array  # (..., r, n), of the factors
+    covariances: Array  # (..., r, r, n)
+    sites: Sites  # better ones
+    change: Array  # the most that those move a fitted value, in its standard deviations
+
+
+class Cells(NamedTuple):
+    """Where each response lies, less its mean. A continuous one is `known`, at `lower`."""
+
+    lower: Array
+    upper: Array
+    known: Array | None
+    loadings: Array
+    noise: Array
+
+    @classmethod
+    def of(cls, rows: Array, at: Responses, sizes: np.ndarray) -> "Cells":
+        xp, is_item, mean = namespace(rows, *at), (sizes > 0)[:, None], at.mean[..., None]
+        seen, values = ~xp.isnan(rows.T), xp.nan_to_num(rows.T)
+        codes, columns = xp.where(is_item, values, 0).astype(int), np.arange(len(sizes))[:, None]
+        lower, upper = (at.edges[..., columns, codes + end] for end in (0, 1))
+        lower, upper = xp.where(seen, lower, -FAR), xp.where(seen, upper, FAR)
+        known = None if sizes.all() else seen & ~is_item
+        lower = lower if known is None else xp.where(known, values, lower)
+        return cls(lower - mean, upper - mean, known, at.loadings, at.noise[..., None])
+
+    def first_sites(self) -> Sites:
+        """Those that each cell would have if it were alone."""
+        spread = (self.loadings**2).sum(axis=-1, keepdims=True)
+        return self._matched(0 * spread, spread)[1]
+
+    def step(self, sites: Sites, number: Array | int = 0) -> Step:
+        (precision, pull), loadings, xp = sites, self.loadings, namespace(self.lower, *sites)
+        r, lead, n = loadings.shape[-1], self.lower.shape[:-2], self.lower.shape[-1]
+        products = (loadings[..., None] * loadings[..., None, :]).reshape(*loadings.shape[:-1], -1)
+        system = (products.mT @ precision).reshape(*lead, r, r, n) + np.eye(r)[..., None]
+        (covariances, log_det), pulled = _inverted(system), loadings.mT @ pull
+        means = (covariances * pulled[..., None, :, :]).sum(axis=-2)
+        variance = products @ covariances.reshape(*lead, r * r, n)
+        # Each fitted value as the other cells see it.
+        rest = xp.maximum(1 - precision * variance, 1e-12)
+        centre, spread = (loadings @ means - pull * variance) / rest, variance / rest
+        logs, new = self._matched(centre, spread)
+        own = (pull * (pull * spread + 2 * centre) - precision * centre**2) * rest + xp.log(rest)
+        total = (logs - own / 2).sum(axis=-2) + ((means * pulled).sum(axis=-2) - log_det) / 2
+        tighter, further = new.precision - precision, new.pull - pull
+        moves = xp.abs(further - tighter * centre) * variance**0.5 + xp.abs(tighter) * variance
+        share = xp.where(number < _PLAIN_STEPS, 1.0, _DAMPING)
+        better = Sites(precision + share * tighter, pull + share * further)
+        return Step(total, means, covariances, better, moves.max(initial=0))
+
+    def settled(self, sites: Sites | None = None, tolerance: float = TOLERANCE) -> Step:
+        """In NumPy, from the `sites` of nearby parameters if there are any."""
+        found = self.step(sites or self.first_sites())
+        for number in range(1, MOST_STEPS):
+            if found.change < tolerance:
+                break
+            found = self.step(found.sites, number)
+        return found
+
+    def _matched(self, centre: Array, spread: Array) -> tuple[Array, Sites]:
+        """Each cell's log probability if f ~ N(centre, spread), and the site that acts like it."""
+        xp, variance = namespace(self.lower, centre), spread + self.noise
+        sd = xp.sqrt(variance)
+        lower, upper = (self.lower - centre) / sd, (self.upper - centre) / sd
+        logs, by_lower, by_upper = interval(lower, upper)
+        slope = -by_lower - by_upper
+        bend = xp.clip(slope**2 + lower * by_lower + upper * by_upper, 0, 1)
+        if self.known is not None:
+            exact = -(lower**2 + xp.log(variance) + LOG_TWO_PI) / 2
+            logs, slope = xp.where(self.known, exact, logs), xp.where(self.known, lower, slope)
+            bend = xp.where(self.known, 1.0, bend)
+        left = self.noise + (1 - bend) * spread
+        return logs, Sites(bend / left, (slope * sd + bend * centre) / left)
+
+
+def _inverted(matrices: Array) -> tuple[Array, Array]:
+    """Inverses and log determinants of (..., r, r, n), by the sweep operator."""
+    xp, r = namespace(matrices), matrices.shape[-2]
+    log_det = xp.zeros((*matrices.shape[:-3], matrices.shape[-1]))
+    for k, is_k in enumerate(np.eye(r)[..., None]):
+        pivot = matrices[..., k, k, :]
+        row = matrices[..., k, :, :] - is_k
+        matrices = matrices - row[..., None, :] * (row / pivot[..., None, :])[..., None, :, :]
+        matrices = matrices - 2 * is_k * is_k[:, None]
+        log_det = log_det + xp.log(pivot)
+    return -matrices, log_det

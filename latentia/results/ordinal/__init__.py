@@ -1,0 +1,1 @@
+"""Fits of factor models to ordinal items."""
