@@ -26,8 +26,12 @@ def _fit(kind, shape, method, options):
     return lambda: getattr(model, method)(data, **options), lambda fit: None
 
 
-def _growth(what, small, large, expected, repeats=2):
-    before, after = (measure(_fit, *size, repeats=repeats) for size in (small, large))
+def _growth(what, *sizes):
+    return growth_row(what, _fit, *sizes)
+
+
+def growth_row(what, prepare, small, large, expected, repeats=2):
+    before, after = (measure(prepare, *size, repeats=repeats) for size in (small, large))
     growth = after.later / before.later
     return Row(
         what,

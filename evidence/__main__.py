@@ -1,10 +1,12 @@
 from importlib.metadata import version
 
 from benchmarks import runner
-from evidence import alarms, factor, measurement, mixture, selection
+from evidence import alarms, factor, measurement, mixture, ordinal, selection
+
+_MODULES = (factor, measurement, ordinal, mixture, selection, alarms)
 
 runner.main(
-    {**factor.CASES, **measurement.CASES, **mixture.CASES, **selection.CASES, **alarms.CASES},
+    {name: case for module in _MODULES for name, case in module.CASES.items()},
     "evidence.md",
     ["Check", "Result", "Target", "Met"],
     lambda: "Run with " + ", ".join(f"{n} {version(n)}" for n in ("jax", "numpyro", "numpy")) + ".",

@@ -165,8 +165,8 @@ class _Density(_Weighted[Fit]):
 
     def _fit(self, model: Any, rows: Rows, **options: object) -> Fit:
         self.method_ = self._engine(model, rows.shape[1])
-        if self.method_ == "ml" and self.priors is not None:
-            raise ValueError("Maximum likelihood uses no priors. Set method='mcmc' or 'svi'.")
+        if self.method_ in ("ml", "wls") and self.priors is not None:
+            raise ValueError("A point estimate uses no priors. Set method='mcmc' or 'svi'.")
         fit = getattr(model, f"fit_{self.method_}")
         return fit(rows, seed=self._seed(), **options, **(self.fit_options or {}))
 
@@ -188,9 +188,10 @@ class _Factors(_Transformer, _Density["FactorFit"]):
 class FactorAnalysis(_Factors):
     """`lt.FactorAnalysis` as a transformer and density model. It accepts NaN.
 
-    `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit. "auto" is "ml" unless
-    there are `priors`, or too few columns to identify the factors: then "mcmc", with a warning
-    in the second case. With no `n_factors`, `factors` or `syntax`, there is one factor.
+    `method` is "ml", "mcmc", "svi" or "wls", and `fit_options` go to that fit. "auto" is "ml"
+    unless there are `priors`, `ordinal` items, or too few columns to identify the factors: then
+    "mcmc", with a warning in the last case.
+    With no `n_factors`, `factors` or `syntax`, there is one factor.
     """
 
     _model_name = "FactorAnalysis"
@@ -201,10 +202,11 @@ class FactorAnalysis(_Factors):
     factors: Mapping[str, Sequence[Label]] | None = None
     syntax: str | None = None
     scale_by: Literal["variance", "marker"] = "variance"
+    ordinal: bool | Sequence[Label] = False
     priors: "lt.FactorPriors | None" = None
     tails: TailName = "normal"
     tail_df: float | None = None
-    method: Literal["auto"] | Engine = "auto"
+    method: Literal["auto", "wls"] | Engine = "auto"
     fit_options: dict[str, object] | None = None
     random_state: RandomState = 0
 
@@ -213,9 +215,9 @@ class FactorAnalysis(_Factors):
         return {**super()._options(), "n_factors": 1 if unspecified else self.n_factors}
 
     def _engine(self, model: Any, n_columns: int) -> str:
-        if check_choice("method", self.method, ("auto", *_ENGINES)) != "auto":
+        if check_choice("method", self.method, ("auto", "wls", *_ENGINES)) != "auto":
             return self.method
-        if self.priors is not None:
+        if self.priors is not None or model.ordinal:
             return "mcmc"
         p, q = n_columns, model.n_factors
         if self.factors or self.syntax or (q < p and (p - q) ** 2 >= p + q):

@@ -6,6 +6,7 @@ import pytest
 
 import latentia as lt
 from benchmarks.workloads import factor_data
+from tests.dense import ordinal
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS
 
 
@@ -131,3 +132,23 @@ def halves(hs):
     """Two groups, whose loadings are equal but for one."""
     model = lt.FactorAnalysis(syntax=THREE, group="half", equal=["loadings"], free=["speed =~ x9"])
     return model.fit_ml(hs.assign(half=np.where(np.arange(301) < 156, "<b>first", "$second$")))
+
+
+ITEMS = ["y0", "y1", "y2", "y3", "y4", "y5"]
+SCALES = {"a": ["y0", "y2", "y4", "y6"], "b": ["y1", "y3", "y5", "y7"]}
+
+
+@pytest.fixture(scope="session")
+def answers():
+    """Six `ITEMS` and two continuous columns, with gaps, that measure the two `SCALES`."""
+    return ordinal.answers(400, [2, 2, 3, 5, 5, 4, 0, 0], gaps=0.08)
+
+
+@pytest.fixture(scope="session")
+def items_ml(answers):
+    return lt.FactorAnalysis(factors=SCALES, ordinal=ITEMS).fit_ml(answers)
+
+
+@pytest.fixture(scope="session")
+def items_posterior(answers):
+    return lt.FactorAnalysis(factors=SCALES, ordinal=ITEMS).fit_mcmc(answers)

@@ -85,10 +85,10 @@ def require_same_data(fits: Mapping[Name, Result | Elpd]) -> None:
     }
     for name, own in items.items():
         if unlike := own ^ items[first := next(iter(items))]:
+            columns = listing(sorted(unlike, key=str))
             raise DataError(
-                f"Only one of {listing([first, name])} takes column {listing(sorted(unlike, key=str))} "
-                "as ordinal, and a probability cannot be ranked against a density. Give both the "
-                "same ordinal=."
+                f"Only one of {listing([first, name])} takes column {columns} as ordinal, and a "
+                "probability cannot be ranked against a density. Give both the same ordinal=."
             )
     # By the rows themselves where they are known, and by their moments and count otherwise.
     marks: list[tuple[Callable, Callable]] = [

@@ -63,6 +63,10 @@ def _with_likelihoods(own: Criteria, fits: Mapping[int, MaximumLikelihood]) -> C
     return Criteria(table.join(own.table), choices, own.findings)
 
 
+def _more_factors(best: int, most: int) -> str:
+    return "Try more." if best < most else "These data cannot identify more."
+
+
 class Factors:
     method: Literal["ml", "wls"] = "ml"
     noun, least, rule = "factor", 0, "the structure rule"
@@ -92,7 +96,7 @@ class Factors:
         self._choices = {"parallel analysis": parallel, self.rule: count}
 
     def advice(self, best: int) -> str:
-        return "Try more." if best < self.most else "These data cannot identify more."
+        return _more_factors(best, self.most)
 
     def needs(self, counts: Collection[int]) -> set[int]:
         # Singular BIC builds each count's evidence on all the smaller ones.
@@ -120,7 +124,8 @@ class ItemFactors:
         held = held or source.rows.sample(items.SIMULATED_ROWS, seed)
         self._scree = items.parallel_analysis(source.pairs, held, seed)
 
-    advice = Factors.advice
+    def advice(self, best: int) -> str:
+        return _more_factors(best, self.most)
 
     def needs(self, counts: Collection[int]) -> set[int]:
         return {0, *counts}

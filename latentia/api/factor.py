@@ -362,7 +362,7 @@ class FactorAnalysis(_FactorModel):
     ) -> OrdinalWLSFit:
         """Fit the polychoric correlations of `data` (n, p) by lavaan's WLSMV.
 
-        It minimises F = sum_jk (r_jk - implied_jk)^2 / var(r_jk), and gives robust errors and scaled
+        It minimises F = sum_jk (r_jk - implied_jk)^2 / var(r_jk), with robust errors and scaled
         indices. Each pair uses the rows that have both. `weights` (n,) are counts.
         """
         if not self.ordinal:

@@ -60,8 +60,8 @@ class Model:
         `folds` is a count of random folds, a splitter such as scikit-learn's `TimeSeriesSplit`, or
         (train, test) pairs of row positions. A row that no fold tests is left out, and one that
         several test gets the mean of its scores. `method` is "ml", "mcmc", "svi" or "wls", and
-        `options` go to that fit. Results of the same folds (for a count, the same `seed`) can be compared.
-        `weights` are counts (n,), or name a column; random folds share out a row's copies.
+        `options` go to that fit. Results of the same folds (for a count, the same `seed`) can be
+        compared. `weights` are counts (n,), or name a column; random folds share out their copies.
         """
         name = f"fit_{check_choice('method', method, ('ml', 'mcmc', 'svi', 'wls'))}"
         if not hasattr(self, name):

@@ -22,7 +22,7 @@ from latentia.results.posterior import diagnosed
 
 Problem = ItemProblem | ItemPathProblem
 
-_MOST_ROWS_A_STEP, _DEFAULT_BATCH = 500, 128
+_MOST_ROWS_A_STEP, _DEFAULT_BATCH = 512, 128
 _OF_CONTINUOUS = {"mean", "noise_variances", "noise_sds"}
 
 

@@ -69,7 +69,7 @@ def grid_findings(error: float, most: float) -> list[Finding]:
 
 
 def least_squares_indices(test: Test, baseline: Test, pairs: Pairs, srmr: float) -> pd.Series:
-    """Scaled and shifted (Asparouhov and Muthen, 2010), so as to have a chi-square's two moments."""
+    """Scaled and shifted (Asparouhov and Muthen, 2010), to have a chi-square's two moments."""
 
     def scaled(own: Test) -> tuple[float, float, float]:
         factor = np.sqrt(own.square_trace / own.df) if own.df else np.nan

@@ -13,6 +13,7 @@ from latentia.version import __version__
 # The options that each method takes, under the names that its Python function gives them.
 METHOD_OPTIONS = {
     "ml": ("max_iter",),
+    "wls": ("max_iter",),
     "mcmc": ("sampler", "num_chains", "num_samples", "num_warmup", "thin", "target_accept"),
     "svi": ("num_samples", "batch_size", "learning_rate", "max_steps"),
     "projection": (),
@@ -75,8 +76,10 @@ def parse(argv: Sequence[str]) -> Namespace:
         word = extra[0].partition("=")[0]
         what = f"{word} is not an option" if word.startswith("-") else f"{word} is a second FILE"
         commands.choices[args.command].error(f"{what} of latentia {args.command}")
-    for name in ("method", "model", "n_obs", "weights", "target", "group", "free"):
+    for name in ("method", "model", "n_obs", "weights", "target", "group", "free", "ordinal"):
         vars(args).setdefault(name, None)
+    if args.command in ("factor", "cluster") and args.method is None:
+        args.method = "ml" if args.ordinal is None else "mcmc"
     _refuse_what_does_not_apply(args)
     return args
 
@@ -109,6 +112,13 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         refuse(("equal",), "applies only with --group")
     if args.method not in (None, "ml"):
         refuse(("robust", "sampling_weights"), f"is for --method ml, not {args.method}")
+    if args.ordinal is not None:
+        names = ("ppca", "scale", "n_obs", "group", "robust", "sampling_weights")
+        refuse(names, "does not go with --ordinal")
+        if args.method != "wls":
+            refuse(("stream",), "with --ordinal is for --method wls")
+    elif args.method == "wls":
+        raise UsageError("--method wls is for ordinal items. Add --ordinal.")
     if args.weights:
         refuse(("sampling_weights",), "are a survey's, and --weights are counts. Give only one")
     if args.command == "factor" and (args.target or args.rotation == "target"):
@@ -183,6 +193,8 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
         choices=["normal", "student"],
         help="student makes far rows count for less; default: normal",
     )
+    text = "these columns, or all if none is named, hold ordered categories"
+    add("--ordinal", nargs="*", action=_Items, metavar="NAMES", help=text)
     _model_options(add, required=False)
     text = "what the groups share, such as loadings,intercepts,residuals"
     add("--equal", nargs="+", action=_Items, type=str.lower, metavar="KINDS", help=text)
@@ -193,7 +205,7 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
         help="for --scores; default: regression",
     )
     _matrix_option(add)
-    _method_options(command, add, ["ml", "mcmc", "svi"])
+    _method_options(command, add, ["ml", "mcmc", "svi", "wls"], "ml, or mcmc with --ordinal")
 
 
 def _invariance_options(command: ArgumentParser, add: Add) -> None:
@@ -217,7 +229,7 @@ def _model_options(add: Add, required: bool) -> None:
 def _cluster_options(command: ArgumentParser, add: Add) -> None:
     _count_option(add, "n_clusters", least=1)
     add("--shared-variance", action="store_true", help="one variance for all clusters")
-    _method_options(command, add, list(METHOD_OPTIONS))
+    _method_options(command, add, ["ml", "mcmc", "svi", "projection", "spectral"], "ml")
     add = command.add_argument_group("with --method spectral").add_argument
     _renamed(add, "n_neighbors", _whole(1), "link each row to its N nearest")
     add("--gamma", type=float, metavar="X", help="link rows by exp(-X |x - y|^2) instead")
@@ -299,9 +311,9 @@ def _matrix_option(add: Add) -> None:
     )
 
 
-def _method_options(command: ArgumentParser, add: Add, methods: list[str]) -> None:
-    add("--method", type=str.lower, choices=methods, default="ml", help="default: ml")
-    _renamed(add, "max_iter", _whole(1), "the most iterations, with --method ml")
+def _method_options(command: ArgumentParser, add: Add, methods: list[str], default: str) -> None:
+    add("--method", type=str.lower, choices=methods, help=f"default: {default}")
+    _renamed(add, "max_iter", _whole(1), "the most iterations of a point estimate")
     add = command.add_argument_group("with --method mcmc").add_argument
     add("--sampler", type=str.lower, choices=["auto", "gibbs", "nuts"], help="default: auto")
     _renamed(add, "num_chains", _whole(1), "default: 4")

@@ -19,8 +19,10 @@ from latentia.cli.outputs import check_paths, to_json
 from latentia.cli.scales import read_scales, read_target, with_columns
 from latentia.cli.wording import for_terminal
 from latentia.data.columns import Columns
+from latentia.data.files.options import find_columns
 from latentia.data.files.writing import replacing, write_csv
 from latentia.data.table import Data
+from latentia.errors import DataError
 from latentia.inference.factor.rotation import checked_target
 from latentia.results.result import Result
 from latentia.views import format_number, view_of
@@ -101,25 +103,39 @@ def _values(data: Input, fit: Result, selection: Selection | None) -> dict[str, 
 
 def _factor(args: Namespace) -> Job:
     streams = args.goal != "prediction" and not given(args, *NEED_ROWS)
+    passes = {
+        "can_stream": streams and (args.ordinal is None or args.method == "wls"),
+        "many_passes": args.ordinal is not None,
+    }
     if args.model:
         stated, data = read_model(args)
-        model, selection = lt.FactorAnalysis(**stated), None
-        fit = data.fit(partial(_fit_model, args, model, **data.weights), can_stream=streams)
+        model, selection = lt.FactorAnalysis(**stated, **_items(args, data)), None
+        fit = data.fit(partial(_fit_model, args, model, **data.weights), **passes)
     else:
         data = Input(args, args.columns, args.scale)
         family, count = lt.PPCA if args.ppca else lt.FactorAnalysis, args.n_factors
-        options = given(args, "rotation", "tails")
+        options = given(args, "rotation", "tails") | _items(args, data)
         if args.target:
             target, options["rotation"] = read_target(args.target), "none"
             count = target.shape[1] if count is None else count
             checked_target(target, Columns.from_labels(data.columns), count)
         estimate = _estimator(args, family, count, options)
-        fit, selection = data.fit(partial(estimate, **data.weights), can_stream=streams)
+        fit, selection = data.fit(partial(estimate, **data.weights), **passes)
         if args.target:
             fit = fit.rotate("target", target=target)
     return Job(
         data, fit, partial(fit.transform, method=args.score_method or "regression"), selection
     )
+
+
+def _items(args: Namespace, data: Input) -> dict[str, Any]:
+    if args.ordinal is None:
+        return {}
+    # A run is of the file's columns, and may span some that the model leaves out.
+    named = [data.all_columns[j] for j in find_columns(args.ordinal, data.all_columns)]
+    if named and not {*named} & {*data.columns}:
+        raise DataError("--ordinal names none of the columns that are fitted.")
+    return {"ordinal": [name for name in named if name in data.columns] or True}
 
 
 def _invariance(args: Namespace) -> Job:
@@ -194,7 +210,7 @@ def _estimator(
         counts = count if isinstance(count, range) else None
         asked = {**given(args, "goal"), **weights, **options}
         selection = lt.select(family, data, counts, seed=args.seed, **asked)
-        if args.method == "ml":
+        if args.method == ("ml" if args.ordinal is None else "wls"):
             return selection.fits[selection.best], selection
         return _fit_model(args, family(selection.best, **options), data, **weights), selection
 

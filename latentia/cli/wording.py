@@ -22,13 +22,16 @@ _PHRASES = {
     **FLAGS,
     **{f"{name}=": f"{flag} " for name, flag in FLAGS.items()},
     **{f"{name}=": f"--{name} " for name in ("rotation", "sampler", "solver", "kernel", "gamma")},
-    **{f"fit_{method}": f"--method {method}" for method in ("ml", "mcmc", "svi")},
+    **{f"fit_{method}": f"--method {method}" for method in ("ml", "mcmc", "svi", "wls")},
+    "FactorAnalysis takes them as such with ordinal=True, or a list of them": (
+        "--ordinal takes them as such"
+    ),
     'tails="student"': "--tails student",
     'goal="prediction"': "--goal prediction",
     "robust=True": "--robust",
     "sampling_weights": "--sampling-weights",
     **{f"scale_by={how!r}": f"--scale-by {how}" for how in ("variance", "marker")},
-    **{f"{name}=": f"--{name}" for name in ("group", "equal")},
+    **{f"{name}=": f"--{name}" for name in ("group", "equal", "ordinal")},
     "reverse=": "--reverse",
     "limits=(low, high)": "--limits LOW HIGH",
     "min_answered": "--min-answered",

@@ -57,7 +57,7 @@ class Items:
     def labels(self) -> list[Label]:
         return self.columns.where(self.is_item)
 
-    def answers(self, column: int) -> list[Label]:
+    def answers(self, column: int | np.integer) -> list[Label]:
         """An item's categories, as the user wrote them."""
         words, numbers = self.words.get(self.columns.labels[column]), self.numbers[column]
         return [words[int(x)] if words else int(x) if x.is_integer() else x for x in numbers]

@@ -236,12 +236,7 @@ def as_frame(data: Any) -> pd.DataFrame | None:
     library = type(data).__module__.partition(".")[0]
     if library == "polars" and hasattr(data, "get_columns"):
         # Polars' own to_pandas needs pyarrow, which its users need not have.
-        return pd.DataFrame(
-            {
-                column.name: column.to_list() if column.dtype.is_nested() else column.to_numpy()
-                for column in data.get_columns()
-            }
-        )
+        return pd.DataFrame({column.name: _from_polars(column) for column in data.get_columns()})
     if library == "pyarrow" and hasattr(data, "column_names"):
         return data.to_pandas()
     if isinstance(data, dict) or (isinstance(data, np.ndarray) and data.dtype.names):
@@ -250,6 +245,12 @@ def as_frame(data: Any) -> pd.DataFrame | None:
         except ValueError as error:
             raise DataError(f"Expected 1-D columns of one length ({error}).") from error
     return None
+
+
+def _from_polars(column: Any) -> Any:
+    if type(column.dtype).__name__ == "Enum":
+        return pd.Categorical(column.to_list(), column.dtype.categories.to_list(), ordered=True)
+    return column.to_list() if column.dtype.is_nested() else column.to_numpy()
 
 
 def is_dask(data: Any) -> bool:

@@ -4,13 +4,16 @@ from latentia.plots.choice import comparison, scree
 from latentia.plots.cluster_map import clusters
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
+from latentia.plots.item_curves import category_curves, information_curves
 from latentia.plots.path_drawing import path_diagram
 from latentia.plots.row_scores import biplot, scores
 
 __all__ = [
     "biplot",
+    "category_curves",
     "clusters",
     "comparison",
+    "information_curves",
     "loading_intervals",
     "loadings",
     "path_diagram",

@@ -140,6 +140,8 @@ def _selection(selection: Choice, ax: Axes | None) -> Axes:
     gaps = {name: table[key] - table[key].min() for key, name in _CRITERIA.items() if key in table}
     if "elpd_diff" in table:
         gaps[f"{selection.rule}, as -2 elpd"] = 2 * table["elpd_diff"]
+    if "chisq_scaled" in table and not gaps:
+        gaps["Scaled chi-square"] = table["chisq_scaled"] - table["chisq_scaled"].min()
     ax, notes = canvas.prepared(ax, 5.4, 4.0), []
     for number, (name, values) in enumerate(gaps.items()):
         look = {"linestyle": _DASHES[number], "markersize": 5, **canvas.style(number)}
@@ -157,7 +159,7 @@ def _selection(selection: Choice, ax: Axes | None) -> Axes:
     choice = f"Recommended: {counted(selection.best, noun[:-1])}, by {selection.rule}."
     if others := [f"{name} {k}" for name, k in selection.choices.items() if k != selection.best]:
         notes.insert(0, f"Other choices: {', '.join(others)}.")
-    if len(lost := table.index[table["bic"].isna()]):
+    if "bic" in table and len(lost := table.index[table["bic"].isna()]):
         notes.append(f"Degenerate, and not drawn: {', '.join(map(str, lost))}.")
     return canvas.titled(ax, f"How many {noun}", [choice, *notes], 4.4)
 

@@ -17,6 +17,7 @@ from latentia.plots.choice import scree
 from latentia.plots.cluster_map import clusters
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
+from latentia.plots.item_curves import category_curves, information_curves
 from latentia.plots.names import short_names
 from latentia.plots.path_drawing import path_diagram
 from latentia.plots.row_scores import biplot, scores
@@ -25,7 +26,7 @@ from latentia.report.blocks import Block, Paragraph, Picture
 from latentia.views import Viewable, view_of
 
 _MOST_COLUMNS, _MOST_SALIENT_COLUMNS = 40, 120
-_MOST_SCREE_COST, _MOST_GROUPS = 3e9, 6
+_MOST_SCREE_COST, _MOST_GROUPS, _MOST_CURVES = 3e9, 6, 6
 _PIXELS_AN_INCH = 88
 # Text stays text, so the browser's fonts draw any script. The salt makes a page reproducible.
 _STYLE: Any = ["default", {"svg.fonttype": "none", "svg.hashsalt": "latentia"}]
@@ -49,6 +50,10 @@ def of_estimates(result: Viewable) -> list[Block]:
         if view.loadings.intervals and (confirmatory or view.sampling):
             blocks.append(_drawn(loading_intervals, result, **options))
         blocks.append(_drawn(loadings, result, **options))
+        if view.curves:
+            blocks.append(_drawn(category_curves, result))
+            for factor in range(min(view.curves.loadings.shape[1], _MOST_CURVES)):
+                blocks.append(_drawn(information_curves, result, factor=factor))
         if view.scores and view.data.rows is not None:
             if view.scores.covariances:
                 blocks.append(_drawn(scores, result))

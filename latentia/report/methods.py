@@ -109,7 +109,8 @@ def _tests(tests: Tests) -> Iterator[str]:
     ends = f"{own['rmsea_lower']:.3f} to {own['rmsea_upper']:.3f}"
     interval = "" if tests.robust else f" (90% CI {ends})"
     yield (
-        f"The fit was {'scaled ' * ('chisq_scaled' in found)}χ²({own['df']:.0f}) = {own['chisq']:.2f}, {p_value}, CFI = {own['cfi']:.3f}, "
+        f"The fit was {'scaled ' * ('chisq_scaled' in found)}χ²({own['df']:.0f}) = "
+        f"{own['chisq']:.2f}, {p_value}, CFI = {own['cfi']:.3f}, "
         f"TLI = {own['tli']:.3f}, RMSEA = {own['rmsea']:.3f}{interval}, SRMR = {own['srmr']:.3f}."
     )
 

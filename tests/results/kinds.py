@@ -6,9 +6,11 @@ replaces one: they stand for the files that users already have.
 
 import json
 import warnings
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 
 import latentia as lt
 from latentia.results.factor.row_means import RowMeansPosterior
@@ -25,6 +27,7 @@ _SHORT = {"num_chains": 2, "num_samples": 20, "thin": 1}
 _STUDENT, _COUNTS = lt.FactorAnalysis(2, tails="student"), 1 + np.arange(len(ROWS)) % 3
 _PATHS = lt.FactorAnalysis(syntax="a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; b ~ a; x3 ~~ x5")
 _GROUPED = lt.FactorAnalysis(factors=_CFA.factors, group="half", equal=["loadings", "intercepts"])
+_ITEMS, _LINKED = ["x1", "x2", "x4"], "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; x1 ~~ x4"
 KINDS = {
     "factor_given": lambda: lt.FactorAnalysis(1).with_parameters(ROWS.std().to_frame(), 0.5, 3.0),
     "factor_ml": lambda: _FA.fit_ml(GAPPY),
@@ -72,8 +75,19 @@ KINDS = {
     "grouped_ml": lambda: _GROUPED.fit_ml(_in_groups(GAPPY)),
     "grouped_mcmc": lambda: _GROUPED.fit_mcmc(_in_groups(ROWS), **_SHORT),
     "invariance": lambda: lt.invariance(_CFA, _in_groups(ROWS), "half"),
+    "polychoric": lambda: lt.polychoric(_as_items(GAPPY), _ITEMS),
+    "ordinal_wls": lambda: replace(_PATHS, syntax=_LINKED, ordinal=_ITEMS).fit_wls(
+        _as_items(GAPPY)
+    ),
+    "ordinal_ml": lambda: replace(_FA, ordinal=_ITEMS).fit_ml(_as_items(GAPPY)),
+    "ordinal_mcmc": lambda: replace(_CFA, ordinal=_ITEMS).fit_mcmc(_as_items(GAPPY), **_SHORT),
     "row_means": lambda: _with_means_by_row(),
 }
+
+
+def _as_items(rows):
+    words = pd.cut(rows["x4"], [-1, 2.5, 3.5, 9], labels=["low", "middle", "high"])
+    return rows.assign(x1=(rows["x1"] // 2).clip(1, 3), x2=rows["x2"] > 6, x4=words)
 
 
 def _in_groups(rows):
@@ -98,6 +112,11 @@ def answers(result):
     found = {"summary": result.summary().select_dtypes("number").fillna(-1)}
     rows = NEW_ROWS.iloc[:, 3:] if "x 3 columns" in repr(result) else NEW_ROWS
     rows = _in_groups(rows) if hasattr(result, "groups") else rows
+    if hasattr(result, "categories"):
+        rows = _as_items(rows)
+        found |= {name: getattr(result, name)(rows) for name in ("transform", "score_samples")}
+        found["impute"] = result.impute(rows.assign(x4=np.nan))["x4"].cat.codes
+        return {name: np.asarray(values, float).tolist() for name, values in found.items()}
     if isinstance(result, RowMeansPosterior):
         return {
             "summary": found["summary"].to_numpy().tolist(),

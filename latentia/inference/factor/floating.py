@@ -15,7 +15,7 @@ from latentia.linalg.arrays import Array
 class Floating(NamedTuple):
     has_cut: Array  # (p, k - 1)
     precision: Array  # of the thresholds' normal prior, which is centred at 0
-    cuts: Array | None = None  # (p, k - 1): T, which the sweeps leave as it is
+    cuts: Array  # (p, k - 1): T, which the sweeps leave as it is
 
     @property
     def is_item(self) -> Array:

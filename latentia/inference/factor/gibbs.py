@@ -166,7 +166,8 @@ class _Sampler:
 
         self.sizes, items = np.zeros(p, int), None
         if isinstance(data, Ordinal):
-            self.sizes, items = data.sizes, Floating(has_cut(data.sizes), np.array(data.precision))
+            self.sizes, own = data.sizes, has_cut(data.sizes)
+            items = Floating(own, np.array(data.precision), np.zeros(own.shape))
         noise_prior, leverage = priors.noise_variances, _leverage(centre)
         self.chances, steps = _collapsed_schedule(leverage, self.n, self.sizes == 0)
         self.collapses = q > 0 and not self.noise.tied and not self.sizes.all()

@@ -87,7 +87,9 @@ def run_sweeps(
         rows: Array
         ones: Array
         (rows, ones, stretch, cuts), state, variates = own
-        stated = fixed._replace(items=fixed.items and fixed.items._replace(cuts=cuts))
+        stated = fixed
+        if fixed.items is not None and cuts is not None:
+            stated = fixed._replace(items=fixed.items._replace(cuts=cuts))
         if stretch is not None:
             state, root = _stretch(kind, fixed, state, stretch, variates["stretch_slack"][0])
             rows, ones = root * rows, root * ones
@@ -352,7 +354,7 @@ def _draw_noise(
     prior: Array = jnp.zeros(())
     if not kind.conjugate_noise:
         prior = variance_log_prior(pair, *fixed.noise_priors) + jnp.log(pair)
-    if fixed.items is not None:
+    if fixed.items is not None and lean is not None:
         prior = jnp.where(fixed.items.is_item, lean / jnp.sqrt(pair), prior)
     log_weights += prior
     loss = log_weights[0] - log_weights[1]

@@ -103,7 +103,8 @@ class ItemPathProblem(PathProblem):
         return _minibatches(self.model(), self.pairs.standard(self.table), self.table, size)
 
     def is_proper(self, points: np.ndarray) -> np.ndarray:
-        return is_proper(self.paths, points) & (points[..., self.scale.noises] > 0).all(axis=-1)
+        has_noise = (points[..., self.scale.noises] > 0).all(axis=-1)
+        return np.asarray(is_proper(self.paths, points)) & has_noise
 
     def _simulator(self) -> BoundModel:
         return self._of_items(x=None, priors=self._priors)

@@ -123,7 +123,9 @@ class _Likelihood:
                 total[0] = total[0] + scores.T @ scores
             return total
 
-        height, expected = map(sum, zip(*map_in_threads(partial(summed, None), halves)))
+        height, expected = (
+            np.sum(parts, axis=0) for parts in zip(*map_in_threads(partial(summed, None), halves))
+        )
         chain = self._chain(point, table.shape[1])
 
         def slopes(fresh: bool) -> tuple[np.ndarray, np.ndarray | None]:
@@ -144,7 +146,7 @@ class _Likelihood:
         steps *= 1e-3 if stuck else 1
         at = self.responses(point + np.concatenate([np.diag(steps), -np.diag(steps)]))
         edges = at.edges[..., np.arange(k + 1).clip(max=self.sizes.max())]
-        parts = [*np.moveaxis(at.loadings, -1, 0), at.mean, at.noise]
+        parts = [*at.loadings.transpose(2, 0, 1), at.mean, at.noise]
         parts = [*(own[..., None] for own in parts), edges[..., :-1], edges[..., 1:]]
         above, below = np.stack(np.broadcast_arrays(*parts), axis=-1).reshape(2, len(point), -1)
         return (above - below) / (2 * steps[:, None])

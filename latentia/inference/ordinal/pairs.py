@@ -160,7 +160,7 @@ def table_scores(first: np.ndarray, second: np.ndarray, rho: np.ndarray, f: int)
 
 
 def row_scores(pairs: Pairs, rows: np.ndarray, rho: np.ndarray, f: int = 0) -> Scores:
-    """Of standard `rows`, for the `other_pairs`; by their columns' parameters too if `f` is given."""
+    """Of standard `rows`, for the `other_pairs`; with `f`, by their columns' parameters too."""
     sizes, (j, k) = pairs.items.sizes, other_pairs(pairs.items.sizes)
     seen, is_item = ~np.isnan(rows[:, j] + rows[:, k]), sizes[k] > 0
     x, y, left = np.nan_to_num(rows[:, j]), np.nan_to_num(rows[:, k]), 1 - rho**2

@@ -111,11 +111,11 @@ def item_paths_model(
     units: tuple[Array, Array],
     weights: Array | None = None,
 ) -> dict[str, Array]:
-    """Of standardised rows. Where a fixed or equal loading leaves no noise, the prior is cut off."""
+    """Of standardised rows. The prior is cut off where a fixed loading would leave no noise."""
     paths, counts, (center, sd) = scale.paths, np.array(sizes), units
     point = scale.full(scale.from_slopes(sample_point(scale.held, priors)))
     inside = is_proper(paths, point) & (point[scale.noises] > 0).all()
-    point_inside = point.at[scale.noises].max(1e-6)
+    point_inside = jnp.asarray(point).at[scale.noises].max(1e-6)
     loadings, noise, _ = low_rank(paths, at := paths.matrices(point_inside), priors.variances)
     cuts = _sample_cuts(thresholds, counts) * noise[0, has_cut(counts).nonzero()[0]] ** 0.5
     parts = (at.mean[0] - center) / sd, loadings[0] / sd[:, None], noise[0] / sd**2

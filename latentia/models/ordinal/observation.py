@@ -12,7 +12,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.scipy.special import ndtri
 
 from latentia.linalg.arrays import Array
 from latentia.linalg.cholesky_jax import cholesky, inverse_cholesky
@@ -24,13 +23,16 @@ from latentia.models.ordinal.cuts import edges_of, has_cut
 
 _WORK_A_CELL = 60  # in multiplications
 _ROWS_A_SUM = 4_096
+_QUANTILE = (
+    (0.453642210148e-4, 0.0204231210245, 0.342242088547, 1.0, 0.322232431088),
+    (0.0038560700634, 0.10353775285, 0.531103462366, 0.588581570495, 0.099348462606),
+)
 
 
 class _Layout(NamedTuple):
     """Groups are each column's categories and then its gaps; there are b blocks of w cells."""
 
     places: Array  # (b, w): where in (p, n) each cell is, or -1 in padding
-    back: Array  # (p, n): where in (b, w) each cell is, or -1 if it is known
     group: Array  # (b,)
     known: Array  # (p, n), the continuous cells
     counts: Array  # (p, k)
@@ -100,16 +102,13 @@ class Ordinal(NamedTuple):
         counts = np.bincount(groups[order], minlength=p * (k + 1))
         blocks = -(-counts // width)
         shift = width * (blocks.cumsum() - blocks) - (counts.cumsum() - counts)
-        back = np.full(p * n, -1, np.int32)
-        back[order] = np.arange(len(order)) + shift[groups[order]]
         # The most that such a table can need, so that other answers compile nothing.
         most = p * (n // width + 1) + self.sizes.sum()
         places = np.full(most * width, -1, np.int32)
-        places[back[order]] = order
+        places[np.arange(len(order)) + shift[groups[order]]] = order
         group = np.pad(np.repeat(np.arange(len(counts)), blocks), (0, most - blocks.sum()), "edge")
         return _Layout(
             places.reshape(most, width),
-            back.reshape(p, n),
             group.astype(np.int32),
             np.nan_to_num(self.rows.T).astype(np.float32, order="C"),
             counts.reshape(p, -1)[:, :-1] * 1.0,
@@ -149,7 +148,8 @@ def _pass(
     gain = spread.T @ spread @ weighted
     z = gain.astype(single) @ held.responses + spread.T.astype(single) @ normals
     z -= (gain @ mean).astype(single)[:, None]
-    fitted = _taken((loadings / sd[:, None]).astype(single) @ z, layout.places)
+    fitted, n = jnp.ravel((loadings / sd[:, None]).astype(single) @ z), z.shape[1]
+    fitted = fitted.at[jnp.maximum(layout.places, 0)].get(mode="promise_in_bounds")
 
     def by_block(values: Array) -> Array:
         """From (p, k + 1), or (p, 1)."""
@@ -176,13 +176,9 @@ def _pass(
     cells = fitted + _truncated(lower, upper, ((bits >> 9) + single(0.5)) * single(2.0**-23))
     is_item = layout.has_cut[:, :1]
     origin, unit = jnp.where(is_item, 0, mean[:, None]), jnp.where(is_item, 1, sd[:, None])
-    drawn = origin.astype(single) + unit.astype(single) * _taken(cells, layout.back)
-    responses = jnp.where(layout.back < 0, layout.known, drawn)
+    drawn, places = by_block(origin) + by_block(unit) * cells, jnp.where(real, layout.places, p * n)
+    responses = jnp.ravel(layout.known).at[places].set(drawn, mode="drop").reshape(p, -1)
     return _Held(responses, cells, cuts), *_moments(responses)
-
-
-def _taken(values: Array, places: Array) -> Array:
-    return jnp.asarray(values).ravel().at[jnp.maximum(places, 0)].get(mode="promise_in_bounds")
 
 
 def _truncated(lower: Array, upper: Array, uniforms: Array) -> Array:
@@ -191,8 +187,15 @@ def _truncated(lower: Array, upper: Array, uniforms: Array) -> Array:
     a, b = jnp.where(mirrored, -upper, lower), jnp.where(mirrored, -lower, upper)
     below, above = (jax.lax.erfc(end * -(0.5**0.5)) / 2 for end in (a, b))
     share = below + uniforms * (above - below)
-    drawn = jnp.where(share > 1e-35, ndtri(jnp.minimum(share, 1 - 2.0**-24)), b)
+    drawn = jnp.where(share > 1e-35, _quantile(share), b)
     return jnp.where(mirrored, -1, 1) * jnp.clip(drawn, a, b)
+
+
+def _quantile(share: Array) -> Array:
+    """Phi^-1 to single precision (Odeh and Evans, 1974), in a quarter of the time of `ndtri`."""
+    t = jnp.sqrt(-2 * jnp.log(jnp.minimum(share, jnp.maximum(1 - share, 2.0**-24))))
+    above, below = (jnp.polyval(jnp.array(own, t.dtype), t) for own in _QUANTILE)
+    return jnp.where(share < 0.5, -1, 1) * (t - above / below)
 
 
 def _moved_cuts(layout: _Layout, cuts: Array, sums: Array, normals: Array, slacks: Array) -> Array:
@@ -213,7 +216,7 @@ def _moved_cuts(layout: _Layout, cuts: Array, sums: Array, normals: Array, slack
     pull = -(ur[:, :-1] + (r - ur)[:, 1:] + layout.precision * cuts) * own
 
     def local(move: Array) -> tuple[Array, Array, Array]:
-        """The log density, and the mean and the inverse Cholesky factor of a proposal from there."""
+        """The log density, and a proposal's mean and inverse Cholesky factor from there."""
         widths, bent = jnp.where(inner, jnp.diff(cuts + move), 1), (bend * move[:, None]).sum(2)
         counts = n[:, 1:-1] * inner
         height = (counts * jnp.log(widths)).sum(1) + (move * (pull - bent / 2)).sum(1)

@@ -1,7 +1,7 @@
 """The tests of a factor model fitted by maximum likelihood, to one group or to several."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple, Self
 
 import numpy as np

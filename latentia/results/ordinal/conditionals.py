@@ -124,4 +124,4 @@ class ItemConditionals(Conditionals):
         for chunk in chunks:
             cells = Cells.of(rows, self._take(chunk), self.sizes)
             found = cells.settled(start, TOLERANCE if self.count == 1 else _DRAW_TOLERANCE)
-            yield found.log_densities, found.means.mT, np.moveaxis(found.covariances, -1, 1)
+            yield found.log_densities, found.means.mT, found.covariances.transpose(0, 3, 1, 2)

@@ -44,8 +44,10 @@ class OrdinalWLSFit(OrdinalEstimate):
 
     @property
     def fit_indices(self) -> pd.Series:
-        """chisq = (n - 1) F, df and srmr; and what a paper reports, with `_scaled`: chisq, which is
-        chisq / scaling_factor + shift, pvalue, rmsea and its 90% interval, cfi, tli, baseline_chisq.
+        """chisq = (n - 1) F, df and srmr; and with `_scaled`, what a paper reports.
+
+        Those are chisq / scaling_factor + shift, its pvalue, rmsea with a 90% interval, cfi, tli
+        and baseline_chisq.
         """
         return self._indices.copy()
 

@@ -150,6 +150,8 @@ class OrdinalFit(FactorFit):
 
     def _term_names(self) -> pd.DataFrame:
         terms = super()._term_names()
+        is_noise = (terms["op"] == "~~") & (terms["lhs"] == terms["rhs"])
+        terms["free"] &= ~(is_noise & terms["lhs"].isin(self._pairs.items.labels))
         cuts = pd.DataFrame(
             [(a, "|", b, "", "", True) for a, b in self._cut_names], None, terms.columns
         )
