@@ -94,11 +94,14 @@ def test_the_default_posterior_is_sound_and_near_the_maximum(items_posterior, it
 
 def test_loo_and_scores_integrate_each_draw(answers):
     model = lt.FactorAnalysis(factors=SCALES, ordinal=ITEMS)
-    post = model.fit_mcmc(answers, num_chains=1, num_samples=30, thin=6)
-    logs = [dense.log_densities(answers, dense.Truth.of(post, k), 31) for k in range(30)]
+    post = model.fit_mcmc(answers, num_chains=1, num_samples=100, thin=6)
+    logs = [dense.log_densities(answers, dense.Truth.of(post, k), 31) for k in range(100)]
     assert_allclose(post.to_arviz(log_likelihood=True).log_likelihood["x"][0], logs, atol=0.02)
-    assert_allclose(post.score_samples(answers), special.logsumexp(logs, 0) - np.log(30), atol=0.02)
-    assert post.loo().elpd == pytest.approx(np.sum(logs) / 30 - 15, abs=15)
+    assert_allclose(
+        post.score_samples(answers), special.logsumexp(logs, 0) - np.log(100), atol=0.02
+    )
+    plain = np.log(100) - special.logsumexp(-np.array(logs), 0)  # with no smoothing of weights
+    assert post.loo().elpd == pytest.approx(plain.sum(), abs=1.5)
 
 
 def test_pairs_show_a_missing_factor(answers, items_posterior):
@@ -147,7 +150,12 @@ def test_gibbs_agrees_with_nuts_on_the_model_with_explicit_factors(confirmatory)
 
     def model():
         found = ordinal_model(
-            rows.to_numpy(), sizes, 2, priors=priors, pattern=pattern, explicit_latent=True
+            rows.to_numpy(),
+            sizes,
+            None if confirmatory else 2,
+            priors=priors,
+            pattern=pattern,
+            explicit_latent=True,
         )
         for name, values in found.items():
             numpyro.deterministic(f"unit_{name}", values)

@@ -54,12 +54,13 @@ class Pairs:
 
     @cached_property
     def effective_n(self) -> float:
-        """How many continuous rows would give correlations near zero as precisely."""
+        """How many continuous rows would give a typical correlation near zero as precisely."""
         shares = np.diff(ndtr(self.edges))
         kept = (np.diff(density(self.edges)) ** 2 / shares.clip(1e-300)).sum(axis=1)
         kept = np.where(self.items.is_item, kept, 1.0)
         precisions = (self.together * np.outer(kept, kept))[np.triu(self.together > 0, 1)]
-        return float(1 / np.mean(1 / precisions)) if len(precisions) else self.n
+        typical = np.median(precisions) if len(precisions) else self.n
+        return float(max(typical, min(self.n, len(kept) + 1)))
 
     @cached_property
     def stand_in(self) -> Standardized:
