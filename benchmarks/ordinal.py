@@ -41,7 +41,7 @@ def _mcmcpack():
     call = f"""x[] <- lapply(x, ordered)
     parallel::mclapply(1:{chains}, mc.cores = {chains}, function(seed) MCMCordfactanal(
         reformulate(names(x)), {Q}, data = x, burnin = {2 * WARMUP}, mcmc = {MCMCPACK_DRAWS},
-        seed = seed, l0 = 0, L0 = 1, tune = 0.03))"""
+        seed = seed, l0 = 0, L0 = 1))"""
     timing = measure_r("MCMCpack", bfi(), call, "lapply(result, function(r) matrix(r, nrow(r)))")
     slopes = np.array(timing.answer)[..., : P * (Q + 1)].reshape(chains, -1, P, Q + 1)[..., 1:]
     return timing._replace(

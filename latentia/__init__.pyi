@@ -9,6 +9,7 @@ from .api.factor import PPCA as PPCA
 from .api.factor import FactorAnalysis as FactorAnalysis
 from .api.gaussian import DiagonalGaussian as DiagonalGaussian
 from .api.gaussian import FullGaussian as FullGaussian
+from .api.mixture import GaussianMixture as GaussianMixture
 from .api.mixture import SphericalMixture as SphericalMixture
 from .api.nested import invariance as invariance
 from .api.nested import likelihood_ratio_test as likelihood_ratio_test

@@ -78,6 +78,8 @@ class Scores(NamedTuple):
 class Gaussians(NamedTuple):
     means: np.ndarray  # (k, p)
     along: Callable[[np.ndarray], np.ndarray]  # covariances (k, r, r) along directions (p, r)
+    scale: np.ndarray | None = None  # (p,), if each column has its own
+    tail_df: float = np.inf
 
 
 class Clustering(NamedTuple):

@@ -40,7 +40,7 @@ lt.plots.loading(post)  # type: ignore[attr-defined]
 choice = lt.select(lt.SphericalMixture, scores, goal="prediction")
 assert_type(choice.fits[choice.best].icl, float)
 lt.plots.comparison(choice)
-print(choice.fits[2].loadings)  # type: ignore[attr-defined]
+print(choice.fits[2].uniquenesses)  # type: ignore[attr-defined]
 lt.select(lt.PPCA, scores, goal="predict")  # type: ignore[arg-type]
 lt.SphericalMixture(2).fit_mcmc(scores, sampler="hmc")  # type: ignore[arg-type]
 lt.SphericalMixture(2).cross_validate(scores, "em")  # type: ignore[arg-type]

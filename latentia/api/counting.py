@@ -151,8 +151,8 @@ class Clusters:
 
     def advice(self, best: int) -> str:
         return (
-            "Try more; but if it keeps rising, the clusters are probably not spheres, and extra "
-            "ones only tile their shape."
+            "Try more; but if it keeps rising, the clusters probably have another shape, and "
+            "extra ones only tile it."
         )
 
     def needs(self, counts: Collection[int]) -> set[int]:

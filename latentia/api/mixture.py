@@ -1,13 +1,15 @@
-"""The spherical Gaussian mixture, as users hold it."""
+"""The Gaussian mixtures, as users hold them."""
 
 from collections.abc import Sequence
-from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING, Literal
+from dataclasses import KW_ONLY, dataclass, fields
+from math import prod
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from latentia.api import counting
+from latentia.api.mixture_parameters import given, of_run
 from latentia.api.model import (
     DEFAULT_LEARNING_RATE,
     DEFAULT_MAX_STEPS,
@@ -16,21 +18,22 @@ from latentia.api.model import (
     check_svi_options,
     draws_to_keep,
 )
-from latentia.checks.findings import announced
-from latentia.checks.foreign import unlike_findings
-from latentia.data.margins import Margins
+from latentia.checks.factors import support_findings
+from latentia.checks.findings import Finding, announced
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_rows, in_memory
-from latentia.data.table import Columns, Data, Label, Table, as_table
+from latentia.data.table import Columns, Data, Label, Table
 from latentia.data.weights import Weights, require_whole
 from latentia.errors import DataError, check_count, counted
-from latentia.inference.foreign import ForeignRun, OwnRun
+from latentia.inference.foreign import OwnRun
 from latentia.inference.mixture.partitions import by_distances, by_kmeans, project
 from latentia.inference.mixture.problem import Problem, prepare
 from latentia.inference.mixture.search import maximum_likelihood
-from latentia.models.mixture.clusters import Clusters
-from latentia.models.mixture.covariance import Covariance, choose_covariance
+from latentia.models.factor.exploratory import Exploratory
+from latentia.models.mixture.covariance import Covariance
 from latentia.models.mixture.priors import MixturePriors, concentration, is_conjugate
+from latentia.models.mixture.shapes import CovarianceName, Shape
+from latentia.models.tails import TailName, checked_df
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import (
     MixtureML,
@@ -42,37 +45,31 @@ from latentia.results.mixture.posterior import MixturePosterior, from_run, prior
 from latentia.runtime import require_memory
 
 if TYPE_CHECKING:
-    from latentia.inference.mixture.bayes import Bayes
+    from latentia.inference.mixture.bayes import Bayes, Run
 
 _SVI_DRAWS = 4_000
-_WEIGHT_SUM_TOLERANCE = 1e-6
-_DRAWN_SUM_TOLERANCE = 1e-4  # draws may be in single precision
+_MOST_PRODUCTS = 20  # for each cell, that a block keeps
 
 
-@dataclass(frozen=True, repr=False)
-class SphericalMixture(Model):
-    """c ~ Categorical(w), x | c ~ N(mu_c, s_c^2 I), with `n_clusters` clusters.
-
-    `shared_variance` gives all clusters one s^2. `priors` serve `fit_mcmc` and `fit_svi`. The
-    model depends on the columns' units. Missing cells are left out of each row's likelihood.
-    """
-
+class _Mixture(Model):
     n_clusters: int
-    _: KW_ONLY
-    shared_variance: bool = False
-    priors: MixturePriors | None = None
+    priors: MixturePriors | None
+
+    @property
+    def _shape(self) -> Shape:
+        raise NotImplementedError
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_clusters", check_count("n_clusters", self.n_clusters))
-        if not isinstance(self.shared_variance, bool | np.bool_):
-            raise ValueError(f"shared_variance must be True or False: {self.shared_variance!r}.")
         if not isinstance(self.priors, MixturePriors | None):
             raise TypeError(f"priors must be an lt.MixturePriors, not {self.priors!r}.")
         concentration(self._priors, self.n_clusters)
+        self._shape.require_suitable(self._priors)
 
     def __repr__(self) -> str:
-        options = f"n_clusters={self.n_clusters}, shared_variance={self.shared_variance}"
-        return f"SphericalMixture({options})\n{self._priors!r}"
+        names = (own.name for own in fields(self) if own.name != "priors")  # type: ignore[arg-type]
+        options = ", ".join(f"{name}={getattr(self, name)!r}" for name in names)
+        return f"{type(self).__name__}({options})\n{self._priors!r}"
 
     def fit_ml(
         self, data: Data, *, weights: Weights | None = None, max_iter: int = 2_000, seed: int = 0
@@ -85,32 +82,12 @@ class SphericalMixture(Model):
         """
         check_count("max_iter", max_iter)
         rows = as_rows(data, "A mixture", weights=weights)
+        if fault := self._unidentified(rows.columns):
+            raise DataError(fault)
         problem = prepare(rows, self.n_clusters, self._covariance, seed)
         problem.require_distinct_rows()
         optimum = maximum_likelihood(problem, np.random.default_rng(seed), max_iter)
-        return announced(from_optimum(problem, optimum))
-
-    def fit_projection(self, data: Data, *, seed: int = 0) -> MixturePartition:
-        """Project `data` (n, d) onto its best k - 1 directions, and run k-means there.
-
-        Each cluster then gets its own best Gaussian. The projection keeps the centres apart and
-        drops the noise of the other directions. This is the first start of every engine.
-        """
-        table = in_memory(data, "fit_projection")
-        problem = self._whole_problem(table, seed)
-        scores = project(problem.sample.values, self.n_clusters)
-        labels = by_kmeans(scores, self.n_clusters, np.random.default_rng(seed))
-        return announced(from_partition(problem, table, labels, "projection"))
-
-    def fit_distances(self, data: Data, *, seed: int = 0) -> MixturePartition:
-        """Cluster `data` (n, d) on distances between rows (k-medoids): the baseline.
-
-        It needs centres of order s d^(1/4) apart, where `fit_projection` needs s k^(1/4).
-        """
-        table = in_memory(data, "fit_distances")
-        problem = self._whole_problem(table, seed)
-        labels = by_distances(problem.sample.values, self.n_clusters, np.random.default_rng(seed))
-        return announced(from_partition(problem, table, labels, "distances"))
+        return announced(from_optimum(self._shape, problem, optimum))
 
     def fit_mcmc(
         self,
@@ -150,7 +127,7 @@ class SphericalMixture(Model):
             draws = bayes.nuts(
                 num_chains, target_accept=target_accept, progress=progress, **options
             )
-        return announced(from_run(bayes, self._priors, draws, findings, sampler=name))
+        return self._posterior(bayes, draws, findings, sampler=name)
 
     def fit_svi(
         self,
@@ -182,11 +159,7 @@ class SphericalMixture(Model):
             max_steps=max_steps,
             progress=progress,
         )
-        return announced(
-            from_run(
-                bayes, self._priors, run, findings, sampler="svi", losses=losses, _settled=settled
-            )
-        )
+        return self._posterior(bayes, run, findings, sampler="svi", losses=losses, _settled=settled)
 
     def from_draws(self, mcmc: OwnRun, data: Data, mean: None = None) -> MixturePosterior:
         """Your own NumPyro run of `mixture_model` as a posterior: relabelled, checked, with LOO.
@@ -196,26 +169,158 @@ class SphericalMixture(Model):
         """
         if mean is not None:
             raise ValueError("mean= is for factor models; a mixture's rows have their clusters'.")
-        table, run = self._all_rows(data, "from_draws", None), ForeignRun(mcmc, "means")
-        k, seen = self.n_clusters, Margins.of(table)
-        means, weights = run.take("means", (k, len(table.columns))), run.take("weights", (k,))
-        variances = run.take_positive("variances", (1 if self.shared_variance else k,)) * np.ones(k)
-        if weights.min() < 0 or np.abs(weights.sum(axis=-1) - 1).max() > _DRAWN_SUM_TOLERANCE:
-            raise DataError("The draws of 'weights' must not be negative, and must sum to 1.")
-        weights /= weights.sum(axis=-1, keepdims=True)
-        center = np.vecmat(weights, means)
-        spread = np.vecmat(weights, (means - center[..., None, :]) ** 2 + variances[..., None])
-        findings = unlike_findings(
-            table.columns,
-            seen.counts,
-            (seen.means, seen.variances),
-            (center, spread),
-            True,
-            table.has_gaps,
-        )
+        table = self._all_rows(data, "from_draws", None)
+        draws, findings = of_run(self._shape, self.n_clusters, mcmc, table)
         bayes = self._bayes(table, 0)
-        adopted = bayes.adopted(run.draws(Clusters(weights, means, variances)._asdict()))
-        return announced(from_run(bayes, self._priors, adopted, findings, sampler="own"))
+        return self._posterior(bayes, bayes.adopted(draws), findings, sampler="own")
+
+    def _posterior(
+        self, bayes: "Bayes", run: "Run", findings: list[Finding], **own: Any
+    ) -> MixturePosterior:
+        found = support_findings(self._unidentified(bayes.table.columns), 0, 0)
+        return announced(from_run(self._shape, bayes, self._priors, run, findings + found, **own))
+
+    def _unidentified(self, columns: Columns) -> str | None:
+        q = self._shape.n_factors
+        return Exploratory(len(columns), q).unidentified(columns) if q else None
+
+    @property
+    def _priors(self) -> MixturePriors:
+        return self.priors or MixturePriors()
+
+    def _counting(self, source: Rows | Scatter, seed: int, data: Data) -> counting.Counting:
+        return counting.Clusters(source)
+
+    @property
+    def _covariance(self) -> Covariance:
+        return self._shape.covariance
+
+    def _prior_fit(self, table: Table, n_draws: int, seed: int) -> MixtureFit:
+        return prior_of(self._shape, self._bayes(table, seed))(n_draws, seed)
+
+    def _bayes(self, table: Table, seed: int) -> "Bayes":
+        from latentia.inference.mixture.bayes import Bayes
+
+        return Bayes.of(table, self.n_clusters, self._covariance, self._priors, seed)
+
+    def _size(self, table: Table) -> int:
+        d = len(table.columns)
+        each = sum(prod(own) for own in self._shape.sites(d).values())
+        return self.n_clusters * (d + 1 + each * (1 + 2 * (self._shape.name == "full")))
+
+    def _all_rows(self, data: Data, method: str, weights: Weights | None) -> Table:
+        table = in_memory(data, method, weights=weights)
+        d = len(table.columns)
+        require_whole(table, method)
+        table.require_observed_columns()
+        require_memory(
+            (4 if table.has_gaps else 2) * table.values.nbytes
+            + 8 * len(table) * min(self._covariance.work(d) - d, _MOST_PRODUCTS * d),
+            f"{method} on {counted(len(table), 'row')}",
+            "Pass a sample, or use fit_ml, whose memory does not grow with the rows.",
+        )
+        return table.without_empty_rows()
+
+    def _require_gradient_memory(self, table: Table, n_rows: int, way_out: str) -> None:
+        d, form = len(table.columns), self._covariance
+        each = 4 + form.unit_free * (form.work(d) if table.has_gaps else d) * (
+            1 + self._shape.n_factors
+        )
+        n_bytes = 8 * n_rows * (each * self.n_clusters + d)
+        require_memory(n_bytes, "The gradient of the likelihood", way_out)
+
+
+@dataclass(frozen=True, repr=False)
+class GaussianMixture(_Mixture):
+    """c ~ Categorical(w), x | c ~ N(mu_c, Sigma_c), with `n_clusters` clusters.
+
+    `covariance` is "full", "diagonal", "spherical", or "factor": L_c L_c' + Psi_c with `n_factors`
+    factors. `shared` gives all clusters one Sigma. Only spheres depend on the columns' units.
+    `tails="student"` divides each row's Sigma by its own u ~ Gamma(v/2, rate v/2); v is `tail_df`,
+    and is estimated if that is left out. `priors` serve `fit_mcmc` and `fit_svi`.
+    """
+
+    n_clusters: int
+    _: KW_ONLY
+    covariance: CovarianceName = "full"
+    shared: bool = False
+    n_factors: int | None = None
+    tails: TailName = "normal"
+    tail_df: float | None = None
+    priors: MixturePriors | None = None
+
+    def with_parameters(
+        self,
+        *,
+        weights: ArrayLike,
+        means: Data,
+        covariances: ArrayLike | None = None,
+        variances: ArrayLike | None = None,
+        loadings: ArrayLike | None = None,
+        noise_variances: ArrayLike | None = None,
+        columns: Sequence[Label] | None = None,
+    ) -> MixtureFit:
+        """The mixture with known `weights` (k,), `means` (k, d) and shapes, in the order given.
+
+        Give `covariances` (k, d, d); `variances` (k, d), or (k,) for spheres; or `loadings`
+        (k, d, q) and `noise_variances` (k, d). Leave the k out for what all clusters share.
+        """
+        own = {"covariances": covariances, "variances": variances, "loadings": loadings}
+        own["noise_variances"] = noise_variances
+        stated = {name: x for name, x in own.items() if x is not None}
+        return given(self._shape, self.n_clusters, weights, means, stated, columns)
+
+    @property
+    def _shape(self) -> Shape:
+        df = checked_df(self.tails, self.tail_df)
+        return Shape.checked(self.covariance, self.shared, self.n_factors, df)
+
+    @classmethod
+    def _variants(cls, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        names: list[Any] = (
+            ["spherical", "diagonal", "full"] if options.get("n_factors") is None else ["factor"]
+        )
+        return {
+            Shape(name, shared).label: {**options, "covariance": name, "shared": shared}
+            for name in ([options["covariance"]] if "covariance" in options else names)
+            for shared in ([options["shared"]] if "shared" in options else [True, False])
+        }
+
+
+@dataclass(frozen=True, repr=False)
+class SphericalMixture(_Mixture):
+    """c ~ Categorical(w), x | c ~ N(mu_c, s_c^2 I), with `n_clusters` clusters.
+
+    `shared_variance` gives all clusters one s^2. `priors` serve `fit_mcmc` and `fit_svi`. The
+    model depends on the columns' units. Missing cells are left out of each row's likelihood.
+    """
+
+    n_clusters: int
+    _: KW_ONLY
+    shared_variance: bool = False
+    priors: MixturePriors | None = None
+
+    def fit_projection(self, data: Data, *, seed: int = 0) -> MixturePartition:
+        """Project `data` (n, d) onto its best k - 1 directions, and run k-means there.
+
+        Each cluster then gets its own best Gaussian. The projection keeps the centres apart and
+        drops the noise of the other directions. This is the first start of every engine.
+        """
+        table = in_memory(data, "fit_projection")
+        problem = self._whole_problem(table, seed)
+        scores = project(problem.sample.values, self.n_clusters)
+        labels = by_kmeans(scores, self.n_clusters, np.random.default_rng(seed))
+        return announced(from_partition(self._shape, problem, table, labels, "projection"))
+
+    def fit_distances(self, data: Data, *, seed: int = 0) -> MixturePartition:
+        """Cluster `data` (n, d) on distances between rows (k-medoids): the baseline.
+
+        It needs centres of order s d^(1/4) apart, where `fit_projection` needs s k^(1/4).
+        """
+        table = in_memory(data, "fit_distances")
+        problem = self._whole_problem(table, seed)
+        labels = by_distances(problem.sample.values, self.n_clusters, np.random.default_rng(seed))
+        return announced(from_partition(self._shape, problem, table, labels, "distances"))
 
     def with_parameters(
         self,
@@ -229,67 +334,15 @@ class SphericalMixture(Model):
 
         Clusters keep the order given. Column names come from `columns` or a frame of means.
         """
-        k, centres = self.n_clusters, as_table(means)
-        centres.require_complete("with_parameters", "Give every mean.")
-        if len(centres) != k:
-            raise DataError(f"means must have shape ({k}, d); got {centres.values.shape}.")
-        names = centres.columns if columns is None else Columns.from_labels(columns)
-        if len(names) != len(centres.columns):
-            raise DataError(
-                f"Got {len(names)} names for {counted(len(centres.columns), 'column')}."
-            )
-        if np.ndim(variances) == 0:
-            variances = np.full(k, variances)
-        weights = _per_cluster("weights", weights, k)
-        variances = _per_cluster("variances", variances, k)
-        if (weights < 0).any() or abs(weights.sum() - 1) > _WEIGHT_SUM_TOLERANCE:
-            raise DataError(f"weights must not be negative, and must sum to 1; got {weights}.")
-        if (variances <= 0).any():
-            raise DataError(f"variances must be positive; got {variances}.")
-        if self.shared_variance and np.ptp(variances):
-            raise DataError(f"With shared_variance=True, give one variance; got {variances}.")
-        clusters = Clusters(weights / weights.sum(), centres.values.copy(), variances)
-        parameters = clusters.take((None, None))._asdict()
-        return MixtureFit(
-            n_obs=0, shared_variance=self.shared_variance, _columns=names, _parameters=parameters
+        return given(
+            self._shape, self.n_clusters, weights, means, {"variances": variances}, columns
         )
 
     @property
-    def _priors(self) -> MixturePriors:
-        return self.priors or MixturePriors()
-
-    def _counting(self, source: Rows | Scatter, seed: int, data: Data) -> counting.Counting:
-        return counting.Clusters(source)
-
-    @property
-    def _covariance(self) -> Covariance:
-        return choose_covariance(self.shared_variance)
-
-    def _prior_fit(self, table: Table, n_draws: int, seed: int) -> MixtureFit:
-        return prior_of(self._bayes(table, seed))(n_draws, seed)
-
-    def _bayes(self, table: Table, seed: int) -> "Bayes":
-        from latentia.inference.mixture.bayes import Bayes
-
-        return Bayes.of(table, self.n_clusters, self._covariance, self._priors, seed)
-
-    def _size(self, table: Table) -> int:
-        return self.n_clusters * (len(table.columns) + 2)
-
-    def _all_rows(self, data: Data, method: str, weights: Weights | None) -> Table:
-        table = in_memory(data, method, weights=weights)
-        require_whole(table, method)
-        table.require_observed_columns()
-        require_memory(
-            (4 if table.has_gaps else 2) * table.values.nbytes,
-            f"{method} on {counted(len(table), 'row')}",
-            "Pass a sample, or use fit_ml, whose memory does not grow with the rows.",
-        )
-        return table.without_empty_rows()
-
-    def _require_gradient_memory(self, table: Table, n_rows: int, way_out: str) -> None:
-        n_bytes = 8 * n_rows * (4 * self.n_clusters + len(table.columns))
-        require_memory(n_bytes, "The gradient of the likelihood", way_out)
+    def _shape(self) -> Shape:
+        if not isinstance(self.shared_variance, bool | np.bool_):
+            raise ValueError(f"shared_variance must be True or False: {self.shared_variance!r}.")
+        return Shape("spherical", bool(self.shared_variance))
 
     def _whole_problem(self, table: Table, seed: int) -> Problem:
         table.require_complete("Clustering by projection or distances", "Use fit_ml, which can.")
@@ -298,10 +351,3 @@ class SphericalMixture(Model):
         problem = prepare(table, self.n_clusters, self._covariance, seed, size=len(table))
         problem.require_distinct_rows()
         return problem
-
-
-def _per_cluster(name: str, given: ArrayLike, n_clusters: int) -> np.ndarray:
-    values = np.array(given, dtype=float)
-    if values.shape != (n_clusters,) or not np.isfinite(values).all():
-        raise DataError(f"{name} must be {counted(n_clusters, 'finite number')}; got {values}.")
-    return values

@@ -1,7 +1,7 @@
 """What the model objects share: the checks on their options, K-fold and prior checks."""
 
 from dataclasses import replace
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -37,6 +37,11 @@ class Model:
     def _counting(self, source: Rows | Scatter, seed: int, data: Data) -> Counting:
         """What `select` needs in order to try other counts on `source`, which came of `data`."""
         raise NotImplementedError
+
+    @classmethod
+    def _variants(cls, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+        """The options of each model that `select` tries at every count, by name."""
+        return {"": options}
 
     def _in_numbers(self, data: Data) -> Data:
         """With any answers in words as numbers."""
@@ -116,6 +121,10 @@ class Model:
 
 def counting_of(model: Model, source: Rows | Scatter, seed: int, data: Data) -> Counting:
     return model._counting(source, seed, data)
+
+
+def variants_of(family: type[Model], options: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return family._variants(options)
 
 
 def in_numbers_for(model: Model, data: Data) -> Data:

@@ -2,16 +2,17 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
+from functools import cache
 from html import escape
 from inspect import signature
-from typing import Any, Generic, Literal, Protocol, TypeVar
+from typing import Any, Generic, Literal, Protocol, TypeVar, get_args
 
 import numpy as np
 import pandas as pd
 
 from latentia.api.comparison import compare
 from latentia.api.counting import Counting
-from latentia.api.model import Model, counting_of, in_numbers_for
+from latentia.api.model import Model, counting_of, in_numbers_for, variants_of
 from latentia.checks.findings import Checked, Finding, announced, warning
 from latentia.data.folds import Folds, split
 from latentia.data.scatter import Scatter
@@ -19,6 +20,7 @@ from latentia.data.sources import Rows, as_source, in_memory
 from latentia.data.table import Data, Table
 from latentia.data.weights import Weights, counted_rows
 from latentia.errors import DataError, check_choice, check_count, collected_warnings, counted
+from latentia.models.mixture.shapes import CovarianceName
 from latentia.results.elpd import Elpd
 from latentia.results.model_fit import MaximumLikelihood
 from latentia.results.posterior import Posterior
@@ -61,9 +63,14 @@ class Selection(Checked, Generic[Fit]):
 
 def recommendation(found: Selection[Fit]) -> str:
     """The table and the choice, without the warnings."""
-    table = found.table.drop(columns="warning").to_string(float_format="{:.2f}".format, na_rep="")
-    noun = str(found.table.index.name).removeprefix("n_").removesuffix("s")
-    return f"{table}\n\nRecommended: {counted(found.best, noun)}, by {found.rule}."
+    table, noun = found.table.drop(columns="warning"), str(found.table.index.name)[2:-1]
+    parts, choice = [table], counted(found.best, noun)
+    if "shape" in table:
+        by_shape = table.loc[:, [name.split()[-1] in get_args(CovarianceName) for name in table]]
+        parts = [table.drop(columns=list(by_shape)), by_shape.rename_axis(columns="BIC")]
+        choice += f" of the {table.loc[found.best, 'shape']} shape"
+    texts = (part.to_string(float_format="{:.2f}".format, na_rep="") for part in parts)
+    return "\n\n".join([*texts, f"Recommended: {choice}, by {found.rule}."])
 
 
 def select(
@@ -80,8 +87,10 @@ def select(
 ) -> Selection[Fit]:
     """Fit `model(count, **options)` to `data` (n, p) for each of `counts`, and recommend one.
 
-    `model` is `FactorAnalysis`, `PPCA` or `SphericalMixture`. By default the counts run to 8, and
-    on until two lie beyond the choice. Factor models are always set beside no factors at all.
+    `model` is `FactorAnalysis`, `PPCA`, `GaussianMixture` or `SphericalMixture`. By default the
+    counts run to 8, and on until two lie beyond the choice. Factor models are always set beside no
+    factors at all. For `GaussianMixture` each count is fitted in six shapes, or in those that
+    `covariance` and `shared` leave, and its best stands for it.
 
     `goal="structure"` seeks the factors or clusters worth naming: by parallel analysis and the
     drop in likelihood gains for factors, and by BIC for clusters. `goal="prediction"` seeks the
@@ -95,10 +104,14 @@ def select(
     if folds is not None and not by_folds:
         raise ValueError("folds is an option of goal='prediction', without loo=True.")
     if not _takes_a_count(model):
-        raise TypeError("select takes the class lt.FactorAnalysis, lt.PPCA or lt.SphericalMixture.")
-    make: Callable[..., Any] = model
+        raise TypeError(
+            "select takes the class lt.FactorAnalysis, lt.PPCA, lt.SphericalMixture or "
+            "lt.GaussianMixture."
+        )
+    make: Any = model
     scores: _ByCount[Elpd | Posterior] | None = None
-    first = make(1, **options)
+    variants = variants_of(make, options)
+    first = make(1, **next(iter(variants.values())))
     numbers = in_numbers_for(first, data)
     source: Rows | Scatter
     if by_folds or loo:
@@ -107,17 +120,34 @@ def select(
     else:
         source = as_source(numbers, weights=weights)
     family = counting_of(first, source, seed, data)
+
+    @cache
+    def fitted(k: int, variant: str) -> Any:
+        return getattr(make(k, **variants[variant]), f"fit_{family.method}")(
+            family.source, seed=seed
+        )
+
+    @cache
+    def held_out(k: int, variant: str) -> Elpd:
+        return make(k, **variants[variant]).cross_validate(
+            table, family.method, folds=plan, seed=seed
+        )
+
+    def best_variant(k: int) -> str:
+        sound = [name for name in variants if len(variants) == 1 or fitted(k, name).bic < np.inf]
+        if len(sound) < 2:
+            return [*sound, *variants][0]
+        return min(sound, key=lambda x: -held_out(k, x).elpd if by_folds else fitted(k, x).bic)
+
     if by_folds:
         kept = None if weights is None else counted_rows(data, weights)
         plan = split(table, _DEFAULT_FOLDS if folds is None else folds, seed, kept)
-        scores = _ByCount(
-            lambda k: make(k, **options).cross_validate(table, family.method, folds=plan, seed=seed)
-        )
+        scores = _ByCount(lambda k: held_out(k, best_variant(k)))
     elif loo:
-        scores = _ByCount(lambda k: make(k, **options).fit_mcmc(source, seed=seed))
-    fits = _ByCount(
-        lambda k: getattr(make(k, **options), f"fit_{family.method}")(family.source, seed=seed)
-    )
+        scores = _ByCount(
+            lambda k: make(k, **variants[best_variant(k)]).fit_mcmc(source, seed=seed)
+        )
+    fits = _ByCount(lambda k: fitted(k, best_variant(k)))
     rule = "LOO" if loo else "held-out density" if by_folds else family.rule
 
     asked = _first_counts(counts, family)
@@ -125,8 +155,14 @@ def select(
         found = _judged(family, asked, fits, scores, rule, goal, seed)
         top = min(found.choices[rule] + _MARGIN, family.most)
         if counts is not None or top <= asked[-1]:
-            return announced(found)
+            break
         asked = list(range(family.least, top + 1))
+    if "" not in variants:
+        rows = found.table.index
+        found.table.insert(0, "shape", [best_variant(k) for k in rows])
+        for name in variants:
+            found.table.insert(found.table.shape[1] - 1, name, [fitted(k, name).bic for k in rows])
+    return announced(found)
 
 
 @dataclass

@@ -1,4 +1,4 @@
-"""Whether rows look like spherical clusters: predictive statistics, and findings in plain words."""
+"""Whether rows look like their clusters' shape: predictive statistics, and findings."""
 
 from typing import NamedTuple
 
@@ -13,6 +13,7 @@ from latentia.errors import counted, listing
 from latentia.inference.mixture.rivals import Rival
 from latentia.models.mixture.clusters import TINY, Clusters
 from latentia.models.mixture.covariance import Covariance
+from latentia.models.mixture.shapes import Shape
 
 _NEGLIGIBLE_SHARE = 1e-3
 _RIVALS_DESCRIBED = 4
@@ -23,7 +24,7 @@ _TAIL_SCORE, _TAIL_SIZE = 6.0, 1.3
 _UNLIKE_UNITS, _UNLIKE_WITHIN = 5.0, 2.5
 
 
-class Shape(NamedTuple):
+class Residuals(NamedTuple):
     """Standardised residuals e, weighted by membership, set against e ~ N(0, I)."""
 
     # (k, d, d): each cluster's mean of e e' - I, and that mean over its standard error.
@@ -34,13 +35,13 @@ class Shape(NamedTuple):
     tails_error: float
 
 
-def shape_of(form: Covariance, clusters: Clusters, values: np.ndarray) -> Shape:
+def shape_of(form: Covariance, clusters: Clusters, values: np.ndarray) -> Residuals:
     """For rows `values` (m, p) near zero. Of a wide table, a fixed few columns are used."""
     columns = checked_columns(values.shape[1])
     all_shares, identity = form.block(values).memberships(clusters)[0], np.eye(len(columns))
     excess, scores, tails = [], [], 0.0
     for cluster, shares in enumerate(all_shares):
-        members = shares > _NEGLIGIBLE_SHARE
+        members = shares >= min(_NEGLIGIBLE_SHARE, shares.max())
         shares = shares[members]
         residuals = form.standardized(clusters.take(cluster), values[members])[:, columns]
         seen = 1.0 - np.isnan(residuals)
@@ -54,11 +55,11 @@ def shape_of(form: Covariance, clusters: Clusters, values: np.ndarray) -> Shape:
     n_cells = (~np.isnan(values[:, columns])).sum(axis=1)
     n_cells = n_cells[n_cells > 0]
     error = np.sqrt(np.mean(2 + 12 / n_cells) / len(n_cells))
-    return Shape(np.array(excess), np.array(scores), tails / len(n_cells), float(error))
+    return Residuals(np.array(excess), np.array(scores), tails / len(n_cells), float(error))
 
 
 def check_statistics(form: Covariance, clusters: Clusters, values: np.ndarray) -> dict[str, float]:
-    """Each is about 1 if the clusters are Gaussian spheres."""
+    """Each is about 1 under the fitted shape, whose whitened residuals are Gaussian spheres."""
     shape = shape_of(form, clusters, values)
     above = np.triu_indices(shape.scores.shape[1], 1)
     statistics = {"sphericity: column variances": np.mean(shape.scores.diagonal(0, 1, 2) ** 2)}
@@ -67,9 +68,9 @@ def check_statistics(form: Covariance, clusters: Clusters, values: np.ndarray) -
     return {name: float(value) for name, value in {**statistics, "tails": shape.tails}.items()}
 
 
-def misfit_findings(form: Covariance, clusters: Clusters, rows: Table) -> list[Finding]:
+def misfit_findings(fitted: Shape, clusters: Clusters, rows: Table) -> list[Finding]:
     """For `rows` near zero. These are notes: a rough model can still cluster well."""
-    shape = shape_of(form, clusters, as_repeated(rows, CHECKED_ROWS, 0).values)
+    shape = shape_of(fitted.covariance, clusters, as_repeated(rows, CHECKED_ROWS, 0).values)
     upper = np.triu_indices(shape.scores.shape[1])
     scores, excess = shape.scores[:, *upper], shape.excess[:, *upper]
     cluster, entry = np.unravel_index(np.abs(scores).argmax(), scores.shape)
@@ -86,16 +87,20 @@ def misfit_findings(form: Covariance, clusters: Clusters, rows: Table) -> list[F
             sds = np.sqrt(covariance.diagonal().clip(TINY))
             correlation = np.clip(covariance[one, other] / (sds[one] * sds[other]), -1, 1)
             what = f"columns {listing(names)} correlate at {correlation:.2f}"
+        is_sphere = fitted.name == "spherical"
+        what += " beyond the fit" * bool(one != other and not is_sphere)
+        verdict = "are not spheres" if is_sphere else f"do not have {fitted.label} covariances"
         message = (
-            f"The clusters are not spheres: in cluster {cluster}, {what}. Several spheres may be "
-            "covering one elongated group, so do not read their number as a count of groups. Try "
-            "scaling or transforming the columns, or lt.compare with a factor model."
+            f"The clusters {verdict}: in cluster {cluster}, {what}. Several of them may be "
+            "covering one group of another shape, so do not read their number as a count of "
+            "groups. lt.select(lt.GaussianMixture, data) chooses count and shape together."
         )
-        return [note("not_spherical", "fit", message, names)]
-    if shape.tails > max(_TAIL_SIZE, 1 + _TAIL_SCORE * shape.tails_error):
+        return [note("not_spherical" if is_sphere else "wrong_shape", "fit", message, names)]
+    if fitted.df == np.inf and shape.tails > max(_TAIL_SIZE, 1 + _TAIL_SCORE * shape.tails_error):
         message = (
             f"The clusters have heavy tails: squared distances vary {shape.tails:.1f} times as "
-            "much as Gaussian ones. Look for outliers among the lowest score_samples."
+            "much as Gaussian ones. Look for outliers among the lowest score_samples, or use "
+            'GaussianMixture with tails="student".'
         )
         return [note("heavy_tails", "fit", message)]
     return []
@@ -124,6 +129,8 @@ def rival_findings(rivals: list[Rival]) -> list[Finding]:
 
 def units_findings(form: Covariance, clusters: Clusters, rows: Table) -> list[Finding]:
     """A wide column may hold distant clusters; one that is wide within them has other units."""
+    if form.unit_free:
+        return []
     values = as_repeated(rows, CHECKED_ROWS, 0).values
     block = form.block(values)
     shares = block.memberships(clusters)[0]
@@ -147,5 +154,6 @@ def _units_message(columns: Columns, wide: int, narrow: int, within: np.ndarray)
         "Spherical clusters depend on the columns' units, and these look unlike: within clusters, "
         f"{listing(columns.where([wide]))} has standard deviation {within[0]:.3g} and "
         f"{listing(columns.where([narrow]))} has {within[1]:.3g}, so the widest columns decide "
-        "the clusters. Standardise the columns (--scale on the command line) if that is not meant."
+        "the clusters. Standardise the columns (--scale on the command line) if that is not meant, "
+        "or let lt.select(lt.GaussianMixture, data) choose a shape that needs no units."
     )

@@ -6,6 +6,8 @@ starting on a tiny matrix than working on it.
 
 import numpy as np
 
+from latentia.linalg.arrays import Array, namespace
+
 
 def invert(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Inverses and log determinants of (q, q, ...), by the sweep operator. It overwrites them."""
@@ -19,6 +21,19 @@ def invert(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         matrices[k, k] = -1 / pivot
         log_det += np.log(pivot)
     return np.negative(matrices, out=matrices), log_det
+
+
+def inverted(matrices: Array) -> tuple[Array, Array]:
+    """The same for (..., r, r, n), in NumPy or JAX, without overwriting them."""
+    xp, r = namespace(matrices), matrices.shape[-2]
+    log_det = xp.zeros((*matrices.shape[:-3], matrices.shape[-1]))
+    for k, is_k in enumerate(np.eye(r)[..., None]):
+        pivot = matrices[..., k, k, :]
+        row = matrices[..., k, :, :] - is_k
+        matrices = matrices - row[..., None, :] * (row / pivot[..., None, :])[..., None, :, :]
+        matrices = matrices - 2 * is_k * is_k[:, None]
+        log_det = log_det + xp.log(pivot)
+    return -matrices, log_det
 
 
 def factorise(systems: np.ndarray) -> None:

@@ -4,6 +4,7 @@ from importlib import import_module
 from typing import Literal, NamedTuple, Protocol, get_args
 
 import numpy as np
+from scipy.special import polygamma
 
 from latentia.errors import check_choice
 from latentia.linalg.arrays import Array, namespace
@@ -65,6 +66,17 @@ class StudentTails(NamedTuple):
 
     def draw(self, distances: Array, cells: Array, rng: np.random.Generator) -> Array:
         return rng.gamma((self.df + cells) / 2, 2 / (self.df + distances))
+
+    def by_log_df(self, distances: np.ndarray, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The first two derivatives of each row's log density in log v."""
+        df, (sizes, size_of) = np.asarray(self.df), np.unique(cells, return_inverse=True)
+        near, u = 1 / (df + distances), self.weights(distances, cells)
+        first, second = (
+            (polygamma(order, (df + sizes) / 2) - polygamma(order, df / 2))[..., size_of]
+            for order in (0, 1)
+        )
+        first = df * (first + np.log(df * near) + 1 - u) / 2
+        return first, first + df**2 * (second / 2 + 1 / df + near * (u - 2)) / 2
 
     def normaliser(self, cells: Array) -> Array:
         xp, half = namespace(cells, self.df), self.df / 2

@@ -1,7 +1,7 @@
 """Plots for choosing a model: eigenvalues against chance, and criteria side by side."""
 
 from functools import partial
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, Protocol, get_args, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -14,6 +14,7 @@ from latentia.data.sources import as_source
 from latentia.data.table import Data
 from latentia.errors import DataError, check_count, counted
 from latentia.inference.standardized import standardize
+from latentia.models.mixture.shapes import CovarianceName
 from latentia.plots import canvas, subsets
 from latentia.plots.names import short_names
 from latentia.views import Spectrum, Viewable
@@ -138,15 +139,31 @@ def _ranking(table: pd.DataFrame, ax: Axes | None) -> Axes:
 def _selection(selection: Choice, ax: Axes | None) -> Axes:
     table = selection.table.replace([np.inf, -np.inf], np.nan)
     gaps = {name: table[key] - table[key].min() for key, name in _CRITERIA.items() if key in table}
+    if "shape" in table:
+        shapes = [name for name in table if name.split()[-1] in get_args(CovarianceName)]
+        gaps = {name: table[name] - table[shapes].min(axis=None) for name in shapes}
     if "elpd_diff" in table:
         gaps[f"{selection.rule}, as -2 elpd"] = 2 * table["elpd_diff"]
     if "chisq_scaled" in table and not gaps:
         gaps["Scaled chi-square"] = table["chisq_scaled"] - table["chisq_scaled"].min()
-    ax, notes = canvas.prepared(ax, 5.4, 4.0), []
+    ax, notes = canvas.prepared(ax, 5.4 + 1.5 * ("shape" in table), 4.0), []
     for number, (name, values) in enumerate(gaps.items()):
-        look = {"linestyle": _DASHES[number], "markersize": 5, **canvas.style(number)}
+        look = {
+            "linestyle": _DASHES[number % len(_DASHES)],
+            "markersize": 5,
+            **canvas.style(number),
+        }
         ax.plot(table.index, values, label=name, **look)
-        notes = _marks(ax, table.index, values, table["warning"], number)
+        # A count's warning is of its best shape alone.
+        is_other = name in table and "shape" in table and table["shape"] != name
+        notes += _marks(
+            ax,
+            table.index,
+            values,
+            table["warning"].mask(is_other & table["warning"].notna(), ""),
+            number,
+        )
+    notes = notes[:1]
     ax.axvline(selection.best, color=canvas.GREY, linestyle=":", zorder=0)
     # Differences of 5 decide, and differences of 5,000 are common.
     ax.set_yscale("symlog", linthresh=10)
@@ -154,9 +171,13 @@ def _selection(selection: Choice, ax: Axes | None) -> Axes:
     ax.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
     noun = str(table.index.name).removeprefix("n_")
-    canvas.name_axes(ax, f"Number of {noun}", "Above the lowest (log scale past 10)")
-    canvas.add_legend(ax, *ax.get_legend_handles_labels(), loc="best")
-    choice = f"Recommended: {counted(selection.best, noun[:-1])}, by {selection.rule}."
+    choice, above = counted(selection.best, noun[:-1]), "Above"
+    place: dict[str, Any] = {"loc": "best"}
+    if "shape" in table:
+        choice, above, place = f"{choice}, {table.loc[selection.best, 'shape']}", "BIC above", {}
+    canvas.name_axes(ax, f"Number of {noun}", f"{above} the lowest (log scale past 10)")
+    canvas.add_legend(ax, *ax.get_legend_handles_labels(), **place)
+    choice = f"Recommended: {choice}, by {selection.rule}."
     if others := [f"{name} {k}" for name, k in selection.choices.items() if k != selection.best]:
         notes.insert(0, f"Other choices: {', '.join(others)}.")
     if "bic" in table and len(lost := table.index[table["bic"].isna()]):

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
-from scipy.special import chdtri
+from scipy import stats
 
 from latentia.data.table import Columns, Data, sampled_rows
 from latentia.errors import check_count, check_probability
@@ -32,7 +32,8 @@ def clusters(
     """The rows `data` (n, d), by default the fit's own, coloured by cluster.
 
     A mixture is projected on the top two eigenvectors of its covariance, which lie among the
-    centres. A projected Gaussian is Gaussian, and an outline holds `prob` of each cluster.
+    centres. Unless its clusters are spheres, each column is first divided by its standard deviation
+    within them. A projected Gaussian is Gaussian, and an outline holds `prob` of each cluster.
     Spectral clustering is drawn in its embedding or, given `data`, in their principal plane.
     """
     wanted = "the fit of a mixture or of spectral clustering"
@@ -83,20 +84,24 @@ def _with_gaussians(
     prob: float,
 ) -> tuple[Axes, str]:
     """The rows with each cluster's density or outline, and how to read those."""
-    means, middle = gaussians.means, weights @ gaussians.means
+    (means, along, scale, df), middle = gaussians, weights @ gaussians.means
     if len(columns) == 1:
         ax = _histogram(ax, values[:, 0], labels, columns)
-        z, sds = np.linspace(-4, 4, 101), np.sqrt(gaussians.along(np.eye(1))[:, 0, 0])
+        z, sds = np.linspace(-4, 4, 101), np.sqrt(along(np.eye(1))[:, 0, 0])
         for k, (weight, mean, sd) in enumerate(zip(weights, means[:, 0], sds)):
-            density = weight * np.exp(-(z**2) / 2) / (sd * np.sqrt(2 * np.pi))
+            density = weight * stats.t.pdf(z, df) / sd
             ax.plot(mean + sd * z, density, color=canvas.style(k)["color"])
         return ax, "Curves are the fitted densities."
     between = np.sqrt(weights)[:, None] * (means - middle)
     leading = np.vstack([between, _TIE_BREAK * _some_centred(values)])
-    origin, directions, names = _plane(middle, leading, columns)
+    origin, directions, names = _plane(middle, leading, columns, scale)
     ax = _scatter(ax, (values - origin) @ directions, labels, names)
+    if scale is not None and len(columns) == 2:
+        ax.set_aspect("auto")
     centres = (means - origin) @ directions
-    shapes = gaussians.along(directions) * chdtri(2, 1 - prob)
+    shapes = along(directions) * (
+        stats.chi2.ppf(prob, 2) if df == np.inf else 2 * stats.f.ppf(prob, 2, df)
+    )
     for k, (centre, shape) in enumerate(zip(centres, shapes)):
         canvas.add_ellipse(ax, centre, shape, fill=False, edgecolor=canvas.style(k)["color"])
         _number(ax, k, centre + shape[1] / np.sqrt(shape[1, 1]))
@@ -114,14 +119,15 @@ def _some_centred(values: np.ndarray) -> np.ndarray:
 
 
 def _plane(
-    origin: np.ndarray, leading: np.ndarray, columns: Columns
+    origin: np.ndarray, leading: np.ndarray, columns: Columns, scale: np.ndarray | None = None
 ) -> tuple[np.ndarray, np.ndarray, list[str]]:
     """An origin, the top right singular vectors (p, 2) of `leading`, and the axes' names."""
     if len(columns) == 2:
         return np.zeros(2), np.eye(2), _axis_names(columns)
-    padded = np.vstack([leading, np.zeros(len(columns))])
+    scale = np.ones(1) if scale is None else scale
+    padded = np.vstack([leading / scale, np.zeros(len(columns))])
     directions = np.linalg.svd(padded, full_matrices=False)[2][:2].T
-    return origin, directions * signs(directions), ["Direction 1", "Direction 2"]
+    return origin, directions * signs(directions) / scale[:, None], ["Direction 1", "Direction 2"]
 
 
 def _axis_names(columns: Columns) -> list[str]:

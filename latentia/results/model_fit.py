@@ -169,6 +169,12 @@ class ModelFit(Result):
         chosen = slice(number, number + 1) if isinstance(number, int | np.integer) else number
         return {name: values[chosen] for name, values in self._draws.items()}
 
+    def _draws_of(self, name: str) -> np.ndarray:
+        if name not in self._draws:
+            known = [other for other in self._dims if other != name]
+            raise ValueError(f"There are no draws of {name!r}; try one of {', '.join(known)}.")
+        return self._draws[name]
+
     def _labelled(self, name: str, values: np.ndarray | None = None) -> Labelled:
         """The mean of a parameter, or `values` of the same shape, as a series or a frame."""
         values = self._means[name] if values is None else values

@@ -236,12 +236,6 @@ class Posterior(ModelFit):
         )
         return np.sum(totals, axis=0)
 
-    def _draws_of(self, name: str) -> np.ndarray:
-        if name not in self._draws:
-            known = [other for other in self._dims if other != name]
-            raise ValueError(f"There are no draws of {name!r}; try one of {', '.join(known)}.")
-        return self._draws[name]
-
     def _engine_name(self) -> str:
         return _ENGINES[self.sampler]
 

@@ -13,7 +13,7 @@ from latentia.data.table import Table
 from latentia.inference.chains import Draws
 from latentia.inference.mixture.gibbs import ConjugatePrior, run_gibbs, sweeps_from
 from latentia.inference.mixture.problem import Problem, prepare
-from latentia.inference.mixture.relabel import relabel
+from latentia.inference.mixture.relabel import relabel, rotated
 from latentia.inference.mixture.rivals import Modes, Rival, find_modes
 from latentia.inference.mixture.search import search
 from latentia.inference.nuts import run_nuts
@@ -22,15 +22,15 @@ from latentia.inference.whitening import Start, prior_parameters
 from latentia.linalg.arrays import Array, Arrays
 from latentia.models.bound import BoundModel
 from latentia.models.mixture.clusters import Clusters
-from latentia.models.mixture.covariance import Covariance, pooled_variance
+from latentia.models.mixture.covariance import Covariance, pooled_variances
 from latentia.models.mixture.model import ResolvedPriors, resolved_model
 from latentia.models.mixture.priors import MixturePriors, Scales
+from latentia.models.mixture.shapes import clusters_from, named, rescaled
 from latentia.models.sites import variance_log_prior
 from latentia.runtime import double_precision, single_threaded_blas
 
 _START_SPREAD = 2.0  # in standard errors
 _NARROWEST_START = 1e-3
-_ROUNDING = 1e-9
 _VARIANCE_WITHOUT_CLUSTERS = 0.01  # of the columns', if every cluster collapsed
 _ROWS_FOR_COORDINATES, _ROWS_FOR_COORDINATES_PER_CLUSTER = 5_000, 200
 
@@ -42,7 +42,7 @@ class Run(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Bayes:
-    """Clusters are about the problem's origin; NumPyro sees (x - center) / unit."""
+    """Clusters are in the problem's units; NumPyro sees (x - center) / unit."""
 
     table: Table
     problem: Problem
@@ -50,7 +50,7 @@ class Bayes:
     scales: Scales  # as NumPyro sees them
     priors: ResolvedPriors
     center: np.ndarray
-    unit: float
+    unit: np.ndarray  # (d,), or (1,) for spheres
     seed: int
 
     @classmethod
@@ -60,18 +60,17 @@ class Bayes:
         problem = prepare(table, n_clusters, covariance, seed)
         scales = Scales.of(problem.sample.values, problem.sample.weights)
         optima, heights = search(problem, np.random.default_rng(seed))
-        within = float(pooled_variance(covariance, optima)[0])
-        if (covariance.axes(optima.variances[0]) <= 2 * problem.floor).all():
-            within = _VARIANCE_WITHOUT_CLUSTERS * scales.within
+        within = pooled_variances(covariance, optima)[0]
+        lost = (covariance.diagonal(optima.variances[0]) <= 4 * problem.floor).all(axis=0)
+        within = np.where(lost, _VARIANCE_WITHOUT_CLUSTERS * scales.within, within)
         if heights[0] == -np.inf:
-            optima = covariance.widened(optima, _NARROWEST_START * within)
+            optima = covariance.widened(optima, _NARROWEST_START * within.min())
 
-        center, unit = np.zeros_like(scales.center), 1.0
+        middle, sds = problem.origin + problem.scale * scales.center, problem.scale * scales.sds
+        center, unit = np.zeros_like(middle), np.ones(1)
         if priors.units == "relative":
-            center, unit = problem.origin + scales.center, scales.common_sd
-        offset = (problem.origin - center) + scales.center
-        offset[np.abs(offset) < _ROUNDING * unit] = 0  # or the printed prior shows the rounding
-        seen = Scales(offset / unit, scales.sds / unit, within / unit**2)
+            center, unit = middle, sds if covariance.unit_free else np.array([scales.common_sd])
+        seen = Scales((middle - center) / unit, sds / unit, within * (problem.scale / unit) ** 2)
         with double_precision():
             resolved = ResolvedPriors.of(priors, seen, n_clusters, covariance)
         return cls(table, problem, optima, seen, resolved, center, unit, seed)
@@ -81,7 +80,7 @@ class Bayes:
         """The prior, with the default in place of any part that is not conjugate."""
         center, spread = self._normal_means
         rest = self.priors.shapes.conjugate(
-            self._offset + self.unit * center, self.unit * spread, self.unit
+            self._offset + self._ratio * center, self._ratio * spread, self._ratio
         )
         return ConjugatePrior(self.priors.weights, rest)
 
@@ -127,46 +126,61 @@ class Bayes:
 
     def adopted(self, draws: Draws) -> Run:
         """Of a run made elsewhere, in the data's units."""
-        clusters = Clusters(**draws.parameters).shifted(-self.problem.origin)
+        origin, scale = self.problem.origin, self.problem.scale
+        clusters = clusters_from(
+            self.problem.covariance, rescaled(draws.parameters, -origin / scale, 1 / scale)
+        )
         return self._run(clusters, draws.stats, draws.how, 0)
 
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:
         """From a number of draws and a seed. It keeps only one row of the table alive."""
-        model = self._model(replace(self.table.take(slice(1)), weights=None))
+        model = self._model(replace(self.table.take(slice(1)), weights=None), self.priors)
         return partial(_prior_draws, model, self.center, self.unit)
 
     @cached_property
     def _offset(self) -> np.ndarray:
-        return self.center - self.problem.origin
+        """The problem's rows are this plus `_ratio` times NumPyro's."""
+        return (self.center - self.problem.origin) / self.problem.scale
+
+    @cached_property
+    def _ratio(self) -> np.ndarray:
+        return self.unit / self.problem.scale
+
+    @cached_property
+    def _near_mode(self) -> ResolvedPriors:
+        return self.priors._replace(
+            shapes=self.priors.shapes.near(self._sites(self._starts(1).take(0)))
+        )
+
+    def _sites(self, mode: Clusters) -> Arrays:
+        own = named(self.problem.covariance, mode)
+        return rescaled(own, -self._offset / self._ratio, 1 / self._ratio)
 
     @property
     def _normal_means(self) -> tuple[np.ndarray, np.ndarray]:
         if type(prior := self.priors.means) is Normal:
             return np.asarray(prior.loc, float), np.asarray(prior.scale, float)
-        return self.scales.center, self.scales.mean_spread
+        return self.scales.center, self.scales.mean_spread(self.problem.covariance.unit_free)
 
     @double_precision()
     def _log_correction(self, mode: Clusters) -> float:
         """The stated prior on means over the normal that stands in for it."""
         if type(self.priors.means) is Normal:
             return 0.0
-        means, (center, spread) = (mode.means - self._offset) / self.unit, self._normal_means
+        means, (center, spread) = (mode.means - self._offset) / self._ratio, self._normal_means
         stated = np.asarray(_log_prior(means, self.priors.means, None))
         return stated.sum() + np.sum(((means - center) / spread) ** 2) / 2
 
     def _shifted(self) -> Table:
-        origin = self.problem.origin
-        return (
-            replace(self.table, values=self.table.values - origin) if origin.any() else self.table
-        )
+        return replace(self.table, values=self.problem.passes.units(self.table.values))
 
     def _starts(self, num_chains: int) -> Clusters:
         """The modes in turn, with at least a row's weight in each cluster."""
         modes = self.modes.clusters.take(np.arange(num_chains) % len(self.modes))
         return modes.weighted(np.maximum(modes.weights, 1 / self.table.n_obs))
 
-    def _model(self, table: Table) -> BoundModel:
+    def _model(self, table: Table, priors: ResolvedPriors | None = None) -> BoundModel:
         options = {
             "n_clusters": self.problem.n_clusters,
             "covariance": self.problem.covariance,
@@ -176,25 +190,28 @@ class Bayes:
         if table.weights is not None:
             x = np.column_stack([x, table.weights])
         function = _weighted_model if table.is_weighted else resolved_model
-        return BoundModel(function, tuple(options.items()), {"x": x, "priors": self.priors})
+        return BoundModel(
+            function, tuple(options.items()), {"x": x, "priors": priors or self._near_mode}
+        )
 
     def _start(self, mode: Clusters) -> Start:
         """With each site's standard error times sqrt(n) as its size."""
-        sites, sizes = self.priors.shapes.start(mode, self.unit)
-        sites["means"] = (mode.means - self._offset) / self.unit
+        own = self._sites(mode)
+        sites, sizes = self._near_mode.shapes.start(own, mode.weights, len(self.center))
+        sites["means"] = own["means"]
         if self.problem.n_clusters > 1:
             sites["weights"], sizes["weights"] = mode.weights, mode.weights[:-1] ** -0.5
         if self.priors.means.support in (constraints.real, constraints.real_vector):
-            sizes["means"] = self._mean_errors(mode) / self.unit
+            sizes["means"] = self._mean_errors(mode) / self._ratio
         return Start(sites, self.table.n_obs, sizes)
 
     def _mean_errors(self, clusters: Clusters) -> np.ndarray:
-        """(..., k, 1), times sqrt(n)."""
-        narrowest = self.problem.covariance.axes(clusters.variances).min(axis=-1)
-        return np.sqrt(narrowest / clusters.weights)[..., None]
+        """(..., k, d or 1), times sqrt(n)."""
+        variances = self.problem.covariance.diagonal(clusters.variances)
+        return np.sqrt(variances / clusters.weights[..., None])
 
     def _unscaled(self, sites: Arrays) -> Clusters:
-        return _unscaled(sites, self._offset, self.unit)
+        return clusters_from(self.problem.covariance, rescaled(sites, self._offset, self._ratio))
 
     def _run(self, draws: Clusters, stats: Arrays, how: str, n_started: int) -> Run:
         """`n_started` chains began in the modes in turn."""
@@ -206,16 +223,17 @@ class Bayes:
         modes, covariance = self.modes, self.problem.covariance
         rivals = modes.described(self.problem) if modes.neglected(draws, n_started, sweeps) else []
         aligned = relabel(draws, modes.sample.values, modes.clusters.take(0), covariance)
-        return Run(Draws(aligned.shifted(self.problem.origin)._asdict(), stats, how), rivals)
-
-
-def _unscaled(sites: Arrays, offset: np.ndarray, unit: float) -> Clusters:
-    return Clusters(sites["weights"], offset + unit * sites["means"], unit**2 * sites["variances"])
+        return Run(
+            Draws(rotated(self.problem.in_data_units(aligned), covariance.shared), stats, how),
+            rivals,
+        )
 
 
 @double_precision()
-def _prior_draws(model: BoundModel, center: np.ndarray, unit: float, n: int, seed: int) -> Arrays:
-    return _unscaled(prior_parameters(model, n, seed), center, unit)._asdict()
+def _prior_draws(
+    model: BoundModel, center: np.ndarray, unit: np.ndarray, n: int, seed: int
+) -> Arrays:
+    return rescaled(prior_parameters(model, n, seed), center, unit)
 
 
 def _weighted_model(x: Array, **arguments: Any) -> dict[str, Array]:

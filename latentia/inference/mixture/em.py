@@ -8,7 +8,7 @@ import numpy as np
 from scipy.optimize import minimize
 
 from latentia.models.mixture.clusters import LONGEST_LEAP_IN_LOGS, Clusters, Totals
-from latentia.models.mixture.covariance import Covariance, pooled_variance
+from latentia.models.mixture.covariance import Covariance, pooled_variances
 
 # A step's length is its Fisher norm for one row, so these hold in any units.
 _FINAL_STEP = 1e-10
@@ -18,7 +18,7 @@ _CONVERGED_GAIN = 1e-7
 _CYCLES_BEFORE_QUASI_NEWTON = 10
 _PASSES_OF_A_CYCLE = 3
 _PASSES_BETWEEN_RESCALINGS = 150
-_COLLAPSED_SHARE_OF_POOLED = 1e-12
+_COLLAPSED_SHARE_OF_POOLED, _NEAR_FLOOR = 1e-12, 2.0
 _FEW_ROWS, _NARROW_SHARE_OF_POOLED = 5.0, 1e-2
 
 
@@ -47,11 +47,12 @@ class EM:
 
     def collapsed(self, clusters: Clusters, n_rows: float) -> np.ndarray:
         """Which clusters (..., k) have shrunk onto tied rows, or onto a handful of close ones."""
-        narrowest = self.covariance.axes(clusters.variances).min(axis=-1)
-        share = narrowest / pooled_variance(self.covariance, clusters)[..., None]
+        variances = self.covariance.diagonal(clusters.variances)
+        share = (variances / pooled_variances(self.covariance, clusters)[..., None, :]).min(axis=-1)
         spurious = (clusters.weights * n_rows < _FEW_ROWS) & (share < _NARROW_SHARE_OF_POOLED)
-        at_floor = narrowest <= self.floor * (1 + 1e-9)
-        return at_floor | (share < _COLLAPSED_SHARE_OF_POOLED) | spurious
+        at_floor = variances.min(axis=-1) <= self.floor * _NEAR_FLOOR
+        flat = self.covariance.is_flat(clusters, n_rows)
+        return at_floor | (share < _COLLAPSED_SHARE_OF_POOLED) | spurious | flat
 
     def climb(
         self, starts: Clusters, max_cycles: int, least_gain: float = -np.inf
@@ -73,8 +74,8 @@ class EM:
             third = self.maximize(second, at_second)
 
             information = self._information(at_first, second)
-            step, onward = np.diff([self._pack(at) for at in (first, second, third)], axis=0)
-            bend = onward - step
+            step = self._step(first, second)
+            bend = self._step(first, third) - 2 * step
             length = _norm(step, information)
             ratio = length / np.maximum(_norm(bend, information), _FINAL_STEP**2)
             stretch = np.clip(ratio, 1, reach[active])[:, None, None]
@@ -113,7 +114,7 @@ class EM:
             following = self.maximize(clusters, totals)
             if self.collapsed(clusters, n_rows).any():
                 return Optimum(clusters, totals, False, n_passes)
-            step = self._pack(following) - self._pack(clusters)
+            step = self._step(clusters, following)
             length = _norm(step, self._information(totals, following))
             converged = n_rows * length**2 / 2 < _CONVERGED_GAIN or length < shortest
             if converged or n_passes >= max_passes:
@@ -132,17 +133,19 @@ class EM:
             clusters = self._moved(start, position.reshape(unit.shape) * unit)
             totals = self.expect(clusters)
             of_weights = totals.counts - totals.counts.sum() * clusters.weights
-            gradient = np.column_stack([of_weights, self.covariance.gradient(clusters, totals)])
+            gradient = np.column_stack(
+                [of_weights, self.covariance.gradient(start, clusters, totals)]
+            )
             return near.log_likelihood - totals.log_likelihood, -(gradient * unit).ravel()
 
         options = {"maxfun": max_passes, "maxcor": 30, "ftol": 0.0, "gtol": 1e-6, "maxls": 10}
         found = minimize(loss, np.zeros(unit.size), jac=True, method="L-BFGS-B", options=options)
         return self._moved(start, found.x.reshape(unit.shape) * unit), found.nfev
 
-    def _pack(self, clusters: Clusters) -> np.ndarray:
-        """(..., k, 1 + q): each cluster's log weight, then its shape's coordinates."""
-        logs = np.log(clusters.weights)[..., None]
-        return np.concatenate([logs, self.covariance.coordinates(clusters)], axis=-1)
+    def _step(self, base: Clusters, clusters: Clusters) -> np.ndarray:
+        """(..., k, 1 + q): in each cluster's log weight, then in its shape's coordinates."""
+        logs = clusters.log_weights - base.log_weights
+        return np.concatenate([logs, self.covariance.step(base, clusters)], axis=-1)
 
     def _moved(self, clusters: Clusters, move: np.ndarray) -> Clusters:
         logs = np.clip(move[..., 0], -LONGEST_LEAP_IN_LOGS, LONGEST_LEAP_IN_LOGS)
@@ -153,7 +156,7 @@ class EM:
         return self.covariance.widened(clusters.weighted(sizes), self.floor)
 
     def _information(self, totals: Totals, clusters: Clusters) -> np.ndarray:
-        """One row's Fisher information if labels were known: diagonal, laid out as by `_pack`."""
+        """One row's Fisher information if labels were known: diagonal, laid out as by `_step`."""
         parts = totals.counts[..., None], self.covariance.information(clusters, totals)
         return np.concatenate(parts, axis=-1) / totals.counts.sum(axis=-1)[..., None, None]
 

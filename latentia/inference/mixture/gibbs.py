@@ -9,18 +9,17 @@ import numpy as np
 from scipy.special import gammaln
 
 from latentia.data.table import Table
+from latentia.data.weights import as_repeated
 from latentia.errors import counted
 from latentia.inference.mixture.passes import task_slices
-from latentia.models.mixture.clusters import TINY, Block, Clusters, Totals
-from latentia.models.mixture.covariance import Conjugate, Covariance
-from latentia.runtime import map_in_threads, progress_bar, single_threaded_blas
+from latentia.models.mixture.clusters import TINY, Clusters, Totals
+from latentia.models.mixture.covariance import Conjugate, Covariance, Piece
+from latentia.runtime import map_in_threads, progress_bar, require_memory, single_threaded_blas
 
 DEFAULT_WARMUP = 200
 # Left to itself, the sampler thins until about this many draws are worth one independent draw.
 _DRAWS_FOR_AN_EFFECTIVE_ONE, _MOST_THINNING, _SWEEPS_TO_JUDGE = 2.0, 10, 20
-_WATCHED_COLUMNS, _WATCHED_LAGS = 10, 5
-
-_Piece = tuple[Block, np.ndarray | None]  # rows, and their counts
+_WATCHED_COLUMNS, _WATCHED_SHAPES, _WATCHED_LAGS = 10, 100, 5
 
 
 class ConjugatePrior(NamedTuple):
@@ -82,11 +81,17 @@ def run_gibbs(
         trace = []
         for state in islice(sweeps, num_warmup):
             watched = state.means[..., :_WATCHED_COLUMNS].reshape(len(state.means), -1)
-            widths = covariance.axes(state.variances).mean(axis=-1)
-            trace.append(np.hstack([state.weights, np.log(widths), watched]))
+            shapes = covariance.named(state.variances)
+            shapes.pop("loadings", None)  # they turn freely
+            own = [
+                x.reshape(len(watched), -1)
+                for x in (covariance.diagonal(state.variances), *shapes.values())
+            ]
+            some = [x[:, :: -(-x.shape[1] // _WATCHED_SHAPES)] for x in own]
+            trace.append(np.hstack([state.weights, watched, *some]))
             bar.update()
         if thin is None:
-            most = max(1, _MOST_THINNING // len(task_slices(len(rows), starts)))
+            most = max(1, _MOST_THINNING // len(task_slices(covariance, len(rows), starts)))
             thin = min(most, _thinning(np.array(trace[num_warmup // 4 :])))
         for number, state in zip(range(num_samples), islice(sweeps, thin - 1, None, thin)):
             for kept, value in zip(draws, state):
@@ -108,16 +113,22 @@ def sweeps_from(
 ) -> Iterator[Clusters]:
     """Endless states of a batch of chains. The rows' weights are whole numbers."""
 
-    def pieces(part: Table) -> list[_Piece]:
+    def pieces(part: Table) -> list[Piece]:
         blocks = map(part.take, state.block_slices(len(part)))
         return [
             (covariance.block(at.values), None if at.weights is None else at.weights.astype(int))
             for at in blocks
         ]
 
-    parts = [rows.take(part) for part in task_slices(len(rows), state)]
+    if rows.is_weighted and covariance.draws_latents(rows.has_gaps):
+        n_bytes = 32 * rows.n_obs * covariance.work(len(rows.columns))
+        require_memory(n_bytes, "Gibbs on these rows, repeated", "Use fit_svi or fit_ml.")
+        rows = as_repeated(rows, round(rows.n_obs), 0)
+    parts = [rows.take(part) for part in task_slices(covariance, len(rows), state)]
     tasks = list(zip(map(pieces, parts), rng.spawn(len(parts))))
+    every = [piece for own, _ in tasks for piece in own]
     while True:
+        state = prior.rest.refreshed(state, every, rng)
         totals = reduce(Totals.merge, map_in_threads(partial(_label, state), tasks))
         state = prior.update(state, totals, rng)
         yield state
@@ -134,7 +145,9 @@ def _thinning(trace: np.ndarray) -> int:
     return max(1, int(np.ceil((1 + 2 * slowest) / _DRAWS_FOR_AN_EFFECTIVE_ONE)))
 
 
-def _label(state: Clusters, task: tuple[list[_Piece], np.random.Generator]) -> Totals:
+def _label(state: Clusters, task: tuple[list[Piece], np.random.Generator]) -> Totals:
     pieces, rng = task
-    parts = (block.totals(state, block.draw_shares(state, counts, rng)) for block, counts in pieces)
+    parts = (
+        block.totals(state, block.draw_shares(state, counts, rng), rng) for block, counts in pieces
+    )
     return reduce(Totals.merge, parts)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property, partial, reduce
+from functools import partial, reduce
 from operator import add
 
 import numpy as np
@@ -23,25 +23,31 @@ Summarize = Callable[[Block, np.ndarray | None, Clusters], Summary]
 Merge = Callable[[Summary, Summary], Summary]
 
 
-def work_of_pass(n_rows: int, n_columns: int, n_clusters: int) -> int:
-    return n_rows * n_clusters * (n_columns + _WORK_OF_A_MEMBERSHIP)
+def work_of_pass(covariance: Covariance, n_rows: int, n_columns: int, n_clusters: int) -> int:
+    return n_rows * n_clusters * (covariance.work(n_columns) + _WORK_OF_A_MEMBERSHIP)
 
 
-def task_slices(n_rows: int, clusters: Clusters) -> list[slice]:
+def task_slices(covariance: Covariance, n_rows: int, clusters: Clusters) -> list[slice]:
     """Rows for each thread. Sizes alone decide, so results are the same on any number of cores."""
-    work = work_of_pass(n_rows, clusters.means.shape[-1], clusters.weights.size)
+    work = work_of_pass(covariance, n_rows, clusters.means.shape[-1], clusters.weights.size)
     n_tasks = min(_MOST_TASKS, 2 ** (work // _LEAST_WORK_OF_A_TASK).bit_length())
     return slices(n_rows, -(-n_rows // n_tasks))
 
 
 @dataclass(frozen=True)
 class Passes:
-    """Passes over `rows - origin`. A row counts for its weight over `weight_unit`."""
+    """Passes over `(rows - origin) / scale`. A row counts for its weight over `weight_unit`."""
 
     rows: Rows
     origin: np.ndarray
     covariance: Covariance
     weight_unit: float = 1.0
+    scale: np.ndarray | None = None
+
+    @property
+    def units(self) -> Callable[[np.ndarray], np.ndarray]:
+        """From the data's values to those that engines see."""
+        return partial(_in_units, self.origin, self.scale)
 
     def __call__(self, clusters: Clusters) -> Totals:
         return self._reduce(_expected_totals, Totals.merge, clusters)
@@ -63,20 +69,21 @@ class Passes:
         cells, first, second = sums[1:].reshape(3, -1)
         return sums[0], cells, first, second
 
-    @cached_property
-    def _shift(self) -> np.ndarray | None:
-        return self.origin if self.origin.any() else None
-
     def _reduce(
         self, summarize: Summarize[Summary], merge: Merge[Summary], clusters: Clusters
     ) -> Summary:
         run = partial(
-            _in_blocks, summarize, merge, self.covariance, clusters, self._shift, self.weight_unit
+            _in_blocks, summarize, merge, self.covariance, clusters, self.units, self.weight_unit
         )
         if not isinstance(self.rows, Table):
             return self.rows.reduce_tables(run, merge)
-        parts = task_slices(len(self.rows), clusters)
+        parts = task_slices(self.covariance, len(self.rows), clusters)
         return reduce(merge, map_in_threads(partial(run, self.rows), parts))
+
+
+def _in_units(origin: np.ndarray, scale: np.ndarray | None, values: np.ndarray) -> np.ndarray:
+    values = values - origin if origin.any() else values
+    return values if scale is None else values * (1 / scale)
 
 
 def _in_blocks(
@@ -84,13 +91,13 @@ def _in_blocks(
     merge: Merge[Summary],
     covariance: Covariance,
     clusters: Clusters,
-    origin: np.ndarray | None,
+    units: Callable[[np.ndarray], np.ndarray],
     weight_unit: float,
     table: Table,
     rows: slice = slice(None),
 ) -> Summary:
     def of(part: slice) -> Summary:
-        block = covariance.block(values[part] if origin is None else values[part] - origin)
+        block = covariance.block(units(values[part]))
         weights = None if table.weights is None else table.weights[rows][part] / weight_unit
         return summarize(block, weights, clusters)
 

@@ -1,28 +1,33 @@
 """Rows made ready for a mixture: checked, shifted near zero, and sampled for the start."""
 
 from dataclasses import dataclass, replace
-from functools import cached_property, reduce
+from functools import cached_property, partial, reduce
 
 import numpy as np
 
+from latentia.data.scatter import is_constant
 from latentia.data.sources import Rows
 from latentia.data.table import Table
 from latentia.data.weights import as_repeated
 from latentia.errors import DataError, counted, listing
 from latentia.inference.mixture.em import EM
 from latentia.inference.mixture.passes import Passes
+from latentia.linalg.arrays import Arrays
 from latentia.models.mixture.clusters import Clusters, Totals, indicators
 from latentia.models.mixture.covariance import Covariance
+from latentia.models.mixture.priors import Scales
+from latentia.models.mixture.shapes import named, rescaled
+from latentia.runtime import require_memory
 
 _SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER, _SAMPLED_CELLS = 20_000, 100, 2**25
-_ROWS_FOR_ORIGIN = 255
+_ROWS_FOR_ORIGIN, _COPIES_IN_A_SEARCH = 255, 200
 _FLOOR_SHARE_OF_SPREAD = 1e-20
 _USABLE_SQUARES = (1e-120, 1e120)
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """Engines work on `rows - origin`, so that a large offset costs no digits."""
+    """Engines work on `(rows - origin) / scale`, so that a large offset costs no digits."""
 
     n_clusters: int
     passes: Passes  # over all rows
@@ -33,6 +38,15 @@ class Problem:
     @property
     def origin(self) -> np.ndarray:
         return self.passes.origin
+
+    @property
+    def scale(self) -> np.ndarray:
+        """(d,), or (1,) for spheres."""
+        return np.ones(1) if self.passes.scale is None else self.passes.scale
+
+    def in_data_units(self, clusters: Clusters) -> Arrays:
+        found = rescaled(named(self.covariance, clusters), self.origin, self.scale)
+        return {name: np.asarray(values, order="C") for name, values in found.items()}
 
     @property
     def covariance(self) -> Covariance:
@@ -60,7 +74,9 @@ class Problem:
         n_rows, cells, first, second = self.passes.column_sums()
         means = first / cells
         n_rows *= self.passes.weight_unit
-        return np.r_[n_rows, self.origin + means, second / cells - means**2]
+        return np.r_[
+            n_rows, self.origin + self.scale * means, self.scale**2 * (second / cells - means**2)
+        ]
 
     def require_distinct_rows(self) -> None:
         distinct: set[bytes] = set()
@@ -82,18 +98,24 @@ class Problem:
         shape = (*labels.shape[:-1], self.n_clusters)
         if near is None:
             means = np.broadcast_to(self.filled_sample.mean(axis=0), (*shape, len(self.origin)))
-            vast = self.covariance.spheres(np.full(shape, np.inf), len(self.origin))
-            near = Clusters(np.ones(shape), means, vast)
+            widths = np.full(
+                shape, 1.0 if self.covariance.unit_free else self.floor / _FLOOR_SHARE_OF_SPREAD
+            )
+            near = Clusters(
+                np.ones(shape), means, self.covariance.spheres(widths, len(self.origin))
+            )
 
-        def totals(part: slice) -> Totals:
+        def totals(near: Clusters, part: slice) -> Totals:
             shares = indicators(labels[..., part], self.n_clusters)
             if self.sample.weights is not None:
                 shares *= self.sample.weights[part]
             return self.covariance.block(self.sample.values[part]).totals(near, shares)
 
-        parts = map(totals, near.block_slices(len(self.sample)))
         em = EM(self.passes, self.covariance, self.floor)  # `self.em` may have a prior
-        return em.maximize(near, reduce(Totals.merge, parts))
+        for _ in range(self.covariance.first_steps):
+            parts = map(partial(totals, near), near.block_slices(len(self.sample)))
+            near = em.maximize(near, reduce(Totals.merge, parts))
+        return near
 
 
 def prepare(
@@ -104,6 +126,8 @@ def prepare(
     size: int | None = None,
 ) -> Problem:
     """Check `rows`, and draw the sample that starts are chosen on, of `size` rows if given."""
+    n_bytes = _COPIES_IN_A_SEARCH * 8 * n_clusters * covariance.work(len(rows.columns))
+    require_memory(n_bytes, "These covariances", "Use covariance='factor' or 'diagonal'.")
     if size is None:
         size = min(_SAMPLED_ROWS, _SAMPLED_CELLS // len(rows.columns))
         size = max(size, _SAMPLED_ROWS_PER_CLUSTER * n_clusters)
@@ -124,11 +148,14 @@ def prepare(
     sample.require_observed_columns()
     sample = sample.without_empty_rows()
     origin, spread = _origin_and_spread(sample)
-    if origin.any():
-        sample = replace(sample, values=sample.values - origin)
+    passes = Passes(rows, origin, covariance, unit)
+    if covariance.unit_free:
+        center, scale = _center_and_scale(sample)
+        passes, spread = replace(passes, origin=center, scale=scale), 1.0
+    sample = replace(sample, values=passes.units(sample.values))
     return Problem(
         n_clusters=n_clusters,
-        passes=Passes(rows, origin, covariance, unit),
+        passes=passes,
         sample=sample,
         sample_is_all=sample_is_all,
         floor=_FLOOR_SHARE_OF_SPREAD * spread,
@@ -138,6 +165,16 @@ def prepare(
 def _filled(table: Table) -> np.ndarray:
     values = table.values
     return np.where(np.isnan(values), np.nanmean(values, 0), values) if table.has_gaps else values
+
+
+def _center_and_scale(sample: Table) -> tuple[np.ndarray, np.ndarray]:
+    center, sds, _ = Scales.of(sample.values, sample.weights)
+    if (flat := is_constant(sds**2, center) | (sds**2 < _USABLE_SQUARES[0])).any():
+        raise DataError(
+            f"Column {listing(sample.columns.where(flat))} is constant, so no cluster can have a "
+            "variance in it. Leave it out."
+        )
+    return center, sds
 
 
 def _origin_and_spread(sample: Table) -> tuple[np.ndarray, float]:

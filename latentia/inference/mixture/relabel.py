@@ -3,6 +3,9 @@
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
+from latentia.inference.factor.alignment import rotate
+from latentia.inference.factor.rotation import Rotation
+from latentia.linalg.arrays import Arrays
 from latentia.models.mixture.clusters import Block, Clusters, standard_order
 from latentia.models.mixture.covariance import Covariance
 from latentia.runtime import slices
@@ -36,6 +39,18 @@ def relabel(
             break
     final = standard_order(flat.permuted(orders).means.mean(axis=0))
     return draws.permuted(orders[:, final].reshape(shape))
+
+
+def rotated(parameters: Arrays, shared: bool) -> Arrays:
+    """With any "loadings" (chain, draw, k, d, q) aligned and rotated, a cluster at a time."""
+    if (loadings := parameters.get("loadings")) is None:
+        return parameters
+    turned = np.empty(loadings.shape)
+    for c in range(1 if shared else loadings.shape[2]):
+        own = {name: parameters[name][:, :, c].copy() for name in ("loadings", "noise_variances")}
+        rotate(own, Rotation("varimax"), False)
+        turned[:, :, c : None if shared else c + 1] = own["loadings"][:, :, None]
+    return parameters | {"loadings": turned}
 
 
 def probe_rows(rows: np.ndarray, reference: Clusters, covariance: Covariance) -> np.ndarray:

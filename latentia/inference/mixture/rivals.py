@@ -164,6 +164,6 @@ def _with_worst_rows(problem: Problem, best: Clusters) -> Table:
     worst = np.argpartition(densities, _WORST_ROWS)[:_WORST_ROWS]
     usual = sample.take(problem.sample_passes.log_densities(best) > densities[worst].max())
     counts = table.counts[worst]
-    values = np.concatenate([table.values[worst] - problem.origin, usual.values])
+    values = np.concatenate([problem.passes.units(table.values[worst]), usual.values])
     weights = np.r_[counts, np.full(len(usual), (table.n_obs - counts.sum()) / max(len(usual), 1))]
     return Table(values, table.columns, table.index[worst].append(usual.index), weights)

@@ -12,7 +12,7 @@ from latentia.inference.mixture.partitions import by_kmeans, project
 from latentia.inference.mixture.passes import work_of_pass
 from latentia.inference.mixture.problem import Problem
 from latentia.models.mixture.clusters import TINY, Clusters
-from latentia.models.mixture.covariance import pooled_variance
+from latentia.models.mixture.covariance import pooled_variances
 
 # A round tries as many starts as fit in this much work for one pass, within these bounds.
 _WORK_OF_A_ROUND, _FEWEST_STARTS, _MOST_STARTS = 2**23, 4, 48
@@ -56,13 +56,15 @@ def search(problem: Problem, rng: np.random.Generator) -> Peaks:
     scores = project(problem.filled_sample, k)
     points = problem.filled_sample if d <= _MOST_COLUMNS_UNPROJECTED else scores
     count, weights = _starts_of_a_round(problem), problem.sample.weights
-    starts = [by_kmeans(scores, k, rng, weights)]
+    starts, fewest = [by_kmeans(scores, k, rng, weights)], problem.covariance.fewest_rows(d)
+    if problem.covariance.unit_free and k * fewest > problem.sample.n_obs:  # all would collapse
+        return _round(problem, np.array(starts))[0]
     for i in range(1, count):
         starts.append(
             by_kmeans(points if i % 2 else scores, k, rng, weights, n_starts=1, max_iter=0)
         )
     peaks, _ = _round(problem, np.array(starts))
-    failures, fewest = 0.0, problem.covariance.fewest_rows(d)
+    failures = 0.0
     for _ in range(10 + 2 * k):
         moves = _rearrangements(problem, peaks.clusters.take(0), points, rng, fewest)
         peaks, gain, sound_share = _joined(problem, peaks, list(islice(moves, count)))
@@ -70,7 +72,7 @@ def search(problem: Problem, rng: np.random.Generator) -> Peaks:
         failures += np.clip(sound_share / _USUAL_SOUND_SHARE, 0.25, 1)
         if gain > 10 * _resolution(problem):
             failures = 0
-        if failures >= (2 if work_of_pass(n, d, k) < _COSTLY_PASS else 1):
+        if failures >= (2 if work_of_pass(problem.covariance, n, d, k) < _COSTLY_PASS else 1):
             break
     return _finalists(problem, peaks, _FINALISTS)
 
@@ -92,7 +94,10 @@ def search_again(problem: Problem, optima: Clusters, rng: np.random.Generator) -
 
 def _starts_of_a_round(problem: Problem) -> int:
     k, (n, d) = problem.n_clusters, problem.sample.values.shape
-    return min(max(_WORK_OF_A_ROUND // work_of_pass(n, d, k), _FEWEST_STARTS, k // 2), _MOST_STARTS)
+    return min(
+        max(_WORK_OF_A_ROUND // work_of_pass(problem.covariance, n, d, k), _FEWEST_STARTS, k // 2),
+        _MOST_STARTS,
+    )
 
 
 def _finalists(problem: Problem, peaks: Peaks, count: int) -> Peaks:
@@ -125,7 +130,7 @@ def _round(problem: Problem, labels: np.ndarray) -> tuple[Peaks, float]:
     """
     em, resolution = problem.sample_em, _resolution(problem)
     starts = problem.clusters_of(labels)
-    least = _NARROWEST_START * pooled_variance(em.covariance, starts)[:, None]
+    least = _NARROWEST_START * pooled_variances(em.covariance, starts).min(-1, keepdims=True)
     starts = em.covariance.widened(starts, least)
     trials, heights, _ = em.climb(starts, _TRIAL_CYCLES, resolution)
     ranked = _distinct(problem, trials, heights).clusters
@@ -142,7 +147,10 @@ def _distinct(problem: Problem, clusters: Clusters, heights: np.ndarray) -> Peak
         distances = cdist(clusters.means[this], clusters.means[other], "sqeuclidean")
         return bool((distances.min(axis=1) < widths[this]).all())
 
-    resolution, widths = _resolution(problem), problem.covariance.axes(clusters.variances).mean(-1)
+    resolution, widths = (
+        _resolution(problem),
+        problem.covariance.diagonal(clusters.variances).mean(-1),
+    )
     kept: list[int] = []
     for position in np.argsort(-heights, kind="stable"):
         sound = heights[position] > -np.inf

@@ -5,7 +5,6 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import digamma, polygamma
 
 from latentia.linalg.arrays import Array
 from latentia.linalg.lowrank import (
@@ -82,12 +81,8 @@ class Student(NamedTuple):
         sums = sum_up(scaled, patterns, roots, sizes, estimate.uncorrelated, products)
         tail = sums.tail
         if not len(self.given_df):
-            near = 1 / (df + found.distances)
-            first = sizes @ (digamma((df + cells) / 2) - digamma(df / 2))
-            first += self.weights @ (np.log(df * near) + 1 - u)
-            second = sizes @ (polygamma(1, (df + cells) / 2) - polygamma(1, df / 2)) / 2
-            second += self.weights @ (1 / df + near * (u - 2))
-            tail = np.array([df * first, df * first + df**2 * second]) / 2
+            own = np.asarray(found.distances), np.asarray(by_row(cells, patterns))
+            tail = np.array(StudentTails(df).by_log_df(*own)) @ self.weights[:, None]
         return sums._replace(log_likelihood=float(self._total(found, df)), tail=tail)
 
     def pass_work(self, q: int) -> float:

@@ -6,8 +6,9 @@ where BLAS beats XLA, and because no shape then needs compiling.
 """
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
@@ -18,10 +19,16 @@ from latentia.runtime import slices
 TINY = 1e-300
 LONGEST_LEAP_IN_LOGS = 3.0
 _LARGEST_SQUARE = 1e150
+# Distances from inner products lose digits in proportion to mean^2 / variance.
+_LARGEST_SAFE_RATIO = 1e7
 # Blocks of these sizes stay in the processor's cache between the steps of a pass.
 _CELLS_IN_CACHE = 2**18
 _MEMBERSHIPS_IN_CACHE = 2**17
 _LEAST_BLOCK_HEIGHT = 256
+
+
+Rng = np.random.Generator | None
+Filled = tuple[np.ndarray, np.ndarray]
 
 
 class Clusters(NamedTuple):
@@ -54,20 +61,34 @@ class Clusters(NamedTuple):
         return Clusters(*(np.ascontiguousarray(part[at]) for part in self))
 
     def block_slices(self, n_rows: int) -> list[slice]:
-        height = min(
-            _CELLS_IN_CACHE // self.means.shape[-1], _MEMBERSHIPS_IN_CACHE // self.weights.size
-        )
+        width = max(self.means.shape[-1], self.variances.size // self.weights.size // 4)
+        height = min(_CELLS_IN_CACHE // width, _MEMBERSHIPS_IN_CACHE // self.weights.size)
         return slices(n_rows, max(height, _LEAST_BLOCK_HEIGHT))
+
+    @property
+    def log_weights(self) -> Array:
+        """(..., k, 1)."""
+        xp = namespace(*self)
+        return xp.log(xp.maximum(self.weights, xp.finfo(self.means.dtype).tiny))[..., None]
 
 
 class Totals(NamedTuple):
-    """Sums over rows, weighted by membership. Residuals are from the current means."""
+    """Sums over rows, by membership. Residuals are from the current means.
 
-    log_likelihood: np.ndarray  # (...)
+    From `mass` on, a Student row also counts by its precision u.
+    """
+
     counts: np.ndarray  # (..., k)
     cells: np.ndarray  # (..., k, d), or (..., k, 1) for complete rows: the count in each column
+    mass: np.ndarray  # likewise, of the cells that the sums below hold
     residuals: np.ndarray  # (..., k, d)
     squares: np.ndarray  # (..., k, ...): of the residuals, as many as the shape needs
+    # For a shape with factors, and a = [z, 1]: sums of a r_j, and of a a' by column and in all.
+    cross: np.ndarray = np.zeros(())  # (..., k, d, q + 1)
+    grams: np.ndarray = np.zeros(())  # (..., k, d or 1, q + 1, q + 1)
+    gram: np.ndarray = np.zeros(())  # (..., k, q + 1, q + 1)
+    tails: np.ndarray = np.zeros(())  # (..., k, 2): the slope in log v, and its information
+    log_likelihood: np.ndarray = np.zeros(())  # (...)
 
     def merge(self, other: "Totals") -> "Totals":
         return Totals(*(mine + theirs for mine, theirs in zip(self, other)))
@@ -75,10 +96,6 @@ class Totals(NamedTuple):
     @property
     def n_cells(self) -> np.ndarray:
         return self.cells.mean(axis=-1) * self.residuals.shape[-1]
-
-    def squares_after(self, move: np.ndarray) -> np.ndarray:
-        """Squares that are summed over columns, once the means have moved by `move` (..., k, d)."""
-        return np.maximum(self.squares + np.vecdot(move, self.cells * move - 2 * self.residuals), 0)
 
 
 class Block(ABC):
@@ -101,23 +118,106 @@ class Block(ABC):
                 "distances. Correct it, or change the units."
             )
 
+    @cached_property
+    def n_observed(self) -> Array:
+        """(m,), or (1,) if the rows are complete."""
+        return np.array(self.rows.shape[1:]) if self.observed is None else self.observed.sum(axis=1)
+
     @abstractmethod
+    def constants(self, clusters: Clusters) -> Array:
+        """(..., k, m or 1): log det(2 pi Sigma) over each row's observed cells."""
+
+    @abstractmethod
+    def _log_joint(self, clusters: Clusters) -> Array: ...
+
+    @abstractmethod
+    def _totals(
+        self, clusters: Clusters, shares: np.ndarray, u: np.ndarray | None, rng: Rng
+    ) -> Totals: ...
+
+    @abstractmethod
+    def _filled(self, clusters: Clusters, rng: Rng, spreads: np.ndarray | float) -> Filled:
+        """Missing cells' residuals and variances (..., k, d, m); with `rng`, drawn residuals."""
+
+    @abstractmethod
+    def _narrowest(self, clusters: Clusters) -> np.ndarray:
+        """(..., k, d or 1): about the least variance that each column's square is divided by."""
+
     def log_joint(self, clusters: Clusters) -> np.ndarray:
         """log p(c, observed cells), (..., k, m): the long axis is last, where loops vectorise."""
+        joint = self._log_joint(clusters)
+        for at, block, centred in self._recentred(clusters):
+            joint[at] = block._log_joint(centred)[0]
+        return cast(np.ndarray, joint)
 
-    @abstractmethod
-    def totals(self, clusters: Clusters, shares: np.ndarray) -> Totals:
-        """Sums with each row counted in each cluster by `shares` (..., k, m); no likelihood."""
+    def totals(
+        self, clusters: Clusters, shares: np.ndarray, rng: Rng = None, u: np.ndarray | None = None
+    ) -> Totals:
+        """Sums with each row counted in each cluster by `shares` (..., k, m); no likelihood.
 
-    @abstractmethod
+        What is latent is drawn with `rng`, and else averaged over. A row's covariance is over `u`.
+        """
+        found = self._totals(clusters, shares, u, rng)
+        for at, block, centred in self._recentred(clusters):
+            own = block._totals(centred, shares[at][None], u if u is None else u[at][None], rng)
+            for whole, part in zip(found, own):
+                if whole.ndim:
+                    whole[at] = part[0]
+        return found
+
     def draw_cells(
-        self, clusters: Clusters, labels: np.ndarray, rng: np.random.Generator
+        self,
+        clusters: Clusters,
+        labels: np.ndarray,
+        rng: np.random.Generator,
+        spreads: np.ndarray | None = None,
     ) -> np.ndarray:
         """(m, d): missing cells, given the observed ones and `labels` (m,). Others are unused."""
+        cells = np.empty(self.rows.shape)
+        for c in np.unique(labels):
+            own, cluster = labels == c, clusters.take([c])
+            spread = 1.0 if spreads is None else spreads[own]
+            cells[own] = cluster.means + self._part(own)._filled(cluster, rng, spread)[0][0].T
+        return cells
 
-    @abstractmethod
-    def cell_sums(self, clusters: Clusters, shares: np.ndarray) -> np.ndarray:
+    def completed(self, cluster: Clusters) -> np.ndarray:
+        """(m, d): residuals from one cluster, with those of missing cells drawn by a fixed seed."""
+        residuals = np.asarray(self.rows) - cluster.means
+        if self.observed is None:
+            return residuals
+        drawn = self._filled(cluster.take(None), np.random.default_rng(1), 1.0)[0][0].T
+        return np.where(self.observed, residuals, drawn)
+
+    def cell_sums(
+        self, clusters: Clusters, shares: np.ndarray, spreads: np.ndarray | float = 1.0
+    ) -> np.ndarray:
         """(3, m, d): a missing cell's mean, squared mean and variance, summed by `shares`."""
+        flat, sums = flattened(clusters), np.zeros((3, *self.rows.shape))
+        weights = [x.reshape(len(flat.weights), 1, -1) for x in (shares, shares, shares * spreads)]
+        for some in self._in_cache(flat):
+            residuals, variances = self._filled(flat.take(some), None, 1.0)
+            means = flat.means[some, :, None] + residuals
+            for total, weight, part in zip(sums, weights, (means, means**2, variances)):
+                total += (weight[some] * part).sum(axis=0).T
+        return sums
+
+    def _in_cache(self, flat: Clusters) -> list[slice]:
+        """Few enough clusters at a time for an array (k, d, m)."""
+        return slices(len(flat.weights), _CELLS_IN_CACHE // max(self.rows.size, 1))
+
+    def _part(self, rows: np.ndarray | slice, origin: np.ndarray | float = 0.0) -> Self:
+        values = self.rows[rows] - origin
+        if self.observed is not None:
+            values[~self.observed[rows]] = np.nan
+        return type(self)(values, self.observed is not None)
+
+    def _recentred(self, clusters: Clusters) -> Iterator[tuple[tuple[int, ...], Self, Clusters]]:
+        """Each cluster that lies too far out for its width, with the rows as seen from it."""
+        if namespace(self.rows, *clusters) is np:
+            ratios = (clusters.means**2 / self._narrowest(clusters)).sum(axis=-1)
+            for at in zip(*np.nonzero(ratios > _LARGEST_SAFE_RATIO)):
+                own = Clusters(*(part[at][None] for part in clusters))
+                yield at, self._part(slice(None), own.means), own.shifted(-own.means)
 
     def memberships(self, clusters: Clusters) -> tuple[np.ndarray, np.ndarray]:
         """p(c | observed cells), of shape (..., k, m), and log p(observed cells), (..., m)."""
@@ -149,6 +249,30 @@ class Block(ABC):
         if counts is None:
             return indicators(self.draw_labels(clusters, rng), clusters.weights.shape[-1])
         return rng.multinomial(counts, self.memberships(clusters)[0].mT).mT.astype(float, "C")
+
+
+def flattened(clusters: Clusters) -> Clusters:
+    """With all leading axes and the clusters' as one."""
+    lead, size = clusters.weights.ndim, clusters.weights.size
+    return Clusters(*(part.reshape(size, *part.shape[lead:]) for part in clusters))
+
+
+def pooled(values: np.ndarray, shared: bool, axis: int) -> np.ndarray:
+    """Summed over the clusters' `axis`, which is kept, if their shape is `shared`."""
+    return values.sum(axis=axis, keepdims=True) if shared else values
+
+
+def tied(values: np.ndarray, shared: bool, axis: int) -> np.ndarray:
+    """If the shape is `shared`, each cluster gets the mean over their `axis`."""
+    k = values.shape[axis]
+    return np.repeat(values.mean(axis=axis, keepdims=True), k, axis) if shared else values
+
+
+def normal_draw(precision: np.ndarray, pull: np.ndarray, rng: Rng) -> np.ndarray:
+    """From N(precision^-1 pull, precision^-1), or with no `rng` its mean."""
+    if rng is not None:
+        pull = pull + np.matvec(np.linalg.cholesky(precision), rng.standard_normal(pull.shape))
+    return np.linalg.solve(precision, pull[..., None])[..., 0]
 
 
 def indicators(labels: np.ndarray, n_clusters: int) -> np.ndarray:

@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from latentia.linalg.arrays import Array, Arrays
-from latentia.models.mixture.clusters import Block, Clusters, Totals
+from latentia.models.mixture.clusters import Block, Clusters, Rng, Totals
 from latentia.models.mixture.priors import MixturePriors
-from latentia.models.mixture.spherical import Spherical
 
 if TYPE_CHECKING:
-    from numpyro.distributions import Distribution
+    import jax
+
+Piece = tuple[Block, np.ndarray | None]  # rows, and their counts
 
 
 class Covariance(Protocol):
@@ -22,6 +23,14 @@ class Covariance(Protocol):
 
     @property
     def shared(self) -> bool: ...
+
+    @property
+    def unit_free(self) -> bool:
+        """Whether each column has its own scale. Engines then see standardised columns."""
+
+    @property
+    def first_steps(self) -> int:
+        """The M-steps that bring spheres near the best shapes for fixed labels."""
 
     def describe(self, n_clusters: int) -> str:
         """The model's name."""
@@ -32,64 +41,91 @@ class Covariance(Protocol):
     def fewest_rows(self, n_columns: int) -> int:
         """That give a new cluster a sound likelihood."""
 
+    def work(self, n_columns: int) -> int:
+        """Multiplications in a row's distance from one cluster."""
+
+    def draws_latents(self, gaps: bool) -> bool:
+        """Whether Gibbs draws more than a label for a row, so that its copies must be apart."""
+
     def block(self, rows: Array, gaps: bool | None = None) -> Block:
         """Densities and sums over `rows` (m, d). For JAX arrays `gaps` cannot be looked up."""
 
-    def spheres(self, variances: np.ndarray, n_columns: int) -> np.ndarray:
-        """The parameters of spheres with these `variances` (..., k)."""
+    def named(self, variances: Array) -> dict[str, Array]:
+        """The parameters as a result holds them."""
 
-    def axes(self, variances: np.ndarray) -> np.ndarray:
-        """(..., k, r): the variances along each cluster's axes. Equal ones may be given once."""
+    def packed(self, named: dict[str, Array]) -> Array:
+        """The inverse of `named`."""
+
+    def layout(self, size: int) -> tuple[int, ...]:
+        """The shape of one cluster's parameters, from their number."""
+
+    def spheres(self, variances: np.ndarray, n_columns: int) -> np.ndarray:
+        """The parameters of near spheres with these `variances` (..., k)."""
+
+    def diagonal(self, variances: np.ndarray) -> np.ndarray:
+        """(..., k, d or 1): the columns' variances."""
+
+    def along(self, variances: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        """(..., k, r, r): the covariances along `directions` (d, r)."""
+
+    def is_flat(self, clusters: Clusters, n_rows: float) -> np.ndarray:
+        """Which clusters (..., k) lie in a plane, or have too few rows to show that they do not."""
 
     def widened(self, clusters: Clusters, least: float | np.ndarray) -> Clusters:
-        """With a variance of at least `least`, broadcast to (..., k), in every direction."""
+        """With a variance of about `least` or more, broadcast to (..., k), in every direction."""
 
     def standardized(self, cluster: Clusters, rows: np.ndarray) -> np.ndarray:
         """`rows` (m, d) as residuals that are N(0, I) if they are from this one cluster."""
 
+    def simulate(self, variances: Array, key: "jax.Array", n_columns: int) -> Array:
+        """Residuals (..., d), each from its own cluster's parameters, in JAX."""
+
     def maximize(self, clusters: Clusters, totals: Totals) -> Clusters:
         """The M-step for the means and shapes. A mean that no row informs stays where it is."""
 
-    def coordinates(self, clusters: Clusters) -> np.ndarray:
-        """(..., k, q): each cluster's mean and shape, unconstrained, for EM to leap in."""
+    def step(self, base: Clusters, clusters: Clusters) -> np.ndarray:
+        """(..., k, q): from `base`, in unconstrained coordinates of each mean and shape."""
 
-    def moved(self, clusters: Clusters, step: np.ndarray) -> Clusters:
-        """After a `step` in `coordinates`, shortened where it is wild."""
+    def moved(self, base: Clusters, step: np.ndarray) -> Clusters:
+        """After a `step`, shortened where it is wild."""
 
-    def gradient(self, clusters: Clusters, totals: Totals) -> np.ndarray:
-        """Of the log-likelihood, in `coordinates`."""
+    def gradient(self, base: Clusters, clusters: Clusters, totals: Totals) -> np.ndarray:
+        """Of the log-likelihood at `clusters`, in the step from `base`."""
 
     def information(self, clusters: Clusters, totals: Totals) -> np.ndarray:
-        """The diagonal of the Fisher information in `coordinates`, if the labels were known."""
+        """The diagonal of the Fisher information in a step, if the labels were known."""
 
-    def prior(self, stated: MixturePriors, within: float) -> "CovariancePrior":
-        """With defaults that follow the variance `within` clusters. This imports NumPyro."""
+    def prior(self, stated: MixturePriors, within: float | np.ndarray) -> "CovariancePrior":
+        """With defaults that follow the variances `within` clusters. This imports NumPyro."""
 
 
 class CovariancePrior(Protocol):
-    """A shape's part of the NumPyro model, as a pytree. The model sees the rows over `unit`."""
+    """A shape's part of the NumPyro model, as a pytree."""
 
     def describe(self) -> dict[str, str]: ...
 
-    def sample(self, n_clusters: int) -> Array:
-        """The sites of the shapes' parameters; returns `Clusters.variances`."""
+    def sample(self, n_clusters: int, n_columns: int) -> dict[str, Array]:
+        """The sites of the shapes' parameters; returns them `named`."""
 
-    def distribution(self, means: Array, variances: Array, seen: "Array | None") -> "Distribution":
-        """Of the `seen` cells of rows, given each one's cluster."""
+    def near(self, named: Arrays) -> "CovariancePrior":
+        """The same law for each covariance, with any freedom that leaves it alone fixed."""
 
-    def start(self, clusters: Clusters, unit: float) -> tuple[Arrays, Arrays]:
+    def start(self, named: Arrays, weights: np.ndarray, n_columns: int) -> tuple[Arrays, Arrays]:
         """The sites' values, and their unconstrained standard errors times sqrt(n)."""
 
-    def conjugate(self, center: np.ndarray, spread: np.ndarray, unit: float) -> "Conjugate":
-        """In the rows' units, with means ~ N(center, spread^2)."""
+    def conjugate(self, center: np.ndarray, spread: np.ndarray, unit: np.ndarray) -> "Conjugate":
+        """For rows `unit` times the model's, with means ~ N(center, spread^2)."""
 
 
 class Conjugate(Protocol):
     """The prior on means and shapes, for Gibbs; the default stands in for one that is not."""
 
-    def update(
-        self, clusters: Clusters, totals: Totals, rng: np.random.Generator | None
+    def refreshed(
+        self, clusters: Clusters, rows: list[Piece], rng: np.random.Generator
     ) -> Clusters:
+        """After any step that integrates out what `Totals` are drawn with."""
+
+    def update(self, clusters: Clusters, totals: Totals, rng: Rng) -> Clusters:
         """Means and shapes drawn from their conditionals or, with no `rng`, at their modes."""
 
     def log_density(self, clusters: Clusters) -> np.ndarray:
@@ -98,14 +134,10 @@ class Conjugate(Protocol):
     def log_occam(self, clusters: Clusters, totals: Totals) -> np.ndarray:
         """(...): log p(x | labels) - log p(x | labels, clusters), under the prior as stated."""
 
-    def decides(self, clusters: Clusters, n_rows: float) -> np.ndarray:
-        """Which clusters (k,) owe much of their spread to the prior, and have several rows."""
+    def squares(self) -> float | np.ndarray:
+        """What the prior adds to a cluster's sum of squares in each column."""
 
 
-def choose_covariance(shared: bool) -> Covariance:
-    return Spherical(bool(shared))
-
-
-def pooled_variance(covariance: Covariance, clusters: Clusters) -> np.ndarray:
-    """(...): a cell's variance within clusters."""
-    return np.vecdot(clusters.weights, covariance.axes(clusters.variances).mean(axis=-1))
+def pooled_variances(covariance: Covariance, clusters: Clusters) -> np.ndarray:
+    """(..., d or 1): each column's variance within clusters."""
+    return np.vecmat(clusters.weights, covariance.diagonal(clusters.variances))

@@ -14,10 +14,13 @@ from latentia.errors import check_count, warn
 from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import require_sound_compiler
 from latentia.models.mixture.clusters import Clusters
-from latentia.models.mixture.covariance import Covariance, CovariancePrior, choose_covariance
+from latentia.models.mixture.covariance import Covariance, CovariancePrior
 from latentia.models.mixture.priors import MixturePriors, Scales, concentration, scales_followed
+from latentia.models.mixture.shapes import CovarianceName, Shape, clusters_from
+from latentia.models.mixture.spherical import Spherical
 from latentia.models.priors import check_prior_shape, describe_prior
 from latentia.models.sites import sample_array
+from latentia.models.tails import TailName, checked_df
 
 
 class ResolvedPriors(NamedTuple):
@@ -32,10 +35,12 @@ class ResolvedPriors(NamedTuple):
         cls, stated: MixturePriors, scales: Scales, n_clusters: int, covariance: Covariance
     ) -> "ResolvedPriors":
         """Fill in the defaults for data of these `scales`."""
-        scales, means = scales_followed(stated, scales), stated.means
+        scales, means = scales_followed(stated, scales, covariance.unit_free), stated.means
         check_prior_shape("means", means, (1, len(scales.center)))
         if means is None:
-            means = dist.Normal(scales.center, scales.mean_spread, validate_args=False)
+            means = dist.Normal(
+                scales.center, scales.mean_spread(covariance.unit_free), validate_args=False
+            )
         shapes = covariance.prior(stated, scales.within)
         return cls(concentration(stated, n_clusters), means, shapes)
 
@@ -53,8 +58,12 @@ def mixture_model(
     shared_variance: bool = False,
     shape: tuple[int, int] | None = None,
     gaps: bool | None = None,
+    covariance: CovarianceName = "spherical",
+    n_factors: int | None = None,
+    tails: TailName = "normal",
+    tail_df: float | None = None,
 ) -> dict[str, Array]:
-    """c ~ Categorical(w), x | c ~ N(mu_c, s_c^2 I); so p(x) = sum_c w_c N(x; mu_c, s_c^2 I).
+    """c ~ Categorical(w), x | c ~ N(mu_c, Sigma_c); so p(x) = sum_c w_c N(x; mu_c, Sigma_c).
 
     Args:
         x: (n, d) rows, with NaN in missing cells; or None, with `shape=(n, d)`, to simulate.
@@ -62,14 +71,17 @@ def mixture_model(
         priors: taken as they stand, so the defaults suit standardised columns. For other units
             pass `MixturePriors().scaled_to(data)`.
         explicit_latent: sample the labels (n,) as the site "c". Otherwise they are summed out.
-        shared_variance: one variance for all clusters.
+        shared_variance: one covariance for all clusters.
         gaps: whether x may hold NaN. It is looked up if x is a constant and assumed if not.
+        covariance, n_factors, tails, tail_df: as for `GaussianMixture`.
 
-    Returns the sites "weights" (k,), "means" (k, d) and "variances" (k,); a shared variance is
-    one site (1,). With `explicit_latent` it returns "c" too. The likelihood is the site "x". Raw
-    draws may switch the clusters' labels.
+    Returns the sites "weights" (k,), "means" (k, d) and those of the shape: "variances" (k,) or
+    (k, d); "covariances" (k, d, d); or "loadings" (k, d, q) and "noise_variances" (k, d). The site
+    of a shared shape has 1 in place of k. With `explicit_latent` it returns "c" too. The likelihood
+    is the site "x". Raw draws may switch the clusters' labels.
     """
-    k, covariance = check_count("n_clusters", n_clusters), choose_covariance(shared_variance)
+    k = check_count("n_clusters", n_clusters)
+    stated = Shape.checked(covariance, bool(shared_variance), n_factors, checked_df(tails, tail_df))
     if (x is None) == (shape is None):
         raise ValueError("Give either the data x, or shape=(n, d) to simulate.")
     rows = x if x is None or isinstance(x, jax.Array) else np.asarray(x, float)
@@ -77,13 +89,14 @@ def mixture_model(
     if size is None or len(size) != 2:
         raise ValueError(f"Expected x of shape (n, d); got {size}.")
     (n, d), traced = size, isinstance(x, jax.core.Tracer)
-    priors = priors or MixturePriors()
+    priors, form = priors or MixturePriors(), stated.covariance
+    stated.require_suitable(priors)
     if priors.units == "relative" and rows is not None and not traced:
         _warn_unless_standardised(Scales.of(np.asarray(rows)))
     if gaps is None:
         gaps = rows is not None and (traced or bool(np.isnan(rows).any()))
-    resolved = ResolvedPriors.of(priors, Scales(np.zeros(d), np.ones(d), 1.0), k, covariance)
-    return resolved_model(rows, resolved, k, covariance, gaps, explicit_latent, (n, d))
+    resolved = ResolvedPriors.of(priors, Scales(np.zeros(d), np.ones(d), 1.0), k, form)
+    return resolved_model(rows, resolved, k, form, gaps, explicit_latent, (n, d))
 
 
 def resolved_model(
@@ -103,17 +116,13 @@ def resolved_model(
     else:
         weights = numpyro.sample("weights", dist.Dirichlet(priors.weights * jnp.ones(k)))
     means = jnp.asarray(sample_array("means", priors.means, (k, d)))
-    clusters = Clusters._make([weights, means, priors.shapes.sample(k)])
+    sites = {"weights": weights, "means": means, **priors.shapes.sample(k, d)}
     with numpyro.plate("row", n):
-        if not explicit_latent:
-            numpyro.sample("x", MixtureNormal(clusters, priors.shapes, covariance, gaps), obs=x)
-            return clusters._asdict()
-        c, seen = numpyro.sample("c", dist.Categorical(weights)), None
-        if gaps and x is not None:
-            seen, x = ~jnp.isnan(x), jnp.where(jnp.isnan(x), 0, x)
-        given = priors.shapes.distribution(means[c], clusters.variances[c], seen)
-        numpyro.sample("x", given, obs=x)
-    return {**clusters._asdict(), "c": c}
+        c = numpyro.sample("c", dist.Categorical(weights)) if explicit_latent else None
+        numpyro.sample(
+            "x", MixtureRows(clusters_from(covariance, sites), covariance, gaps, c), obs=x
+        )
+    return sites if c is None else {**sites, "c": c}
 
 
 def membership_probabilities(
@@ -125,32 +134,39 @@ def membership_probabilities(
     """
     x, weights, means, variances = map(jnp.asarray, (x, weights, means, variances))
     clusters = Clusters._make([weights, means, jnp.broadcast_to(variances, weights.shape)])
-    return jax.nn.softmax(_log_joint(choose_covariance(False), clusters, x, True), axis=0).T
+    return jax.nn.softmax(_log_joint(Spherical(False), clusters, x, True), axis=0).T
 
 
-class MixtureNormal(dist.Distribution):
-    """sum_c w_c N(mu_c, Sigma_c). With `gaps`, NaN cells are missing and are integrated out."""
+class MixtureRows(dist.Distribution):
+    """Rows given their `labels`, or with those summed out. With `gaps`, NaN cells are missing."""
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {}
-    pytree_data_fields = ("clusters", "shapes")
+    pytree_data_fields = ("clusters", "labels")
     pytree_aux_fields = ("form", "gaps")
     support = constraints.real_vector
 
     def __init__(
-        self, clusters: Clusters, shapes: CovariancePrior, form: Covariance, gaps: bool
+        self, clusters: Clusters, form: Covariance, gaps: bool, labels: "Array | None"
     ) -> None:
-        self.clusters, self.shapes, self.form, self.gaps = clusters, shapes, form, gaps
-        super().__init__(event_shape=clusters.means.shape[1:], validate_args=False)
+        self.clusters, self.form, self.gaps, self.labels = clusters, form, gaps, labels
+        batch = () if labels is None else labels.shape
+        super().__init__(batch, clusters.means.shape[1:], validate_args=False)
 
     def sample(self, key: jax.Array, sample_shape: tuple[int, ...] = ()) -> jax.Array:
         (weights, means, variances), keys = self.clusters, jax.random.split(key)
-        c = dist.Categorical(weights).sample(keys[0], sample_shape)
-        return self.shapes.distribution(means[c], variances[c], None).sample(keys[1])
+        if self.labels is None:
+            c = dist.Categorical(weights).sample(keys[0], sample_shape)
+        else:
+            c = jnp.broadcast_to(self.labels, (*sample_shape, *self.batch_shape))
+        return means[c] + self.form.simulate(variances[c], keys[1], means.shape[1])
 
     def log_prob(self, value: Array) -> jax.Array:
-        rows = jnp.reshape(value, (-1, value.shape[-1]))
-        joint = _log_joint(self.form, self.clusters, rows, self.gaps)
-        return jax.nn.logsumexp(joint, axis=0).reshape(value.shape[:-1])
+        rows, clusters = jnp.reshape(value, (-1, value.shape[-1])), self.clusters
+        joint = _log_joint(self.form, clusters, rows, self.gaps)
+        if self.labels is None:
+            return jax.nn.logsumexp(joint, axis=0).reshape(value.shape[:-1])
+        given = (joint - clusters.log_weights).T.reshape(*value.shape[:-1], -1)
+        return jnp.where(self.labels[..., None] == np.arange(len(joint)), given, 0).sum(axis=-1)
 
 
 def _log_joint(covariance: Covariance, clusters: Clusters, rows: Array, gaps: bool) -> Array:

@@ -22,7 +22,7 @@ class Scales(NamedTuple):
 
     center: np.ndarray  # (d,), the column means
     sds: np.ndarray  # (d,), the column standard deviations
-    within: float  # the variance within clusters
+    within: float | np.ndarray  # the variance within clusters, or each column's
 
     @classmethod
     def of(cls, values: np.ndarray, counts: np.ndarray | None = None) -> "Scales":
@@ -37,31 +37,34 @@ class Scales(NamedTuple):
     def common_sd(self) -> float:
         return float(np.sqrt(np.mean(self.sds**2)))
 
-    @property
-    def mean_spread(self) -> np.ndarray:
+    def mean_spread(self, unit_free: bool) -> np.ndarray:
         """The standard deviations (d,) of the default prior on means."""
-        return MEAN_SCALE * np.maximum(self.sds, self.common_sd)
+        return MEAN_SCALE * (self.sds if unit_free else np.maximum(self.sds, self.common_sd))
 
 
 @dataclass(frozen=True, kw_only=True, repr=False, eq=False)
 class MixturePriors:
     """Priors as NumPyro distributions, the same for every cluster; any left out follows the data.
 
-    With `units="relative"` they apply to the columns centred and divided by one common standard
-    deviation, the root mean column variance; with "absolute", to the data as they are. Defaults:
+    With `units="relative"` they apply to the columns centred and divided by their standard
+    deviations (for spheres, by one common one); with "absolute", to the data as they are. For the
+    pooled variance v within clusters, of each column or for spheres of all, the defaults are:
 
-        weights (k,)    Dirichlet(1); a number is a symmetric Dirichlet's concentration
-        means (k, d)    Normal(column mean, 2.5 sd), for the column's sd or the common, if larger
-        variances (k,)  InverseGamma(1.5, 0.1 v), for the pooled variance v within clusters
+        weights    Dirichlet(1); a number is a symmetric Dirichlet's concentration
+        means      Normal(column mean, 2.5 sd); for spheres, sd is at least the common one
+        variances  InverseGamma(1.5, 0.1 v); with factors, of the noise
+        loadings   Normal(0, sqrt(v)); another must also be a Normal about 0
 
-    `sds` puts the prior on standard deviations instead. The Gibbs sampler needs a Normal on the
-    means and an InverseGamma on the variances; NUTS and SVI take any distribution.
+    A full covariance has the inverse Wishart prior under which its variances have that prior.
+    `sds` puts the prior on standard deviations instead. Gibbs needs a Normal on the means and an
+    InverseGamma on the variances, as full covariances always do; NUTS and SVI take any others.
     """
 
     weights: "Distribution | float | None" = None
     means: "Distribution | None" = None
     variances: "Distribution | None" = None
     sds: "Distribution | None" = None
+    loadings: "Distribution | None" = None
     units: Literal["relative", "absolute"] = "relative"
     # What `scaled_to` fixed.
     _reference: Scales | None = None
@@ -75,6 +78,9 @@ class MixturePriors:
         for name in ("variances", "sds"):
             check_prior(name, getattr(self, name), positive=True)
             check_prior_shape(name, getattr(self, name), (1,))
+        check_prior("loadings", prior := self.loadings)
+        if prior is not None and (type(prior).__name__ != "Normal" or prior.shape() or prior.loc):
+            raise ValueError("The prior on loadings must be one Normal about 0, for all of them.")
         if self.variances is not None and self.sds is not None:
             raise ValueError("Give a prior on variances or on sds, not on both.")
 
@@ -103,23 +109,47 @@ class MixturePriors:
 
     def _given(self) -> dict[str, "Distribution"]:
         priors = {"means": self.means, "variances": self.variances, "sds": self.sds}
+        priors["loadings"] = self.loadings
         return {name: prior for name, prior in priors.items() if prior is not None}
 
 
-def is_conjugate(priors: MixturePriors) -> bool:
+def is_conjugate(priors: MixturePriors, means: bool = True) -> bool:
+    if priors.means is priors.variances is priors.sds is None:
+        return True
     import numpyro.distributions as dist
 
     return (
-        type(priors.means) in (type(None), dist.Normal)
+        (not means or type(priors.means) in (type(None), dist.Normal))
         and type(priors.variances) in (type(None), dist.InverseGamma)
         and priors.sds is None
     )
 
 
-def scales_followed(priors: MixturePriors, scales: Scales) -> Scales:
+def variance_prior(priors: MixturePriors, within: float | np.ndarray) -> "Distribution | None":
+    """None if the prior is on `sds`."""
+    import numpyro.distributions as dist
+
+    if priors.variances is not None or priors.sds is not None:
+        return priors.variances
+    return dist.InverseGamma(VARIANCE_SHAPE, VARIANCE_RATE * within, validate_args=False)
+
+
+def inverse_gamma(
+    prior: "Distribution | None", within: float | np.ndarray
+) -> tuple[float, np.ndarray]:
+    """Its shape and rates, or the default's if it is of another family."""
+    import numpyro.distributions as dist
+
+    if prior is None or type(prior) is not dist.InverseGamma:
+        return VARIANCE_SHAPE, np.ravel(VARIANCE_RATE * within)
+    return float(np.max(prior.concentration)), np.ravel(np.asarray(prior.rate, float))
+
+
+def scales_followed(priors: MixturePriors, scales: Scales, unit_free: bool) -> Scales:
     """What the defaults follow: the data's `scales`, unless `scaled_to` fixed others."""
     d = len(scales.center)
-    scales = priors._reference or scales
+    if (fixed := priors._reference) is not None:
+        scales = fixed._replace(within=fixed.sds**2) if unit_free else fixed
     if len(scales.center) != d:
         raise ValueError(f"The priors were scaled to {len(scales.center)} columns, not {d}.")
     return scales

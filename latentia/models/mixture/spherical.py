@@ -7,14 +7,22 @@ import numpy as np
 
 from latentia.errors import counted
 from latentia.linalg.arrays import Array, namespace
-from latentia.models.mixture.clusters import LONGEST_LEAP_IN_LOGS, TINY, Block, Clusters, Totals
+from latentia.models.mixture.clusters import (
+    LONGEST_LEAP_IN_LOGS,
+    TINY,
+    Block,
+    Clusters,
+    Filled,
+    Rng,
+    Totals,
+    tied,
+)
 from latentia.models.mixture.priors import MixturePriors
 
 if TYPE_CHECKING:
-    from latentia.models.mixture.spherical_priors import SphericalPrior
+    import jax
 
-# Distances from inner products lose digits in proportion to |mean|^2 / variance.
-_LARGEST_SAFE_RATIO = 1e7
+    from latentia.models.mixture.spherical_priors import SphericalPrior
 
 
 @dataclass(frozen=True)
@@ -22,6 +30,7 @@ class Spherical:
     """A `Covariance`, whose coordinates are the log variance and then the mean."""
 
     shared: bool
+    unit_free, first_steps = False, 1
 
     def describe(self, n_clusters: int) -> str:
         shared = " of one variance" if self.shared else ""
@@ -33,14 +42,35 @@ class Spherical:
     def fewest_rows(self, n_columns: int) -> int:
         return 1 if self.shared else 3
 
+    def work(self, n_columns: int) -> int:
+        return n_columns
+
+    def draws_latents(self, gaps: bool) -> bool:
+        return False
+
     def block(self, rows: Array, gaps: bool | None = None) -> Block:
         return SphericalBlock(rows, gaps)
+
+    def named(self, variances: Array) -> dict[str, Array]:
+        return {"variances": variances}
+
+    def packed(self, named: dict[str, Array]) -> Array:
+        return named["variances"]
+
+    def layout(self, size: int) -> tuple[int, ...]:
+        return ()
 
     def spheres(self, variances: np.ndarray, n_columns: int) -> np.ndarray:
         return variances
 
-    def axes(self, variances: np.ndarray) -> np.ndarray:
+    def diagonal(self, variances: np.ndarray) -> np.ndarray:
         return variances[..., None]
+
+    def along(self, variances: np.ndarray, directions: np.ndarray) -> np.ndarray:
+        return variances[..., None, None] * (directions.T @ directions)
+
+    def is_flat(self, clusters: Clusters, n_rows: float) -> np.ndarray:
+        return np.zeros(clusters.weights.shape, bool)
 
     def widened(self, clusters: Clusters, least: float | np.ndarray) -> Clusters:
         return clusters._replace(variances=np.maximum(clusters.variances, least))
@@ -48,21 +78,25 @@ class Spherical:
     def standardized(self, cluster: Clusters, rows: np.ndarray) -> np.ndarray:
         return (rows - cluster.means) / np.sqrt(cluster.variances)
 
+    def simulate(self, variances: Array, key: "jax.Array", n_columns: int) -> Array:
+        import jax
+
+        return variances[..., None] ** 0.5 * jax.random.normal(key, (*variances.shape, n_columns))
+
     def maximize(self, clusters: Clusters, totals: Totals) -> Clusters:
-        move = totals.residuals / np.maximum(totals.cells, TINY)
-        squares, n_cells = self._tied(totals.squares_after(move)), self._tied(totals.n_cells)
+        move = totals.residuals / np.maximum(totals.mass, TINY)
+        squares, n_cells = self._tied(squares_after(totals, move)), self._tied(totals.n_cells)
         variances = squares / np.maximum(n_cells, TINY)
         return Clusters(clusters.weights, clusters.means + move, variances)
 
-    def coordinates(self, clusters: Clusters) -> np.ndarray:
-        return _joined(np.log(clusters.variances), clusters.means)
+    def step(self, base: Clusters, clusters: Clusters) -> np.ndarray:
+        return _joined(np.log(clusters.variances / base.variances), clusters.means - base.means)
 
-    def moved(self, clusters: Clusters, step: np.ndarray) -> Clusters:
+    def moved(self, base: Clusters, step: np.ndarray) -> Clusters:
         logs = self._tied(np.clip(step[..., 0], -LONGEST_LEAP_IN_LOGS, LONGEST_LEAP_IN_LOGS))
-        variances = clusters.variances * np.exp(logs)
-        return Clusters(clusters.weights, clusters.means + step[..., 1:], variances)
+        return Clusters(base.weights, base.means + step[..., 1:], base.variances * np.exp(logs))
 
-    def gradient(self, clusters: Clusters, totals: Totals) -> np.ndarray:
+    def gradient(self, base: Clusters, clusters: Clusters, totals: Totals) -> np.ndarray:
         excess = self._tied(totals.squares / clusters.variances - totals.n_cells)
         return _joined(excess / 2, totals.residuals / clusters.variances[..., None])
 
@@ -70,15 +104,13 @@ class Spherical:
         of_means = totals.cells / clusters.variances[..., None] * np.ones(clusters.means.shape[-1])
         return _joined(self._tied(totals.n_cells) / 2, of_means)
 
-    def prior(self, stated: MixturePriors, within: float) -> "SphericalPrior":
+    def prior(self, stated: MixturePriors, within: float | np.ndarray) -> "SphericalPrior":
         from latentia.models.mixture.spherical_priors import SphericalPrior
 
-        return SphericalPrior.of(stated, within, self.shared)
+        return SphericalPrior.of(stated, float(np.mean(within)), self.shared)
 
     def _tied(self, values: np.ndarray) -> np.ndarray:
-        if not self.shared:
-            return values
-        return np.repeat(values.mean(axis=-1, keepdims=True), values.shape[-1], axis=-1)
+        return tied(values, self.shared, -1)
 
 
 class SphericalBlock(Block):
@@ -92,66 +124,63 @@ class SphericalBlock(Block):
         if self.observed is not None:
             self._features = xp.concatenate([self._features, self.observed.T])
 
-    def log_joint(self, clusters: Clusters) -> np.ndarray:
+    def constants(self, clusters: Clusters) -> Array:
+        logs = namespace(*clusters).log(2 * np.pi * clusters.variances)
+        return logs[..., None] * self.n_observed
+
+    def cell_sums(
+        self, clusters: Clusters, shares: np.ndarray, spreads: np.ndarray | float = 1.0
+    ) -> np.ndarray:
+        # Within a cluster columns are independent, so the observed cells only choose the cluster.
+        means = clusters.means.reshape(clusters.weights.size, -1)
+        plain, spread = (x.reshape(len(means), -1).T for x in (shares, shares * spreads))
+        variances = spread @ clusters.variances.reshape(-1, 1) * np.ones(means.shape[1])
+        return np.array([plain @ means, plain @ means**2, variances])
+
+    def _log_joint(self, clusters: Clusters) -> Array:
         (weights, means, variances), xp = clusters, namespace(self.rows, *clusters)
-        d = means.shape[-1]
-        log_weights = xp.log(xp.maximum(weights, xp.finfo(means.dtype).tiny))
-        per_cell = -0.5 * xp.log(2 * np.pi * variances)
-        if xp is np and _needs_differences(clusters):
-            n_cells = d if self.observed is None else self.observed.sum(axis=1)
-            joint = np.empty((*weights.shape, len(self.rows)))
-            for at in np.ndindex(weights.shape):
-                difference = self._differences(means[at])
-                joint[at] = -0.5 * np.vecdot(difference, difference) / variances[at]
-                joint[at] += log_weights[at] + n_cells * per_cell[at]
-            return joint
         slopes = means / variances[..., None]
-        per_column = per_cell[..., None] - 0.5 * slopes * means
-        terms = [-0.5 / variances[..., None], log_weights[..., None], per_column]
+        per_column = -0.5 * (xp.log(2 * np.pi * variances)[..., None] + slopes * means)
+        terms = [-0.5 / variances[..., None], clusters.log_weights, per_column]
         if self.observed is None:
             terms[1:] = [terms[1] + per_column.sum(axis=-1, keepdims=True)]
-        joint = xp.matmul(slopes.reshape(-1, d), self.rows.T)
+        joint = xp.matmul(slopes.reshape(weights.size, -1), self.rows.T)
         joint += xp.concatenate(terms, axis=-1).reshape(len(joint), -1) @ self._features
         return joint.reshape(*weights.shape, -1)
 
-    def totals(self, clusters: Clusters, shares: np.ndarray) -> Totals:
-        means, flat = clusters.means, shares.reshape(-1, len(self.rows))
-        # Unlike np.dot, `@` keeps Python's lock when its result is small, which stalls threads.
-        summed = np.dot(flat, self._features.T).reshape(*means.shape[:-1], -1)
-        cells = summed[..., 1:2] if self.observed is None else summed[..., 2:]
-        if _needs_differences(clusters):
-            residuals, squares = np.empty(means.shape), np.empty(means.shape[:-1])
-            for at in np.ndindex(squares.shape):
-                difference = self._differences(means[at])
-                residuals[at] = shares[at] @ difference
-                squares[at] = shares[at] @ np.vecdot(difference, difference)
-        else:
-            sums = np.dot(flat, self.rows).reshape(means.shape)
-            residuals = sums - cells * means
-            squares = summed[..., 0] - np.vecdot(means, sums + residuals)
-        return Totals(np.zeros(()), summed[..., 1], cells, residuals, squares)
+    def _totals(
+        self, clusters: Clusters, shares: np.ndarray, u: np.ndarray | None, rng: Rng
+    ) -> Totals:
+        def summed(weights: np.ndarray, values: Array) -> np.ndarray:
+            # Unlike np.dot, `@` keeps Python's lock when its result is small, which stalls threads.
+            return np.dot(weights.reshape(-1, len(values)), values).reshape(*means.shape[:-1], -1)
 
-    def draw_cells(
-        self, clusters: Clusters, labels: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        noise = np.sqrt(clusters.variances[labels, None]) * rng.standard_normal(self.rows.shape)
-        return clusters.means[labels] + noise
+        means, weights = clusters.means, shares if u is None else shares * u
+        weighted, sums = summed(weights, self._features.T), summed(weights, self.rows)
+        plain = weighted if u is None else summed(shares, self._features.T)
+        cells, mass = (x[..., 1 if self.observed is None else 2 :] for x in (plain, weighted))
+        residuals = sums - mass * means
+        squares = weighted[..., 0] - np.vecdot(means, sums + residuals)
+        return Totals(plain[..., 1], cells, mass, residuals, squares)
 
-    def cell_sums(self, clusters: Clusters, shares: np.ndarray) -> np.ndarray:
-        # Within a cluster columns are independent, so the observed cells only choose the cluster.
-        by_row = shares.reshape(clusters.weights.size, -1).T
-        means = clusters.means.reshape(clusters.weights.size, -1)
-        variances = np.broadcast_to(clusters.variances.reshape(-1, 1), means.shape)
-        return by_row @ np.stack([means, means**2, variances])
+    def _filled(self, clusters: Clusters, rng: Rng, spreads: np.ndarray | float) -> Filled:
+        variances, shape = (
+            clusters.variances[..., None, None],
+            (*clusters.means.shape, len(self.rows)),
+        )
+        normals = np.zeros(shape) if rng is None else rng.standard_normal(shape)
+        return np.sqrt(variances * spreads) * normals, variances
 
-    def _differences(self, mean: np.ndarray) -> Array:
-        return self.rows - mean if self.observed is None else (self.rows - mean) * self.observed
+    def _narrowest(self, clusters: Clusters) -> np.ndarray:
+        return clusters.variances[..., None]
+
+
+def squares_after(totals: Totals, move: np.ndarray) -> np.ndarray:
+    """(..., k), once the means have moved by `move` (..., k, d)."""
+    return np.maximum(
+        totals.squares + np.vecdot(move, totals.mass * move - 2 * totals.residuals), 0
+    )
 
 
 def _joined(of_variances: np.ndarray, of_means: np.ndarray) -> np.ndarray:
     return np.concatenate([of_variances[..., None], of_means], axis=-1)
-
-
-def _needs_differences(clusters: Clusters) -> bool:
-    lengths = np.vecdot(clusters.means, clusters.means)
-    return bool((lengths > _LARGEST_SAFE_RATIO * clusters.variances).any())

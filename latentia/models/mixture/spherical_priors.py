@@ -10,8 +10,10 @@ import numpyro.distributions as dist
 from scipy.special import gammaln, logsumexp
 
 from latentia.linalg.arrays import Array, Arrays
-from latentia.models.mixture.clusters import TINY, Clusters, Totals
-from latentia.models.mixture.priors import VARIANCE_RATE, VARIANCE_SHAPE, MixturePriors
+from latentia.models.mixture.clusters import TINY, Clusters, Rng, Totals, pooled
+from latentia.models.mixture.covariance import Piece
+from latentia.models.mixture.priors import MixturePriors, inverse_gamma, variance_prior
+from latentia.models.mixture.spherical import squares_after
 from latentia.models.priors import describe_prior
 from latentia.models.sites import sample_variances, variance_log_prior
 from latentia.runtime import double_precision
@@ -21,7 +23,6 @@ _TABULATED = np.linspace(-40, 40, 1601)
 # Nodes of a quadrature in standard deviations: close near the peak, and reaching far.
 _NODES, _STEP = np.linspace(-4, 4, 41, retstep=True)
 _NO_CELLS = 0.01
-_MOST_FROM_PRIOR, _FEW_ROWS = 0.25, 5
 
 
 @jax.tree_util.register_dataclass
@@ -36,48 +37,35 @@ class SphericalPrior:
 
     @classmethod
     def of(cls, stated: MixturePriors, within: float, shared: bool) -> "SphericalPrior":
-        variances = stated.variances
-        if variances is None and stated.sds is None:
-            rate = VARIANCE_RATE * within
-            variances = dist.InverseGamma(VARIANCE_SHAPE, rate, validate_args=False)
-        return cls(variances, stated.sds, within, shared)
+        return cls(variance_prior(stated, within), stated.sds, within, shared)
 
     def describe(self) -> dict[str, str]:
         priors = {"variances": self.variances, "sds": self.sds}
         return {name: describe_prior(prior) for name, prior in priors.items() if prior is not None}
 
-    def sample(self, n_clusters: int) -> Array:
+    def sample(self, n_clusters: int, n_columns: int) -> dict[str, Array]:
         shape = (1 if self.shared else n_clusters,)
         stated = sample_variances("variances", shape, self.variances, self.sds)
-        return jnp.broadcast_to(stated, (n_clusters,))
+        return {"variances": jnp.broadcast_to(stated, (n_clusters,))}
 
-    def distribution(
-        self, means: Array, variances: Array, seen: "Array | None"
-    ) -> dist.Distribution:
-        cells = dist.Normal(means, jnp.sqrt(variances)[..., None])
-        return (cells if seen is None else cells.mask(seen)).to_event(1)
+    def near(self, named: Arrays) -> "SphericalPrior":
+        return self
 
-    def start(self, clusters: Clusters, unit: float) -> tuple[Arrays, Arrays]:
-        shares = np.ones(1) if self.shared else clusters.weights
-        variances = clusters.variances[: len(shares)] / unit**2
-        size = np.sqrt(2 / (shares * clusters.means.shape[1]))
+    def start(self, named: Arrays, weights: np.ndarray, n_columns: int) -> tuple[Arrays, Arrays]:
+        shares = pooled(weights, self.shared, 0)
+        variances, size = named["variances"][: len(shares)], np.sqrt(2 / (shares * n_columns))
         if self.sds is None:
             return {"variances": variances}, {"variances": size}
         return {"variances_sqrt": np.sqrt(variances)}, {"variances_sqrt": size / 2}
 
-    def conjugate(self, center: np.ndarray, spread: np.ndarray, unit: float) -> "NormalGamma":
-        shape, rate, table = VARIANCE_SHAPE, VARIANCE_RATE * self.within, None
-        if self.variances is not None and type(self.variances) is dist.InverseGamma:
-            shape, rate = (
-                np.asarray(getattr(self.variances, name)).item()
-                for name in ("concentration", "rate")
-            )
-        else:
+    def conjugate(self, center: np.ndarray, spread: np.ndarray, unit: np.ndarray) -> "NormalGamma":
+        (shape, rate), table = inverse_gamma(self.variances, self.within), None
+        if type(self.variances) is not dist.InverseGamma:
             logs = np.log(self.within) + _TABULATED
             with double_precision():
                 density = np.asarray(_log_prior(np.exp(logs), self.variances, self.sds)) + logs
             table = logs + 2 * np.log(unit), np.fmax(density, -1e12)
-        return NormalGamma(center, spread, shape, unit**2 * rate, self.shared, table)
+        return NormalGamma(center, spread, shape, (unit**2 * rate).item(), self.shared, table)
 
 
 class NormalGamma(NamedTuple):
@@ -91,11 +79,14 @@ class NormalGamma(NamedTuple):
     # Log variances and their log density, under a stated prior that this stands in for.
     stated: tuple[np.ndarray, np.ndarray] | None
 
-    def update(
-        self, clusters: Clusters, totals: Totals, rng: np.random.Generator | None
+    def refreshed(
+        self, clusters: Clusters, rows: list[Piece], rng: np.random.Generator
     ) -> Clusters:
+        return clusters
+
+    def update(self, clusters: Clusters, totals: Totals, rng: Rng) -> Clusters:
         variances = clusters.variances[..., None]
-        precision = totals.cells / variances + self.spread**-2
+        precision = totals.mass / variances + self.spread**-2
         pull = totals.residuals / variances + (self.center - clusters.means) / self.spread**2
         if rng is not None:
             pull += rng.standard_normal(pull.shape) * np.sqrt(precision)
@@ -104,7 +95,7 @@ class NormalGamma(NamedTuple):
         if rng is not None:
             # A vague prior on an empty cluster can give a gamma variate of exactly zero.
             gamma = np.maximum(rng.standard_gamma(gamma), 1e-100)
-        drawn = (self.rate + self._pooled(totals.squares_after(move)) / 2) / gamma
+        drawn = (self.rate + self._pooled(squares_after(totals, move)) / 2) / gamma
         variances = np.broadcast_to(drawn, clusters.weights.shape)
         return Clusters(clusters.weights, clusters.means + move, variances)
 
@@ -115,16 +106,16 @@ class NormalGamma(NamedTuple):
 
     def log_occam(self, clusters: Clusters, totals: Totals) -> np.ndarray:
         """The means are integrated out exactly, and the log variances by quadrature."""
-        move = totals.residuals / np.maximum(totals.cells, TINY)
-        squares, n_cells = self._pooled(totals.squares_after(move)), self._pooled(totals.n_cells)
+        move = totals.residuals / np.maximum(totals.mass, TINY)
+        squares, n_cells = self._pooled(squares_after(totals, move)), self._pooled(totals.n_cells)
         spent = self._pooled(np.minimum(totals.cells, 1).mean(axis=-1) * move.shape[-1])
         shape = self.shape + (n_cells - spent) / 2
         width = np.maximum(shape, 1) ** -0.5
         nodes = _NODES.reshape(-1, *[1] * shape.ndim)
         logs = np.log((self.rate + squares / 2) / shape) + width * np.sinh(nodes)
 
-        misses = totals.cells * (clusters.means + move - self.center) ** 2
-        room = totals.cells * self.spread**2
+        misses = totals.mass * (clusters.means + move - self.center) ** 2
+        room = totals.mass * self.spread**2
         of_means = [
             (np.log1p(room / variances) + misses / (variances + room)).sum(axis=-1)
             for variances in np.exp(logs)[..., None]
@@ -135,18 +126,15 @@ class NormalGamma(NamedTuple):
         own = totals.n_cells * np.log(clusters.variances) + totals.squares / clusters.variances
         return np.where(n_cells < _NO_CELLS, 0, integral + self._pooled(own) / 2).sum(axis=-1)
 
-    def decides(self, clusters: Clusters, n_rows: float) -> np.ndarray:
-        # The prior adds 2 * rate to each sum of squares.
-        counts = n_rows * self._pooled(clusters.weights)
-        squares = counts * clusters.means.shape[-1] * clusters.variances
-        return (2 * self.rate > _MOST_FROM_PRIOR * squares) & (counts > _FEW_ROWS)
+    def squares(self) -> float:
+        return 2 * self.rate / len(self.center)
 
     def _of_logs(self, logs: np.ndarray) -> np.ndarray:
         excess = np.log(self.rate) - logs
         return self.shape * excess - np.exp(excess) - gammaln(self.shape)
 
     def _pooled(self, values: np.ndarray) -> np.ndarray:
-        return values.sum(axis=-1, keepdims=True) if self.shared else values
+        return pooled(values, self.shared, -1)
 
 
 _log_prior = jax.jit(variance_log_prior)

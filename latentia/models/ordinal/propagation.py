@@ -10,6 +10,7 @@ import numpy as np
 
 from latentia.linalg.arrays import LOG_TWO_PI, Array, namespace
 from latentia.linalg.normal import FAR, interval
+from latentia.linalg.small import inverted
 from latentia.models.ordinal.cuts import Responses
 
 # The density is stationary in the sites, so its error is about the square of theirs.
@@ -62,7 +63,7 @@ class Cells(NamedTuple):
         r, lead, n = loadings.shape[-1], self.lower.shape[:-2], self.lower.shape[-1]
         products = (loadings[..., None] * loadings[..., None, :]).reshape(*loadings.shape[:-1], -1)
         system = (products.mT @ precision).reshape(*lead, r, r, n) + np.eye(r)[..., None]
-        (covariances, log_det), pulled = _inverted(system), loadings.mT @ pull
+        (covariances, log_det), pulled = inverted(system), loadings.mT @ pull
         means = (covariances * pulled[..., None, :, :]).sum(axis=-2)
         variance = products @ covariances.reshape(*lead, r * r, n)
         # Each fitted value as the other cells see it.
@@ -100,16 +101,3 @@ class Cells(NamedTuple):
             bend = xp.where(self.known, 1.0, bend)
         left = self.noise + (1 - bend) * spread
         return logs, Sites(bend / left, (slope * sd + bend * centre) / left)
-
-
-def _inverted(matrices: Array) -> tuple[Array, Array]:
-    """Inverses and log determinants of (..., r, r, n), by the sweep operator."""
-    xp, r = namespace(matrices), matrices.shape[-2]
-    log_det = xp.zeros((*matrices.shape[:-3], matrices.shape[-1]))
-    for k, is_k in enumerate(np.eye(r)[..., None]):
-        pivot = matrices[..., k, k, :]
-        row = matrices[..., k, :, :] - is_k
-        matrices = matrices - row[..., None, :] * (row / pivot[..., None, :])[..., None, :, :]
-        matrices = matrices - 2 * is_k * is_k[:, None]
-        log_det = log_det + xp.log(pivot)
-    return -matrices, log_det

@@ -1,43 +1,50 @@
-"""What every fitted spherical mixture can do, however it was fitted."""
+"""What every fitted mixture can do, however it was fitted."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import ClassVar
 
 import numpy as np
 import pandas as pd
-from scipy.spatial.distance import cdist
 from scipy.special import ndtr
 
 from latentia.checks.clusters import check_statistics
 from latentia.data.table import Data, Table
+from latentia.errors import DataError, check_count
+from latentia.models.factor.exploratory import Exploratory
+from latentia.models.gaussian import Gaussian
 from latentia.models.mixture.clusters import Block, Clusters
-from latentia.models.mixture.covariance import Covariance, choose_covariance
-from latentia.results.model_fit import Arrays, ModelFit
+from latentia.models.mixture.covariance import Covariance, pooled_variances
+from latentia.models.mixture.separation import separations
+from latentia.models.mixture.shapes import CovarianceName, Shape, clusters_from
+from latentia.results.factor.fit import FactorFit
+from latentia.results.model_fit import Arrays, Labelled, ModelFit
 from latentia.results.storage import stored
-from latentia.runtime import slices
+from latentia.runtime import require_memory, slices
 from latentia.views import Clustering, Gaussians, Tables, View
 
-EXPORTED = ("weights", "means", "variances", "separation", "overlap")
+EXPORTED = ("covariance_type", "weights", "means", "variances", "separation", "overlap")
 _MEMBERSHIPS_AT_ONCE = 2**18
+_ABOUT = {
+    "spherical": "one variance in every direction",
+    "diagonal": "a variance for each column and no correlations",
+    "full": "a full covariance matrix",
+    "factor": "the covariance L L' + Psi of a factor model, rotated by varimax",
+}
 
 
 @stored("mixture")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MixtureFit(ModelFit):
-    """c ~ Categorical(w), x | c ~ N(mu_c, s_c^2 I).
+    """c ~ Categorical(w), x | c ~ N(mu_c, Sigma_c); for Student rows, Sigma_c is over a gamma.
 
     Fitted clusters are numbered 0 to k - 1 by increasing mean in the first column.
     """
 
     shared_variance: bool
+    covariance_type: CovarianceName = "spherical"
 
-    _dims: ClassVar[dict[str, tuple[str, ...]]] = {
-        "weights": ("cluster",),
-        "means": ("cluster", "column"),
-        "variances": ("cluster",),
-    }
     _exported: ClassVar[tuple[str, ...]] = EXPORTED
 
     @property
@@ -55,17 +62,74 @@ class MixtureFit(ModelFit):
         return self._labelled("means")
 
     @property
-    def variances(self) -> pd.Series:
-        """s^2, of shape (k,); all equal if the variance is shared."""
-        return self._labelled("variances")
+    def variances(self) -> Labelled:
+        """The diagonal of each Sigma_c, (k, d); for spheres, s^2 (k,)."""
+        return self._labelled("variances", self._draws_of("variances").mean(axis=0))
+
+    @property
+    def covariances(self) -> np.ndarray:
+        """Sigma_c, (k, d, d); for Student rows, v / (v - 2) times that."""
+        d, stacked = len(self._columns), self._stacked.variances
+        require_memory(24 * self.n_clusters * d * d, "These matrices", "Use the variances.")
+        df = self._draws.get("tail_df", np.full(self._n_draws, np.inf))
+        if df.min() <= 2:
+            raise DataError(
+                f"The covariances do not exist: tail_df is as low as {df.min():.2f}, and must be "
+                "above 2. variances are those of the clusters' scatter matrices."
+            )
+        parts = (
+            np.tensordot(
+                1 / (1 - 2 / df[some]), self._covariance.along(stacked[some], np.eye(d)), 1
+            )
+            for some in slices(len(df), _MEMBERSHIPS_AT_ONCE // (self.n_clusters * d * d))
+        )
+        return np.asarray(sum(parts)) / len(df)
+
+    @property
+    def tail_df(self) -> float:
+        """v, which all clusters share. It is infinite for normal rows."""
+        return float(self._means.get("tail_df", np.inf))
+
+    @property
+    def loadings(self) -> pd.DataFrame:
+        """Of the factor shape: (k d, q), indexed by cluster and column."""
+        return self._labelled(self._of_factors("loadings"))
+
+    @property
+    def noise_variances(self) -> pd.DataFrame:
+        """Of the factor shape: (k, d)."""
+        return self._labelled(self._of_factors("noise_variances"))
+
+    def factor_model(self, cluster: int) -> FactorFit:
+        """One cluster of the factor shape as a factor model, to score rows, rotate or plot."""
+        own = {name: self._parameters[self._of_factors(name)] for name in self._shape.sites(0)}
+        if check_count("cluster", cluster, 0) >= self.n_clusters:
+            raise ValueError(f"cluster must be below {self.n_clusters}, not {cluster}.")
+        own["mean"] = self._parameters["means"]
+        parameters = {name: np.ascontiguousarray(x[:, :, cluster]) for name, x in own.items()}
+        parameters |= {name: x for name, x in self._parameters.items() if name == "tail_df"}
+        structure = Exploratory(len(self._columns), self._shape.n_factors)
+        return FactorFit(
+            n_obs=0,
+            rotation="varimax",
+            _columns=self._columns,
+            _parameters=parameters,
+            _structure=structure,
+        )
+
+    def latent(self, X: Data, cluster: int) -> Gaussian:
+        """z given each row of X (n, d) and its `cluster`: `.mean` (n, q) and `.covariance`."""
+        return self.factor_model(cluster).latent(X)
+
+    @cached_property
+    def _separations(self) -> np.ndarray:
+        return separations(self._means)
 
     @property
     def separation(self) -> pd.DataFrame:
-        """|mu_a - mu_b| / ((s_a + s_b) / 2): distances in standard deviations, (k, k)."""
-        means, axes = self._means["means"], self._covariance.axes(self._means["variances"])
-        sds = np.sqrt(axes.mean(axis=-1))
-        distances = cdist(means, means) / ((sds + sds[:, None]) / 2)
-        return pd.DataFrame(distances, index=self.weights.index, columns=self.weights.index)
+        """|mu_a - mu_b| / ((s_a + s_b) / 2), (k, k), along the line that best parts a from b."""
+        index = self.weights.index
+        return pd.DataFrame(self._separations, index=index, columns=index, copy=True)
 
     @property
     def overlap(self) -> pd.DataFrame:
@@ -77,7 +141,7 @@ class MixtureFit(ModelFit):
         return 2 * ndtr(-self.separation / 2)
 
     def predict_proba(self, X: Data) -> pd.DataFrame:
-        """p(c | x) = w_c N(x; mu_c, s_c^2 I) / p(x) for the rows X (n, d), as a frame (n, k).
+        """p(c | x) = w_c N(x; mu_c, Sigma_c) / p(x) for the rows X (n, d), as a frame (n, k).
 
         Only observed cells count. On a posterior the probabilities are averaged over draws.
         """
@@ -88,20 +152,36 @@ class MixtureFit(ModelFit):
         return self._map_rows(X, self._most_probable, "cluster", int)
 
     def summary(self) -> pd.DataFrame:
-        """One row a cluster: its weight, its variance and its mean in each column."""
-        sizes = pd.DataFrame({"weight": self.weights, "variance": self.variances})
-        return pd.concat([sizes, self.means], axis=1)
+        """One row a cluster: its weight, a sphere's variance, and its mean in each column."""
+        return pd.concat([self._sizes, self.means], axis=1)
+
+    @property
+    def _sizes(self) -> pd.DataFrame:
+        spheres = {} if self._covariance.unit_free else {"variance": self.variances}
+        return pd.DataFrame({"weight": self.weights, **spheres})
+
+    def _json(self) -> dict[str, object]:
+        own = {name: x for name, x in self._means.items() if name not in EXPORTED}
+        return super()._json() | own
 
     def _tables(self) -> Tables:
-        tables = {"Clusters": pd.DataFrame({"weight": self.weights, "variance": self.variances})}
-        tables["Means"] = self.means.T
+        tables = {"Clusters": self._sizes, "Means": self.means.T}
+        shown = range(1 if self.shared_variance else self.n_clusters)
+        if self._covariance.unit_free:
+            caption = "Standard deviations" if self.tail_df == np.inf else "Scales"
+            tables[caption] = np.sqrt(self.variances.T)
+        if self._shape.n_factors:
+            own = {c: self.factor_model(c).standardized_loadings for c in shown}
+            tables["Standardised loadings"] = pd.concat(own, axis=1, names=["cluster", "factor"])
         if self.n_clusters > 1:
             tables["Separation, in standard deviations"] = self.separation
         return tables
 
     def _facts(self) -> list[str]:
+        facts = super()._facts()
+        facts += [f"The rows have {self.tail_df:.3g} degrees of freedom."] * (self.tail_df < np.inf)
         if self.n_clusters == 1:
-            return super()._facts()
+            return facts
         pairs = np.triu_indices(self.n_clusters, 1)
         closest = np.argmin(self.separation.to_numpy()[pairs])
         a, b = pairs[0][closest], pairs[1][closest]
@@ -109,13 +189,14 @@ class MixtureFit(ModelFit):
             f"The closest clusters, {a} and {b}, are {self.separation.iat[a, b]:.2f} standard "
             f"deviations apart and overlap by {self.overlap.iat[a, b]:.1%}."
         )
-        return [*super()._facts(), line]
+        return [*facts, line]
 
     def _about(self) -> list[str]:
         return [
-            "Each row belongs to cluster c with probability weight(c), and is then normal about "
-            "that cluster's mean, with one variance in every direction.",
-            *["All clusters share that variance."] * self.shared_variance,
+            "Each row belongs to cluster c with probability weight(c), and is then "
+            f"{'normal' if self.tail_df == np.inf else 'Student'} about that cluster's mean, with "
+            f"{_ABOUT[self.covariance_type]}.",
+            *["All clusters share that spread."] * self.shared_variance,
         ]
 
     def _clustering(self) -> Clustering:
@@ -123,10 +204,10 @@ class MixtureFit(ModelFit):
             quick = self._thinned(len(rows))
             return quick.impute(rows).to_numpy(), quick.predict(rows).to_numpy()
 
-        def along(directions: np.ndarray) -> np.ndarray:
-            return self._means["variances"][:, None, None] * (directions.T @ directions)
-
-        gaussians = Gaussians(self._means["means"], along)
+        form, at = self._covariance, self._clusters(self._means)
+        scale = np.sqrt(pooled_variances(form, at)) if form.unit_free else None
+        along = partial(form.along, at.variances)
+        gaussians = Gaussians(self._means["means"], along, scale, self.tail_df)
         return Clustering(self._means["weights"], place, gaussians=gaussians)
 
     def __view__(self) -> View:
@@ -136,11 +217,59 @@ class MixtureFit(ModelFit):
         return self._covariance.describe(self.n_clusters)
 
     @property
+    def _shape(self) -> Shape:
+        loadings, df = (
+            self._parameters.get("loadings"),
+            None if "tail_df" in self._draws else np.inf,
+        )
+        q = 0 if loadings is None else loadings.shape[-1]
+        return Shape(self.covariance_type, self.shared_variance, q, df)
+
+    @cached_property
     def _covariance(self) -> Covariance:
-        return choose_covariance(self.shared_variance)
+        return self._shape.covariance
+
+    @property
+    def _dims(self) -> dict[str, tuple[str, ...]]:  # type: ignore[override]
+        cells = ("cluster", "column")
+        dims = {
+            "weights": cells[:1],
+            "means": cells,
+            "variances": cells[: 1 + self._covariance.unit_free],
+        }
+        others = {"loadings": (*cells, "factor"), "noise_variances": cells, "tail_df": ()}
+        others |= dict.fromkeys(("covariances", "scatters"), (*cells, "other_column"))
+        return dims | {name: own for name, own in others.items() if name in self._parameters}
 
     def _coords(self) -> dict[str, pd.Index]:
-        return {**super()._coords(), "cluster": pd.RangeIndex(self.n_clusters, name="cluster")}
+        return {
+            **super()._coords(),
+            "other_column": self._columns.index,
+            "cluster": pd.RangeIndex(self.n_clusters, name="cluster"),
+            "factor": pd.Index([f"F{a + 1}" for a in range(self._shape.n_factors)]),
+        }
+
+    def _labelled(self, name: str, values: np.ndarray | None = None) -> Labelled:
+        if len(self._dims[name]) < 3:
+            return super()._labelled(name, values)
+        values = self._means[name] if values is None else values
+        *rows, columns = (self._axes[dim] for dim in self._dims[name])
+        index = pd.MultiIndex.from_product([own.to_flat_index() for own in rows])
+        return pd.DataFrame(values.reshape(len(index), -1), index, columns, copy=True)
+
+    def _draws_of(self, name: str) -> np.ndarray:
+        if name == "variances" and name not in self._draws:
+            return self._covariance.diagonal(self._stacked.variances)
+        return super()._draws_of(name)
+
+    def _of_factors(self, name: str) -> str:
+        if not self._shape.n_factors:
+            raise AttributeError(f"Only a mixture with covariance='factor' has {name} and factors.")
+        return name
+
+    @cached_property
+    def _stacked(self) -> Clusters:
+        return clusters_from(self._covariance, self._draws)
 
     @cached_property
     def _origin(self) -> np.ndarray:
@@ -148,7 +277,7 @@ class MixtureFit(ModelFit):
         return self._means["weights"] @ self._means["means"]
 
     def _clusters(self, draws: Arrays) -> Clusters:
-        return Clusters(**draws).shifted(-self._origin)
+        return clusters_from(self._covariance, draws).shifted(-self._origin)
 
     def _block(self, values: np.ndarray) -> Block:
         return self._covariance.block(values - self._origin)
@@ -157,8 +286,9 @@ class MixtureFit(ModelFit):
         self, draws: Arrays, block: Block
     ) -> Iterator[tuple[Clusters, np.ndarray, np.ndarray]]:
         """A few draws at a time: their clusters, p(c | x) (s, k, m) and log p(x) (s, m)."""
-        stacked = Clusters(**draws)
-        size = _MEMBERSHIPS_AT_ONCE // (self.n_clusters * max(block.rows.shape))
+        stacked = self._stacked if draws is self._draws else clusters_from(self._covariance, draws)
+        width = max(len(block.rows) * (1 + self._shape.n_factors), stacked.variances[0, 0].size)
+        size = _MEMBERSHIPS_AT_ONCE // (self.n_clusters * max(width, len(self._columns)))
         for part in slices(len(stacked.weights), size):
             clusters = stacked.take(part).shifted(-self._origin)
             yield clusters, *block.memberships(clusters)

@@ -12,7 +12,9 @@ from latentia.data.table import Table
 from latentia.errors import counted, listing
 from latentia.inference.mixture.em import Optimum
 from latentia.inference.mixture.problem import Problem
+from latentia.inference.mixture.relabel import rotated
 from latentia.models.mixture.clusters import Clusters, standard_order
+from latentia.models.mixture.shapes import Shape
 from latentia.results.mixture.fit import EXPORTED, MixtureFit
 from latentia.results.model_fit import MaximumLikelihood
 from latentia.results.storage import stored
@@ -98,7 +100,7 @@ class MixturePartition(MixtureFit):
         return [f"Log-likelihood {self.log_likelihood:,.3f}.", *super()._facts()]
 
 
-def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
+def from_optimum(shape: Shape, problem: Problem, optimum: Optimum) -> MixtureML:
     order = standard_order(optimum.clusters.means)
     clusters, totals, covariance = (
         optimum.clusters.permuted(order),
@@ -106,7 +108,7 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
         problem.covariance,
     )
     (k, d), n_rows = clusters.means.shape, float(totals.counts.sum())
-    fields = _fields(problem, clusters, n_rows)
+    fields = _fields(shape, problem, clusters, n_rows)
     rows, unit = problem.passes.rows, problem.passes.weight_unit
     if isinstance(rows, Table):
         # Where there are gaps, leaving out the empty rows makes a copy already.
@@ -135,10 +137,11 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
             )
         )
     if not fields["degenerate"]:
-        fields["findings"] += misfit_findings(covariance, clusters, problem.sample)
+        fields["findings"] += misfit_findings(shape, clusters, problem.sample)
+    stretch = np.sum(totals.cells.sum(axis=0) * np.log(problem.scale) * np.ones(d))
     return MixtureML(
         n_obs=round(n_rows),
-        log_likelihood=unit * float(totals.log_likelihood),
+        log_likelihood=unit * float(totals.log_likelihood - stretch),
         converged=optimum.converged,
         n_parameters=k - 1 + k * d + covariance.n_parameters(k, d),
         entropy=unit * problem.passes.entropy(clusters),
@@ -149,7 +152,7 @@ def from_optimum(problem: Problem, optimum: Optimum) -> MixtureML:
 
 
 def from_partition(
-    problem: Problem, table: Table, labels: np.ndarray, method: Partitioning
+    shape: Shape, problem: Problem, table: Table, labels: np.ndarray, method: Partitioning
 ) -> MixturePartition:
     """The problem's sample is all of `table`, which has no gaps."""
     clusters = problem.clusters_of(labels, near=problem.clusters_of(labels))
@@ -161,27 +164,27 @@ def from_partition(
         _labels=pd.Series(np.argsort(order)[labels], index=table.index, name="cluster"),
         log_likelihood=float(problem.passes(clusters).log_likelihood),
         _data=table.snapshot(),
-        **_fields(problem, clusters, len(labels)),
+        **_fields(shape, problem, clusters, len(labels)),
     )
 
 
-def _fields(problem: Problem, clusters: Clusters, n_rows: float) -> dict[str, Any]:
+def _fields(shape: Shape, problem: Problem, clusters: Clusters, n_rows: float) -> dict[str, Any]:
     """What both kinds of result hold, for `clusters` in their final order."""
     counts, collapsed = clusters.weights * n_rows, problem.em.collapsed(clusters, n_rows)
     findings = []
     if collapsed.any():
         cluster = int(np.argmax(collapsed))
-        findings.append(
-            failure(
-                "collapsed_cluster",
-                "identification",
-                f"Cluster {cluster} has collapsed onto {counted(round(counts[cluster]), 'row')} "
-                "that are tied or all but tied, with its variance at or near the floor. The fit "
-                "is degenerate and its likelihood means nothing. Remove duplicates and outliers, "
-                "ask for fewer clusters, or use shared_variance=True or fit_mcmc.",
-                [cluster],
-            )
+        how = "that are tied or all but tied, with its variance at or near the floor"
+        advice = "or use shared_variance=True or fit_mcmc"
+        if problem.covariance.unit_free:
+            how = "that are too few for its shape, or that do not vary in some direction"
+            advice = "choose a simpler or a shared covariance, or use fit_mcmc"
+        text = (
+            f"Cluster {cluster} has collapsed onto {counted(round(counts[cluster]), 'row')} {how}. "
+            "The fit is degenerate and its likelihood means nothing. Remove duplicates and "
+            f"outliers, ask for fewer clusters, {advice}."
         )
+        findings.append(failure("collapsed_cluster", "identification", text, [cluster]))
     elif len(empty := np.flatnonzero(counts < _LEAST_COUNT)):
         findings.append(
             warning(
@@ -191,12 +194,13 @@ def _fields(problem: Problem, clusters: Clusters, n_rows: float) -> dict[str, An
                 empty.tolist(),
             )
         )
-    in_units = clusters.shifted(problem.origin).take((None, None))
+    in_units = rotated(problem.in_data_units(clusters.take((None, None))), shape.shared)
     return {
-        "shared_variance": problem.covariance.shared,
+        "shared_variance": shape.shared,
+        "covariance_type": shape.name,
         "degenerate": bool(collapsed.any()),
         "findings": findings + units_findings(problem.covariance, clusters, problem.sample),
         "_columns": problem.sample.columns,
         "_signature": problem.signature(),
-        "_parameters": in_units._asdict(),
+        "_parameters": in_units,
     }

@@ -1,4 +1,4 @@
-"""The posterior of a spherical mixture, from MCMC or SVI."""
+"""The posterior of a mixture, from MCMC or SVI."""
 
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
@@ -13,9 +13,10 @@ from latentia.checks.predictive import CHECKED_ROWS
 from latentia.data.table import Columns, Table
 from latentia.data.weights import as_repeated
 from latentia.errors import listing
-from latentia.models.mixture.clusters import Clusters
-from latentia.models.mixture.covariance import Covariance
+from latentia.models.mixture.clusters import Clusters, pooled
 from latentia.models.mixture.priors import MixturePriors
+from latentia.models.mixture.shapes import Shape, clusters_from
+from latentia.models.tails import DEFAULT_PRIOR
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.model_fit import Arrays
 from latentia.results.posterior import Posterior, diagnosed
@@ -27,6 +28,7 @@ if TYPE_CHECKING:
 # A cluster is empty if its weight is under one row's in this share of the draws.
 _EMPTY_SHARE_OF_DRAWS = 0.25
 _SMALL_CLUSTER, _SURELY = 10, 0.9  # in rows, with the prior's; and a membership probability
+_MOST_FROM_PRIOR, _FEW_ROWS = 0.25, 5
 
 
 @stored("mixture_posterior")
@@ -36,7 +38,8 @@ class MixturePosterior(Posterior, MixtureFit):
 
     def _findings(self) -> list[Finding]:
         counts = self.n_obs * np.quantile(self._draws["weights"], _EMPTY_SHARE_OF_DRAWS, axis=0)
-        found = [*units_findings(*self._centred), *misfit_findings(*self._centred)]
+        centred = self._centred
+        found = units_findings(self._covariance, *centred) + misfit_findings(self._shape, *centred)
         lone = self._lone_rows()
         if len(empty := np.setdiff1d(np.flatnonzero(counts < 1), list(lone))):
             message = (
@@ -63,56 +66,77 @@ class MixturePosterior(Posterior, MixtureFit):
         return {int(small[j]): rows.index[held[:, j].argmax()] for j in alone}
 
     @property
-    def _centred(self) -> tuple[Covariance, Clusters, Table]:
+    def _centred(self) -> tuple[Clusters, Table]:
         """The posterior means and some of the rows, both about the origin."""
         rows = as_repeated(self._rows("diagnose"), CHECKED_ROWS, 0)
         rows = replace(rows, values=rows.values - self._origin)
-        return self._covariance, self._clusters(self._means), rows
+        return self._clusters(self._means), rows
 
 
 def from_run(
-    bayes: "Bayes", priors: MixturePriors, run: "Run", findings: list[Finding], **fields: Any
+    shape: Shape,
+    bayes: "Bayes",
+    priors: MixturePriors,
+    run: "Run",
+    findings: list[Finding],
+    **fields: Any,
 ) -> MixturePosterior:
-    units = {"absolute": "", "relative": ", for centred columns over their common sd"}[priors.units]
+    scaled = (
+        "standardised columns"
+        if shape.covariance.unit_free
+        else "centred columns over their common sd"
+    )
+    units = f", for {scaled}" * (priors.units == "relative")
     draws, findings = run.draws, findings + rival_findings(run.rivals)
     if priors.variances is None and priors.sds is None:
-        findings += _tight_cluster_findings(bayes, Clusters(**draws.parameters))
+        findings += _tight_cluster_findings(bayes, draws.parameters)
     fit = MixturePosterior(
         findings=findings,
         n_obs=round(bayes.table.n_obs),
-        shared_variance=bayes.problem.covariance.shared,
+        shared_variance=shape.shared,
+        covariance_type=shape.name,
         priors={
             name: text if name == "weights" else text + units
             for name, text in bayes.priors.describe().items()
-        },
+        }
+        | ({} if shape.df else {"tail_df": DEFAULT_PRIOR}),
         _columns=bayes.table.columns,
         _parameters=draws.parameters,
         _data=bayes.table.snapshot(),
         _signature=bayes.problem.signature(),
         _how=draws.how,
         _stats=draws.stats,
-        _prior=prior_of(bayes),
+        _prior=prior_of(shape, bayes),
         **fields,
     )
     return diagnosed(fit)
 
 
-def prior_of(bayes: "Bayes") -> Callable[[int, int], MixtureFit]:
+def prior_of(shape: Shape, bayes: "Bayes") -> Callable[[int, int], MixtureFit]:
     """From a number of draws and a seed, to a fit that holds so many draws from the prior."""
-    shared, columns = bayes.problem.covariance.shared, bayes.table.columns
-    return partial(_prior_fit, bayes.prior_draws, shared, columns)
+    return partial(_prior_fit, bayes.prior_draws, shape, bayes.table.columns)
 
 
 def _prior_fit(
-    draw: Callable[[int, int], Arrays], shared: bool, columns: Columns, n_draws: int, seed: int
+    draw: Callable[[int, int], Arrays], shape: Shape, columns: Columns, n_draws: int, seed: int
 ) -> MixtureFit:
     draws = draw(n_draws, seed)
-    return MixtureFit(n_obs=0, shared_variance=shared, _columns=columns, _parameters=draws)
+    return MixtureFit(
+        n_obs=0,
+        shared_variance=shape.shared,
+        covariance_type=shape.name,
+        _columns=columns,
+        _parameters=draws,
+    )
 
 
-def _tight_cluster_findings(bayes: "Bayes", draws: Clusters) -> list[Finding]:
-    means = Clusters(*(part.mean(axis=(0, 1)) for part in draws))
-    tight = np.flatnonzero(bayes.conjugate.rest.decides(means, bayes.table.n_obs))
+def _tight_cluster_findings(bayes: "Bayes", draws: Arrays) -> list[Finding]:
+    """Clusters of several rows that owe much of their spread in some column to the prior."""
+    form, means = bayes.problem.covariance, {name: x.mean(axis=(0, 1)) for name, x in draws.items()}
+    counts = bayes.table.n_obs * pooled(means["weights"], form.shared, 0)
+    squares = counts[:, None] * form.diagonal(clusters_from(form, means).variances)
+    share = (bayes.conjugate.rest.squares() * bayes.problem.scale**2 / squares).max(axis=1)
+    tight = np.flatnonzero((share > _MOST_FROM_PRIOR) & (counts > _FEW_ROWS))
     if not len(tight):
         return []
     return [
