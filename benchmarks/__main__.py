@@ -16,6 +16,7 @@ from benchmarks import (
     runner,
     sampling,
     scale,
+    shapes,
     startup,
 )
 from latentia.runtime import core_count
@@ -29,6 +30,7 @@ _MODULES = (
     ordinal,
     startup,
     mixture,
+    shapes,
     baselines,
     growth,
     scale,

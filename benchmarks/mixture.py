@@ -68,8 +68,8 @@ def em_iteration(shape=MIX):
             describe(ours),
             describe(theirs),
             ratio,
-            "3 times (aim: 8)",
-            bool(ratio >= 3 and error < 1e-9),
+            "8 times",
+            bool(ratio >= 8 and error < 1e-9),
             f"log-likelihoods differ by {error:.0e} of their size",
         )
     ]
@@ -104,7 +104,7 @@ def default_fit(shape=MIX):
     ]
 
 
-def _traced(prepare, shape):
+def traced_memory(prepare, shape):
     """The most MiB that the call allocates, beside the data and the copy that a fit keeps."""
     call, _ = prepare(shape)
 
@@ -120,8 +120,8 @@ def _traced(prepare, shape):
 
 def working_memory(shape=MIX):
     shapes = [shape, (4 * shape[0], *shape[1:])]
-    ours = [measure(_traced, _our_fit, size, repeats=0).answer for size in shapes]
-    theirs = [measure(_traced, _peer_iterations, size, repeats=0).answer for size in shapes]
+    ours = [measure(traced_memory, _our_fit, size, repeats=0).answer for size in shapes]
+    theirs = [measure(traced_memory, _peer_iterations, size, repeats=0).answer for size in shapes]
     return [
         Row(
             "Memory beside the rows and their copy: fit_ml on MIX, and on four times the rows",

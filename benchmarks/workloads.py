@@ -78,6 +78,16 @@ def mixture_data(n, d, k, spread, seed=0):
     return _clusters(n, rng.normal(0, spread, (k, d)), rng)
 
 
+def shapes_data(n=100_000, d=20, k=5, seed=0):
+    """SHAPES: equal clusters with centres N(0, 1) and covariances W W' / d + 0.1 I."""
+    rng = np.random.default_rng(seed)
+    centres, mixes = rng.standard_normal((k, d)), rng.standard_normal((k, d, d))
+    rows, labels, _ = _clusters(n, np.zeros((k, d)), rng)
+    for c, root in enumerate(np.linalg.cholesky(mixes @ mixes.mT / d + 0.1 * np.eye(d))):
+        rows[labels == c] = centres[c] + rows[labels == c] @ root.T
+    return MixtureData(rows, labels, centres)
+
+
 def separated_data(d, separation=6.0, seed=0, n=5_000, k=5):
     """SEP: equal clusters with unit noise, every pair of centres `separation` apart."""
     rng = np.random.default_rng(seed)

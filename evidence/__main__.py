@@ -1,9 +1,9 @@
 from importlib.metadata import version
 
 from benchmarks import runner
-from evidence import alarms, factor, measurement, mixture, ordinal, selection
+from evidence import alarms, factor, measurement, mixture, ordinal, selection, shapes
 
-_MODULES = (factor, measurement, ordinal, mixture, selection, alarms)
+_MODULES = (factor, measurement, ordinal, mixture, shapes, selection, alarms)
 
 runner.main(
     {name: case for module in _MODULES for name, case in module.CASES.items()},

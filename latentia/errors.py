@@ -56,9 +56,15 @@ def collected_warnings() -> Iterator[list[str]]:
 
 def listing(items: Iterable[object], most: int = 8) -> str:
     """Names for a message: `'a', 'b' and 3 more`."""
-    names = [repr(str(item)) if isinstance(item, str) else str(item) for item in items]
+    names = list(map(_shown, items))
     rest = f" and {len(names) - most} more" if len(names) > most else ""
     return ", ".join(names[:most]) + rest
+
+
+def _shown(item: object) -> str:
+    if isinstance(item, tuple):
+        return f"({', '.join(map(_shown, item))})"
+    return repr(str(item)) if isinstance(item, str) else str(item)
 
 
 def counted(count: float, noun: str) -> str:

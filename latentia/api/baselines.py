@@ -1,13 +1,14 @@
 """The deterministic methods that users hold: PCA, kernel PCA and spectral clustering."""
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral, Real
 from typing import Literal
 
+import jax
 import numpy as np
 
-from latentia.baselines.solvers import graph, kernel_pca
+from latentia.baselines.solvers import graph, in_place, kernel_pca
 from latentia.baselines.solvers import pca as pca_solvers
 from latentia.baselines.solvers.gram import (
     FORMULAS,
@@ -21,7 +22,8 @@ from latentia.baselines.solvers.gram import (
 from latentia.baselines.solvers.neighbors import neighbourhood_radius, typical_distance
 from latentia.baselines.solvers.spectral import neighbour_spectrum, spectrum
 from latentia.checks.findings import announced
-from latentia.data.sources import as_unscanned, in_memory
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, as_unscanned, in_memory
 from latentia.data.table import Data, Table
 from latentia.data.weights import Weights
 from latentia.errors import DataError, check_choice, check_count, counted
@@ -76,13 +78,17 @@ class PCA:
     def fit(self, data: Data, *, weights: Weights | None = None, seed: int = 0) -> PCAFit:
         """Fit complete rows (n, p), in memory, streamed or distributed, or their `Moments`.
 
+        A SciPy sparse matrix stays sparse, and a JAX array on its device.
         `weights` are counts (n,), or name the column that holds them.
         """
         seed = check_count("seed", seed, 0)
-        source = as_unscanned(data, weights=weights)
-        found = pca_solvers.decompose(
-            source, self.n_components, bool(self.scale), self.solver, seed
-        )
+        options = self.n_components, bool(self.scale), self.solver, seed
+        source: Rows | Scatter
+        if (own := in_place.decompose(data, weights, *options)) is not None:
+            found, source = own
+        else:
+            source = as_unscanned(data, weights=weights)
+            found = pca_solvers.decompose(source, *options)
         return announced(pca_result(found, source, bool(self.whiten), seed))
 
 
@@ -139,6 +145,7 @@ class KernelPCA:
             )
         _require_distinct_rows(table, 2, "Kernel PCA")
         gram = Gram.checked(self._kernel_for(table), table, "Kernel PCA")
+        gram = replace(gram, device=data.device if isinstance(data, jax.Array) else None)
         solver = kernel_pca.choose_solver(gram, count) if self._solver == "auto" else self._solver
         if solver == "dense":
             found = kernel_pca.solve_dense(gram, count)

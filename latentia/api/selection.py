@@ -159,6 +159,8 @@ def select(
         asked = list(range(family.least, top + 1))
     if "" not in variants:
         rows = found.table.index
+        if len(rows) == 1:  # only the shape was to be chosen
+            found.findings[:] = [own for own in found.findings if own.code != "edge_of_range"]
         found.table.insert(0, "shape", [best_variant(k) for k in rows])
         for name in variants:
             found.table.insert(found.table.shape[1] - 1, name, [fitted(k, name).bic for k in rows])

@@ -1,14 +1,18 @@
 """Leading eigenpairs of a symmetric matrix, for PCA, kernel PCA and spectral clustering alike."""
 
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.typing import ArrayLike
 
 from latentia.linalg.compiling import jit
-from latentia.linalg.eigen import signs
+from latentia.linalg.eigen import KrylovPairs, krylov_eigenpairs, signs
+
+_PADDED = 128
 
 
 class Eigenpairs(NamedTuple):
@@ -29,6 +33,28 @@ def top_eigenpairs(matrix: ArrayLike, count: int | None = None) -> Eigenpairs:
     check_available(count, len(matrix))
     values, vectors = _leading(count or len(matrix), matrix)
     return Eigenpairs(values, vectors * signs(vectors))
+
+
+def leading_eigenpairs(
+    multiply: Callable[[np.ndarray], np.ndarray],
+    size: int,
+    count: int,
+    rng: np.random.Generator,
+    **options: Any,
+) -> KrylovPairs:
+    """`top_eigenpairs` of a matrix that is known by its products, within their Krylov space."""
+    return krylov_eigenpairs(multiply, size, count, rng, decompose=_in_few_shapes, **options)
+
+
+def _in_few_shapes(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The space grows, so its matrix is padded with eigenvalues that lie below all of its own."""
+    size = len(matrix)
+    padded = np.diag(
+        np.full(-(-size // _PADDED) * _PADDED, -1e-300 - 2 * np.linalg.norm(matrix, 1))
+    )
+    padded[:size, :size] = matrix
+    values, vectors = map(np.asarray, top_eigenpairs(padded))
+    return values[:size], vectors[:size, :size]
 
 
 def leading_tangents(found: Eigenpairs, moved: jax.Array) -> Eigenpairs:

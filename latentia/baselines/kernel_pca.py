@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+from jax.typing import ArrayLike
 
 from latentia.baselines.eigen import top_eigenpairs
 from latentia.baselines.kernels import center_kernel
@@ -24,6 +25,14 @@ def kernel_axes(matrix: jax.Array, n_components: int) -> KernelAxes:
     `center_kernel(new, matrix.mean(axis=0)) @ coefficients`.
     """
     values, vectors = top_eigenpairs(center_kernel(matrix), n_components)
-    real = values > len(matrix) * jnp.finfo(values.dtype).eps * jnp.abs(matrix).max()
+    floor = len(matrix) * jnp.finfo(values.dtype).eps * jnp.abs(matrix).max()
+    return scaled_axes(values, vectors, floor)
+
+
+@jit()
+def scaled_axes(values: ArrayLike, vectors: ArrayLike, floor: ArrayLike) -> KernelAxes:
+    """From eigenpairs of H K H, however they were found. Those up to `floor` become zero."""
+    values, vectors = jnp.asarray(values), jnp.asarray(vectors)
+    real = values > floor
     lengths = jnp.sqrt(jnp.where(real, values, 1))
     return KernelAxes(values * real, vectors * lengths * real, vectors / lengths * real)

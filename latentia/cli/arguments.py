@@ -53,7 +53,7 @@ def parse(argv: Sequence[str]) -> Namespace:
     for name, summary, add_options in [
         ("factor", "factor analysis, exploratory or confirmatory, and PPCA", _factor_options),
         ("invariance", "whether a model measures alike in several groups", _invariance_options),
-        ("cluster", "a mixture of spherical Gaussians, or spectral clustering", _cluster_options),
+        ("cluster", "a Gaussian mixture, or spectral clustering", _cluster_options),
         ("pca", "principal component analysis", _pca_options),
         ("kernel-pca", "principal components in a kernel's feature space", _kernel_options),
         ("reliability", "alpha and omega of a sum of items, and scale scores", _scale_options),
@@ -146,13 +146,16 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         if args.method != "ml":
             refuse(("stream",), f"does not apply to --method {args.method}, which needs all rows")
         if args.method in ("projection", "spectral"):
-            refuse(("weights",), f"does not apply to --method {args.method}")
+            refuse(("weights", "covariance", "tails"), f"does not apply to --method {args.method}")
+        if (args.covariance == "factor") == (args.cluster_factors is None):
+            raise UsageError("--covariance factor and --factors N go together.")
         if args.method == "spectral":
             refuse(("shared_variance",), "does not apply to --method spectral")
         if args.method == "spectral" and not isinstance(args.n_clusters, int):
             raise UsageError("--method spectral needs a number as --clusters.")
     count = getattr(args, "n_factors", getattr(args, "n_clusters", 0))
-    if not (args.model or args.target or isinstance(count, int)):
+    is_fixed = isinstance(count, int) and getattr(args, "covariance", None) != "auto"
+    if not (args.model or args.target or is_fixed):
         names = ("max_iter", "robust", "sampling_weights")
         refuse(names, "does not apply while the count is being chosen; give a number")
     else:
@@ -187,12 +190,7 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
         help="a CSV of loadings to rotate towards: names first, blank where any value will do",
     )
     add("--ppca", action="store_true", help="probabilistic PCA: one noise variance for all columns")
-    add(
-        "--tails",
-        type=str.lower,
-        choices=["normal", "student"],
-        help="student makes far rows count for less; default: normal",
-    )
+    _tails_option(add)
     text = "these columns, or all if none is named, hold ordered categories"
     add("--ordinal", nargs="*", action=_Items, metavar="NAMES", help=text)
     _model_options(add, required=False)
@@ -228,7 +226,15 @@ def _model_options(add: Add, required: bool) -> None:
 
 def _cluster_options(command: ArgumentParser, add: Add) -> None:
     _count_option(add, "n_clusters", least=1)
-    add("--shared-variance", action="store_true", help="one variance for all clusters")
+    shapes = ["spherical", "diagonal", "full", "factor", "auto"]
+    text = "the clusters' shape; auto chooses, and whether it is shared; default: spherical"
+    add("--covariance", type=str.lower, choices=shapes, help=text)
+    text = "one covariance for all clusters"
+    add("--shared-variance", "--shared", action="store_true", help=text)
+    add(
+        "--factors", dest="cluster_factors", type=_whole(1), metavar="N", help="of the factor shape"
+    )
+    _tails_option(add)
     _method_options(command, add, ["ml", "mcmc", "svi", "projection", "spectral"], "ml")
     add = command.add_argument_group("with --method spectral").add_argument
     _renamed(add, "n_neighbors", _whole(1), "link each row to its N nearest")
@@ -295,6 +301,11 @@ def _count_option(add: Add, name: str, least: int) -> None:
         help="what a chosen count is for; default: structure",
     )
     _weights_option(add)
+
+
+def _tails_option(add: Add) -> None:
+    text = "student makes far rows count for less; default: normal"
+    add("--tails", type=str.lower, choices=["normal", "student"], help=text)
 
 
 def _weights_option(add: Add) -> None:

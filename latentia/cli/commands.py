@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 import latentia as lt
-from latentia.api.model import Model
+from latentia.api.model import Model, variants_of
 from latentia.api.selection import Selection, recommendation
 from latentia.checks.findings import Finding, texts, warning
 from latentia.cli.arguments import METHOD_OPTIONS, NEED_ROWS, given
@@ -152,8 +152,18 @@ def _cluster(args: Namespace) -> Job:
         graph = data.fit(partial(model.fit, seed=args.seed), can_stream=False)
         return Job(data, graph, lambda rows: pd.concat([graph.labels, graph.embedding], axis=1))
 
-    options = given(args, "shared_variance")
-    estimate = _estimator(args, lt.SphericalMixture, args.n_clusters, options)
+    family: Any = lt.SphericalMixture
+    options, count = given(args, "shared_variance"), args.n_clusters
+    if args.covariance or args.tails:
+        family, options = lt.GaussianMixture, given(args, "tails")
+        options |= {"n_factors": args.cluster_factors}
+        if args.covariance != "auto" or args.shared_variance:
+            options["shared"] = args.shared_variance
+        if args.covariance != "auto":
+            options["covariance"] = args.covariance or "spherical"
+        elif isinstance(count, int):
+            count = range(count, count + 1)
+    estimate = _estimator(args, family, count, options)
     streams = args.method == "ml" and args.goal != "prediction"
     fit, selection = data.fit(
         partial(estimate, **data.weights), can_stream=streams, many_passes=True
@@ -212,7 +222,9 @@ def _estimator(
         selection = lt.select(family, data, counts, seed=args.seed, **asked)
         if args.method == ("ml" if args.ordinal is None else "wls"):
             return selection.fits[selection.best], selection
-        return _fit_model(args, family(selection.best, **options), data, **weights), selection
+        variant = selection.table.get("shape", {}).get(selection.best, "")
+        chosen = family(selection.best, **variants_of(family, options)[variant])
+        return _fit_model(args, chosen, data, **weights), selection
 
     return estimate
 

@@ -36,6 +36,8 @@ _PHRASES = {
     "limits=(low, high)": "--limits LOW HIGH",
     "min_answered": "--min-answered",
     "scale=True": "--scale",
+    "lt.select(lt.GaussianMixture, data)": "--covariance auto",
+    'GaussianMixture with tails="student"': "--tails student",
     "shared_variance=True": "--shared-variance",
     "an lt.PPCA fit": "an lt.PPCA fit",  # advice that only Python can follow
     "lt.PPCA": "latentia factor --ppca",

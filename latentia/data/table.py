@@ -205,7 +205,7 @@ def as_cells(data: Any) -> Cells:
     if is_dask(data):
         raise DataError("Expected a table in memory, not a Dask collection. Call its compute().")
     if hasattr(data, "toarray"):
-        raise DataError("Sparse matrices are not supported. Pass data.toarray().")
+        raise DataError("Sparse matrices are for PCA only. Pass data.toarray().")
     if (frame := as_frame(data)) is not None:
         return frame
     rows = data if isinstance(data, list | tuple) else [data]

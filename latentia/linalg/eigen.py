@@ -30,6 +30,12 @@ def signs(vectors: Any) -> Any:
     return xp.where(vectors[leaders, xp.arange(vectors.shape[1])] < 0, -1, 1)
 
 
+def _largest_first(matrix: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For the starts of maximum likelihood, which imports no JAX."""
+    values, vectors = np.linalg.eigh(matrix)
+    return values[::-1], vectors[:, ::-1]
+
+
 def krylov_eigenpairs(
     multiply: Callable[[np.ndarray], np.ndarray],
     size: int,
@@ -40,6 +46,7 @@ def krylov_eigenpairs(
     max_products: int = MAX_PRODUCTS,
     noise: float = 0.0,
     spare: int = 6,
+    decompose: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]] = _largest_first,
 ) -> KrylovPairs:
     """The `count` largest eigenpairs of a symmetric A, by restarted block Lanczos iteration.
 
@@ -60,8 +67,9 @@ def krylov_eigenpairs(
         used = new.stop
         basis[new], images[new] = block, multiply(block)
         projected[new, :used] = images[new] @ basis[:used].T
-        values, mixes = np.linalg.eigh(projected[:used, :used], UPLO="L")
-        values, mixes = values[::-1], mixes.T[::-1].copy()
+        lower = np.tril(projected[:used, :used])
+        values, mixes = decompose(lower + np.tril(lower, -1).T)
+        mixes = mixes.T.copy()
         lowest = min(lowest, values[-1])
         vectors, products = mixes[:width] @ basis[:used], mixes[:width] @ images[:used]
         residuals = products - values[:width, None] * vectors

@@ -25,14 +25,19 @@ def invert(matrices: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def inverted(matrices: Array) -> tuple[Array, Array]:
     """The same for (..., r, r, n), in NumPy or JAX, without overwriting them."""
-    xp, r = namespace(matrices), matrices.shape[-2]
+    if (xp := namespace(matrices)) is np:
+        inverses, log_dets = invert(
+            np.array(np.moveaxis(np.asarray(matrices), (-3, -2), (0, 1)), order="C")
+        )
+        return np.moveaxis(inverses, (0, 1), (-3, -2)), log_dets
     log_det = xp.zeros((*matrices.shape[:-3], matrices.shape[-1]))
-    for k, is_k in enumerate(np.eye(r)[..., None]):
-        pivot = matrices[..., k, k, :]
-        row = matrices[..., k, :, :] - is_k
-        matrices = matrices - row[..., None, :] * (row / pivot[..., None, :])[..., None, :, :]
-        matrices = matrices - 2 * is_k * is_k[:, None]
-        log_det = log_det + xp.log(pivot)
+    for k, is_k in enumerate(np.eye(matrices.shape[-2], dtype=bool)[..., None]):
+        pivot, row = matrices[..., k : k + 1, k, :], matrices[..., k, :, :]
+        edge = xp.where(is_k, -1, row) / pivot
+        rest = matrices - row[..., None, :] * edge[..., None, :, :]
+        rest = xp.where(is_k, edge[..., None, :], rest)
+        matrices = xp.where(is_k[:, None], edge[..., None, :, :], rest)
+        log_det = log_det + xp.log(pivot[..., 0, :])
     return -matrices, log_det
 
 

@@ -5,8 +5,10 @@ from typing import Self
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from latentia.baselines.pca import project, reconstruct
+from latentia.baselines.solvers.in_place import dense_blocks, projected, stays_in_place
 from latentia.baselines.solvers.pca import Decomposition, Margins
 from latentia.baselines.solvers.row_factor import GAPS_WAY_OUT
 from latentia.baselines.solvers.tiles import map_tiles
@@ -72,6 +74,20 @@ class PCAFit(Projection):
         """(p,), standard deviations with divisor n - 1 if `scale`, else ones."""
         return pd.Series(self._scales, self._columns.index, name="scales", copy=True)
 
+    def transform(self, X: Data) -> pd.DataFrame:
+        """The scores (m, k) of rows (m, p), which may be sparse or on a JAX device."""
+        if not stays_in_place(X):
+            return super().transform(X)
+        scores = projected(X, self._mean, self._projector)
+        return pd.DataFrame(scores, columns=self._components.index)
+
+    def reconstruction_error(self, X: Data) -> pd.Series:
+        """(m,), each row's squared distance from `inverse_transform(transform(X))`."""
+        if not sparse.issparse(X):
+            return super().reconstruction_error(X)
+        errors = list(map(super().reconstruction_error, dense_blocks(sparse.csr_array(X))))
+        return pd.concat(errors, ignore_index=True)
+
     def inverse_transform(self, scores: Data) -> pd.DataFrame:
         """The rows (m, p), in the data's units, that lie on the subspace at `scores` (m, k)."""
         return map_rows(scores, self._components, self._rows_of, self._columns.index)
@@ -85,11 +101,14 @@ class PCAFit(Projection):
     def _score_units(self) -> np.ndarray:
         return np.sqrt(self._variances) if self.whiten else np.ones(self.n_components)
 
+    @property
+    def _projector(self) -> np.ndarray:
+        units = np.where(self._score_units > 0, self._score_units, np.inf)
+        return self._axes / self._scales / units[:, None]
+
     def _scores_of(self, table: Table) -> np.ndarray:
         table.require_complete("PCA", GAPS_WAY_OUT)
-        units = np.where(self._score_units > 0, self._score_units, np.inf)
-        axes = self._axes / self._scales / units[:, None]
-        return map_tiles(project, table.values, self._mean, axes)
+        return map_tiles(project, table.values, self._mean, self._projector)
 
     def _rows_for(self, scores: np.ndarray) -> np.ndarray:
         axes = self._axes * self._scales * self._score_units[:, None]

@@ -174,6 +174,9 @@ class Posterior(ModelFit):
             return None
         return int(np.sum(self._stats.get("diverging", 0)))
 
+    def _without_rows(self) -> Self:
+        return replace(super()._without_rows(), _prior=None)
+
     def _pointwise(self) -> Pointwise:
         at_mean = {name: values[None] for name, values in self._means.items()}
         rows = self._rows("LOO")

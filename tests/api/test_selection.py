@@ -37,7 +37,7 @@ def test_select_says_when_to_doubt_it(X):
     assert "4 was not fitted" in said and "upper edge" in said and "criteria disagree" in said
     with pytest.warns(lt.LatentiaWarning) as caught:
         assert lt.select(lt.SphericalMixture, lt.load_example("iris"), range(1, 5)).best == 4
-    assert any("not spheres" in str(warning.message) for warning in caught)
+    assert any("another shape" in str(warning.message) for warning in caught)
 
 
 @pytest.mark.long

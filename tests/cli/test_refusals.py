@@ -56,7 +56,7 @@ pytestmark = pytest.mark.usefixtures("table")
         ("factor x.csv --n-obs 9 --weights a", "--weights needs rows"),
         ("cluster x.csv --method projection --weights a", "--weights does not apply"),
         ("factor x.csv --n-obs 9 --tails student", "--tails student needs rows"),
-        ("cluster x.csv --tails student", "--tails is not an option of latentia cluster"),
+        ("pca x.csv --tails student", "--tails is not an option of latentia pca"),
         ("pca x.csv --weights a:c", "takes one column"),
         ("factor x.csv --factors 2 --goal structure", "only while the count is being chosen"),
         ("factor x.csv --goal prediction --stream", "needs all rows in memory"),

@@ -56,7 +56,7 @@ def test_the_likelihood_and_the_drawn_moments_are_those_of_dense_conditioning(ga
     state = Estimate(*(np.broadcast_to(part, (CHAINS, *part.shape)) for part in AT))
     draw = observation.moment_draws(state, np.random.default_rng(0), lambda state, sums: state)
     for _ in range(12):  # cell by cell, the gaps are a Markov chain
-        _, (drawn, ones, _) = draw(state)
+        _, (drawn, ones, *_) = draw(state)
     whole = np.concatenate([drawn, ones[..., None]], axis=2)
     products = whole.mT @ whole
     error = products.std(axis=0) / np.sqrt(len(products)) + 1e-9

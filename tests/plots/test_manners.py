@@ -89,12 +89,16 @@ def test_colours_differ_for_dichromats_and_markers_repeat_the_difference():
     assert len({tuple(style(k).values()) for k in range(50)}) == 50
 
 
-def test_every_plot_uses_the_given_axes_and_changes_no_setting(ml, posterior, mixture, variational):
+def test_every_plot_uses_the_given_axes_and_changes_no_setting(
+    items_ml, ml, posterior, mixture, variational
+):
     sources = {
         "clusters": mixture,
         "comparison": lt.compare({"ml": ml}),
         "loading_intervals": posterior,
         "svi_loss": variational,
+        "category_curves": items_ml,
+        "information_curves": items_ml,
     }
     figure = plt.figure(figsize=(7, 5))
     # From the defaults, so that a change left by an earlier test cannot hide the same one here.

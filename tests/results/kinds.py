@@ -81,6 +81,14 @@ KINDS = {
     ),
     "ordinal_ml": lambda: replace(_FA, ordinal=_ITEMS).fit_ml(_as_items(GAPPY)),
     "ordinal_mcmc": lambda: replace(_CFA, ordinal=_ITEMS).fit_mcmc(_as_items(GAPPY), **_SHORT),
+    "mixture_full_ml": lambda: lt.GaussianMixture(2, shared=True).fit_ml(GAPPY),
+    "mixture_full_mcmc": lambda: lt.GaussianMixture(2, shared=True, tails="student").fit_mcmc(
+        ROWS, **_SHORT
+    ),
+    "mixture_diagonal_ml": lambda: lt.GaussianMixture(2, covariance="diagonal").fit_ml(ROWS),
+    "mixture_factor_mcmc": lambda: lt.GaussianMixture(2, covariance="factor", n_factors=2).fit_mcmc(
+        GAPPY, **_SHORT
+    ),
     "row_means": lambda: _with_means_by_row(),
 }
 

@@ -204,7 +204,7 @@ def test_a_fit_saved_without_rows_answers_alike_or_says_why_not(path, tmp_path):
                 found = getattr(loaded, name)
                 assert (found() if callable(found) else found).equals(getattr(fit, name))
             except lt.DataError as error:
-                assert "rows=False" in str(error) or "they are for" in str(error)
+                assert "rows=False" in str(error) or "indices are not defined" in str(error)
 
 
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property, partial
-from typing import Literal
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
@@ -68,12 +68,15 @@ class Kernel:
         if self.origin is not None:
             x, y = x - self.origin, y - self.origin
         matrix = self._given(x, y) if self.function else self._in_tiles(x, y)
+        self.require_finite(matrix)
+        return matrix
+
+    def require_finite(self, matrix: np.ndarray) -> None:
         if self.name not in ("rbf", "laplacian") and not np.isfinite(matrix).all():
             raise DataError(
                 f"The kernel ({self.describe()}) is infinite or NaN on these rows. Rescale the "
                 "columns or change its parameters."
             )
-        return matrix
 
     def times(self, x: np.ndarray, y: np.ndarray, weights: np.ndarray) -> np.ndarray:
         """k(x, y) @ weights, in bounded memory."""
@@ -118,6 +121,7 @@ class Gram:
 
     kernel: Kernel
     rows: np.ndarray
+    device: Any = None  # where the rows came from, if they were a JAX array
 
     @classmethod
     def checked(cls, kernel: Kernel, table: Table, method: str) -> "Gram":
@@ -151,6 +155,16 @@ class Gram:
         # A user's function need not be safe in threads.
         return SymmetricMatrix.build(len(self), self.block, threaded=not self.kernel.function)
 
+    def held(self) -> "SymmetricMatrix | DeviceMatrix":
+        """`whole`, but on the rows' own device if they have one."""
+        if self.device is None or self.kernel.name not in FORMULAS:
+            return self.whole()
+        origin = 0 if self.kernel.origin is None else self.kernel.origin
+        rows = jax.device_put(self.rows - origin, self.device)
+        matrix = FORMULAS[self.kernel.name][0](rows, rows, **self.kernel.options)
+        self.kernel.require_finite(np.asarray(abs(matrix).max()))
+        return DeviceMatrix(matrix)
+
     @cached_property
     def diagonal(self) -> np.ndarray:
         if self.kernel.name in ("rbf", "laplacian", "cosine"):
@@ -158,6 +172,23 @@ class Gram:
         return np.concatenate(
             [self.block(s, s).diagonal().copy() for s in slices(len(self), SMALL)]
         )
+
+
+class DeviceMatrix(NamedTuple):
+    """Answers as a `SymmetricMatrix` does. Only thin products come back to the host."""
+
+    matrix: jax.Array
+
+    def multiply(self, vectors: np.ndarray) -> np.ndarray:
+        return np.asarray(
+            kernels.linear_kernel(jax.device_put(vectors, self.matrix.device), self.matrix)
+        )
+
+    def row_sums(self) -> np.ndarray:
+        return np.asarray(self.matrix.sum(axis=1))
+
+    def dense(self) -> jax.Array:
+        return self.matrix
 
 
 def require_measurable(table: Table, method: str) -> None:

@@ -2,17 +2,18 @@
 
 from typing import Literal, NamedTuple, get_args
 
-import jax
+import jax.numpy as jnp
 import numpy as np
 from scipy.linalg import solve_triangular
 
-from latentia.baselines.eigen import top_eigenpairs
+from latentia.baselines.eigen import leading_eigenpairs, top_eigenpairs
+from latentia.baselines.kernel_pca import KernelAxes, kernel_axes, scaled_axes
 from latentia.baselines.kernels import center_kernel
 from latentia.baselines.solvers.gram import GIVEN_MATRIX_TOLERANCE, Gram
 from latentia.baselines.solvers.tiles import LARGE, MEDIUM
 from latentia.errors import DataError
 from latentia.linalg.cholesky import pivoted_cholesky
-from latentia.linalg.eigen import EPSILON, krylov_eigenpairs, signs
+from latentia.linalg.eigen import EPSILON, signs
 from latentia.linalg.symmetric import SymmetricMatrix
 from latentia.runtime import require_memory, single_threaded_blas, slices, usable_memory
 
@@ -58,29 +59,27 @@ def choose_solver(gram: Gram, count: int) -> Solver:
     if n <= most_dense or n < _ROWS_PER_COMPONENT_TO_ITERATE * count <= _MOST_ROWS_EXACT:
         return "dense"
     affordable = n <= _MOST_ROWS_EXACT or gram.kernel.name == "precomputed"
-    fits = _iterative_bytes(n, count) <= usable_memory()
+    fits = _iterative_bytes(gram, count) <= usable_memory()
     return "iterative" if affordable and fits else "cholesky"
 
 
 def solve_dense(gram: Gram, count: int) -> Expansion:
     n = len(gram)
     require_memory(_DENSE_COPIES * 8 * n * n, f"Decomposing a {n:,} x {n:,} kernel", _WAY_OUT)
-    matrix = gram.whole().dense()
-    centred = center_kernel(jax.device_put(matrix))
-    values, vectors = map(np.asarray, top_eigenpairs(centred))
-    vectors, means = vectors[:, :count], matrix.mean(axis=0)
-    noise = _noise(gram, means)
-    images = np.asarray(centred) @ vectors
-    share = _negative_share(gram, values, values.sum(), noise)
-    return _expand(gram, values[:count], vectors, images, means)._replace(negative_share=share)
+    matrix = jnp.asarray(gram.held().dense())
+    found = _expand(gram, kernel_axes(matrix, count), np.asarray(matrix.mean(axis=0)))
+    if gram.kernel.surely_semidefinite:
+        return found
+    values = np.asarray(top_eigenpairs(center_kernel(matrix)).values)
+    return found._replace(negative_share=_negative_share(gram, values, values.sum(), found.noise))
 
 
 def solve_iterative(
     gram: Gram, count: int, rng: np.random.Generator, tolerance: float, max_iter: int
 ) -> Expansion:
     n = len(gram)
-    require_memory(_iterative_bytes(n, count), f"Holding a {n:,} x {n:,} kernel", _WAY_OUT)
-    matrix = gram.whole()
+    require_memory(_iterative_bytes(gram, count), f"Holding a {n:,} x {n:,} kernel", _WAY_OUT)
+    matrix = gram.held()
     means = matrix.row_sums() / n
     noise = _noise(gram, means)
 
@@ -89,10 +88,13 @@ def solve_iterative(
         return product - product.mean(axis=1, keepdims=True)
 
     with single_threaded_blas():  # The product has threads of its own.
-        pairs = krylov_eigenpairs(
+        pairs = leading_eigenpairs(
             multiply, n, count, rng, tolerance=tolerance, max_products=max_iter, noise=noise
         )
-    found = _expand(gram, pairs.values, pairs.vectors, pairs.images, means)
+    axes = scaled_axes(pairs.values, pairs.vectors, noise)
+    # What `transform` gives for these rows, even if the iteration was cut short.
+    scores = scaled_axes(pairs.values, pairs.images, noise).coefficients
+    found = _expand(gram, axes._replace(scores=scores), means)
     share = _negative_share(gram, np.array([pairs.lowest]), found.trace, noise)
     return found._replace(negative_share=share, converged=pairs.converged)
 
@@ -134,25 +136,25 @@ def solve_cholesky(gram: Gram, count: int, rng: np.random.Generator, rank: int) 
     ).oriented()
 
 
-def _iterative_bytes(n: int, count: int) -> int:
-    return SymmetricMatrix.bytes_for(n) + 8 * n * 24 * (count + 6)
+def _iterative_bytes(gram: Gram, count: int) -> int:
+    n = len(gram)
+    return SymmetricMatrix.bytes_for(n) * (1 if gram.device is None else 4) + 8 * n * 24 * (
+        count + 6
+    )
 
 
 def _noise(gram: Gram, means: np.ndarray) -> float:
     return float(4 * EPSILON * (np.abs(gram.diagonal).sum() + np.abs(means).sum()))
 
 
-def _expand(
-    gram: Gram, values: np.ndarray, vectors: np.ndarray, images: np.ndarray, means: np.ndarray
-) -> Expansion:
-    n, noise = len(gram), _noise(gram, means)
+def _expand(gram: Gram, axes: KernelAxes, means: np.ndarray) -> Expansion:
+    (values, scores, mixes), n, noise = map(np.asarray, axes), len(gram), _noise(gram, means)
     real = values > 10 * max(noise, 10 * EPSILON * values[0])
-    weights = real / np.sqrt(np.where(real, values, 1.0))
     # Coefficients that sum to zero leave only the training means to subtract from a new row.
-    coefficients = (vectors - vectors.mean(axis=0)) * weights
+    coefficients = (mixes - mixes.mean(axis=0)) * real
     return Expansion(
         eigenvalues=np.where(real, values, 0.0),
-        scores=images * weights,
+        scores=scores * real,
         basis=np.arange(n),
         coefficients=coefficients,
         offsets=means @ coefficients,

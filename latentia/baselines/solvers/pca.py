@@ -8,14 +8,14 @@ from typing import Literal, NamedTuple, get_args
 import numpy as np
 from scipy.linalg import lapack
 
-from latentia.baselines.eigen import top_eigenpairs
+from latentia.baselines.eigen import leading_eigenpairs, top_eigenpairs
 from latentia.baselines.pca import singular_axes
 from latentia.baselines.solvers.row_factor import GAPS_WAY_OUT, factor_block, merge_factors
 from latentia.data.scatter import Scatter, is_constant
 from latentia.data.sources import Rows, as_moments
 from latentia.data.table import BLOCK_CELLS, Table
 from latentia.errors import DataError, FitError, counted
-from latentia.linalg.eigen import EPSILON, krylov_eigenpairs
+from latentia.linalg.eigen import EPSILON
 from latentia.runtime import require_memory, slices
 
 Solver = Literal["auto", "covariance", "gram", "svd", "randomized"]
@@ -147,7 +147,7 @@ def _worth_iterating(table: Table, wanted: Wanted) -> bool:
     )
 
 
-def _from_squares(
+def from_squares(
     margins: Margins, solver: str, squares: np.ndarray, axes: np.ndarray, converged: bool = True
 ) -> Decomposition:
     errors = np.full(len(squares), _ROUNDING * squares[0])
@@ -162,7 +162,7 @@ def _leading(matrix: np.ndarray, margins: Margins, wanted: Wanted) -> tuple[np.n
 
 def _covariance(moments: Scatter, margins: Margins, wanted: Wanted) -> Decomposition:
     scatter = moments.matrix() * margins.weights * margins.weights[:, None]
-    return _from_squares(margins, "covariance", *_leading(scatter, margins, wanted))
+    return from_squares(margins, "covariance", *_leading(scatter, margins, wanted))
 
 
 def _gram(moments: Scatter, margins: Margins, wanted: Wanted) -> Decomposition:
@@ -176,7 +176,7 @@ def _gram(moments: Scatter, margins: Margins, wanted: Wanted) -> Decomposition:
         root = root * margins.weights
     squares, mixes = _leading(root @ root.T, margins, wanted)
     # QR normalises the axes, and completes them where the rank has run out.
-    return _from_squares(margins, "gram", squares, np.linalg.qr((mixes @ root).T)[0].T)
+    return from_squares(margins, "gram", squares, np.linalg.qr((mixes @ root).T)[0].T)
 
 
 def _iterate_on_rows(table: Table, wanted: Wanted, standardize: bool, seed: int) -> Decomposition:
@@ -200,7 +200,7 @@ def _iterate_on_rows(table: Table, wanted: Wanted, standardize: bool, seed: int)
             total += (vectors @ block.T * w) @ block
         return total * margins.weights
 
-    return _iterate(multiply, margins, wanted, seed)
+    return iterate_on(multiply, margins, wanted, seed)
 
 
 def _iterate_on_moments(
@@ -211,20 +211,20 @@ def _iterate_on_moments(
     def multiply(vectors: np.ndarray) -> np.ndarray:
         return reduce(np.matmul, factors, vectors * margins.weights) * margins.weights
 
-    return _iterate(multiply, margins, wanted, seed)
+    return iterate_on(multiply, margins, wanted, seed)
 
 
-def _iterate(
+def iterate_on(
     multiply: Callable[[np.ndarray], np.ndarray], margins: Margins, wanted: Wanted, seed: int
 ) -> Decomposition:
-    pairs = krylov_eigenpairs(
+    pairs = leading_eigenpairs(
         multiply,
         len(margins.mean),
         margins.count(wanted),
         np.random.default_rng(seed),
         tolerance=_ACCEPTED_ERROR,
     )
-    return _from_squares(margins, "randomized", pairs.values, pairs.vectors.T, pairs.converged)
+    return from_squares(margins, "randomized", pairs.values, pairs.vectors.T, pairs.converged)
 
 
 def _svd_of_rows(rows: Rows, wanted: Wanted, standardize: bool) -> Decomposition:

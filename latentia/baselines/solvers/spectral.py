@@ -9,9 +9,10 @@ from scipy import linalg, sparse
 from scipy.sparse import csgraph
 from scipy.sparse.linalg import splu
 
+from latentia.baselines.eigen import leading_eigenpairs
 from latentia.baselines.solvers.graph import Graph, degrees_of, multiply, neighbour_graph
 from latentia.baselines.spectral import laplacian_eigenpairs
-from latentia.linalg.eigen import krylov_eigenpairs, signs
+from latentia.linalg.eigen import signs
 from latentia.linalg.symmetric import SymmetricMatrix
 from latentia.runtime import single_threaded_blas, usable_memory
 
@@ -121,12 +122,12 @@ def _iterate(
     if width > _THIN * np.sqrt(n) or not can_invert:
         most = patience if can_invert else 3000
         with single_threaded_blas():  # A dense graph's product has threads of its own.
-            pairs = krylov_eigenpairs(
+            pairs = leading_eigenpairs(
                 lambda v: 2 * v - laplacian(v), n, count, rng, max_products=most
             )
         converged = pairs.converged
     if can_invert and not converged:
-        pairs = krylov_eigenpairs(invert(weights, ~isolated + _SHIFT), n, count, rng, spare=1)
+        pairs = leading_eigenpairs(invert(weights, ~isolated + _SHIFT), n, count, rng, spare=1)
     values = np.einsum("ij,ji->i", laplacian(pairs.vectors.T), pairs.vectors)
     order = np.argsort(values, kind="stable")
     return values[order], pairs.vectors[:, order], pairs.converged

@@ -11,15 +11,16 @@ from scipy.special import gammaln
 from latentia.data.table import Table
 from latentia.data.weights import as_repeated
 from latentia.errors import counted
+from latentia.inference.convergence import draws_for_one
 from latentia.inference.mixture.passes import task_slices
-from latentia.models.mixture.clusters import TINY, Clusters, Totals
+from latentia.models.mixture.clusters import Clusters, Totals
 from latentia.models.mixture.covariance import Conjugate, Covariance, Piece
 from latentia.runtime import map_in_threads, progress_bar, require_memory, single_threaded_blas
 
 DEFAULT_WARMUP = 200
 # Left to itself, the sampler thins until about this many draws are worth one independent draw.
-_DRAWS_FOR_AN_EFFECTIVE_ONE, _MOST_THINNING, _SWEEPS_TO_JUDGE = 2.0, 10, 20
-_WATCHED_COLUMNS, _WATCHED_SHAPES, _WATCHED_LAGS = 10, 100, 5
+_DRAWS_FOR_AN_EFFECTIVE_ONE, _MOST_THINNING, _SWEEPS_TO_JUDGE = 2.5, 30, 20
+_WATCHED_COLUMNS = 10
 
 
 class ConjugatePrior(NamedTuple):
@@ -74,29 +75,32 @@ def run_gibbs(
     num_warmup = DEFAULT_WARMUP if num_warmup is None else num_warmup
     sweeps = sweeps_from(rows, starts, prior, covariance, rng)
     draws = Clusters(*(np.empty((len(part), num_samples, *part.shape[1:])) for part in starts))
+    share = len(task_slices(covariance, len(rows), starts))
     with (
         single_threaded_blas(),
         progress_bar(num_warmup + num_samples, "Sampling", progress) as bar,
     ):
-        trace = []
-        for state in islice(sweeps, num_warmup):
-            watched = state.means[..., :_WATCHED_COLUMNS].reshape(len(state.means), -1)
-            shapes = covariance.named(state.variances)
-            shapes.pop("loadings", None)  # they turn freely
-            own = [
-                x.reshape(len(watched), -1)
-                for x in (covariance.diagonal(state.variances), *shapes.values())
-            ]
-            some = [x[:, :: -(-x.shape[1] // _WATCHED_SHAPES)] for x in own]
-            trace.append(np.hstack([state.weights, watched, *some]))
-            bar.update()
-        if thin is None:
-            most = max(1, _MOST_THINNING // len(task_slices(covariance, len(rows), starts)))
-            thin = min(most, _thinning(np.array(trace[num_warmup // 4 :])))
-        for number, state in zip(range(num_samples), islice(sweeps, thin - 1, None, thin)):
-            for kept, value in zip(draws, state):
-                kept[:, number] = value
-            bar.update()
+
+        def fill(first: int, thin: int) -> None:
+            for number, state in zip(
+                range(first, num_samples), islice(sweeps, thin - 1, None, thin)
+            ):
+                for kept, value in zip(draws, state):
+                    kept[:, number] = value
+                bar.update()
+
+        early = Clusters(*(np.stack(part, 1) for part in zip(starts, *islice(sweeps, num_warmup))))
+        bar.update(num_warmup)
+        most = thin or max(1, _MOST_THINNING // share**2)
+        thin = thin or min(most, max(1, _thinning(covariance, early, num_warmup // 4 + 1) - 1))
+        fill(0, thin)
+        # A warm-up is too short to show slow mixing. The draws so far are thinned to match.
+        while (more := min(most // thin, _thinning(covariance, draws, 0))) > 1:
+            thin, count = thin * more, num_samples // more
+            for kept in draws:
+                kept[:, :count] = kept[:, more - 1 :: more][:, :count].copy()
+            bar.reset(num_samples - count)
+            fill(count, thin)
     spacing = f", {thin} sweeps apart" if thin > 1 else ""
     return draws, (
         f"Gibbs: {counted(len(starts.weights), 'chain')} run in step, each with {num_warmup:,} "
@@ -134,20 +138,31 @@ def sweeps_from(
         yield state
 
 
-def _thinning(trace: np.ndarray) -> int:
-    """From the autocorrelation time of the slowest quantity in `trace` (sweep, chain, q)."""
-    if len(trace) < _SWEEPS_TO_JUDGE:
+def _thinning(covariance: Covariance, draws: Clusters, first: int) -> int:
+    """From the slowest of some quantities that no relabelling or rotation changes."""
+    weights, means, variances = (part[:, first:] for part in draws)
+    if weights.shape[1] < _SWEEPS_TO_JUDGE:
         return 1
-    centred = trace - trace.mean(axis=0)
-    lags = range(1, _WATCHED_LAGS + 1)
-    lagged = sum((centred[lag:] * centred[:-lag]).sum(axis=(0, 1)) for lag in lags)
-    slowest = np.max(lagged / np.maximum((centred**2).sum(axis=(0, 1)), TINY))
-    return max(1, int(np.ceil((1 + 2 * slowest) / _DRAWS_FOR_AN_EFFECTIVE_ONE)))
+    own, some = (
+        covariance.named(variances),
+        slice(None, None, -(-means.shape[-1] // _WATCHED_COLUMNS)),
+    )
+    spreads = [covariance.diagonal(variances), own.get("noise_variances", means[..., :0])]
+    by_cluster = np.concatenate(
+        [weights[..., None], means[..., some] ** 2, *(np.log(x[..., some]) for x in spreads)], -1
+    )
+    tails = np.log(
+        own.get("tail_df", weights[..., 0, None][..., :0]).reshape(*weights.shape[:2], -1)
+    )
+    watched = np.concatenate(
+        [np.sort(by_cluster, axis=2).reshape(*weights.shape[:2], -1), tails], -1
+    )
+    # Chains that sit in different modes are no reason to thin.
+    time = draws_for_one(watched - watched.mean(axis=1, keepdims=True))[0]
+    return max(1, int(np.ceil(time / _DRAWS_FOR_AN_EFFECTIVE_ONE)))
 
 
 def _label(state: Clusters, task: tuple[list[Piece], np.random.Generator]) -> Totals:
     pieces, rng = task
-    parts = (
-        block.totals(state, block.draw_shares(state, counts, rng), rng) for block, counts in pieces
-    )
+    parts = (block.draw_totals(state, counts, rng) for block, counts in pieces)
     return reduce(Totals.merge, parts)

@@ -17,6 +17,7 @@ from latentia.models.mixture.clusters import Clusters, Totals, indicators
 from latentia.models.mixture.covariance import Covariance
 from latentia.models.mixture.priors import Scales
 from latentia.models.mixture.shapes import named, rescaled
+from latentia.models.mixture.spherical import Spherical
 from latentia.runtime import require_memory
 
 _SAMPLED_ROWS, _SAMPLED_ROWS_PER_CLUSTER, _SAMPLED_CELLS = 20_000, 100, 2**25
@@ -96,11 +97,15 @@ class Problem:
         Variances keep all their digits if residuals are taken from clusters `near` the answer.
         """
         shape = (*labels.shape[:-1], self.n_clusters)
-        if near is None:
-            means = np.broadcast_to(self.filled_sample.mean(axis=0), (*shape, len(self.origin)))
-            widths = np.full(
-                shape, 1.0 if self.covariance.unit_free else self.floor / _FLOOR_SHARE_OF_SPREAD
+        if near is None and self.covariance.unit_free:
+            plain = replace(self, passes=replace(self.passes, covariance=Spherical(True)))
+            near = plain.clusters_of(labels)
+            near = near._replace(
+                variances=self.covariance.spheres(near.variances, len(self.origin))
             )
+        elif near is None:
+            means = np.broadcast_to(self.filled_sample.mean(axis=0), (*shape, len(self.origin)))
+            widths = np.full(shape, self.floor / _FLOOR_SHARE_OF_SPREAD)
             near = Clusters(
                 np.ones(shape), means, self.covariance.spheres(widths, len(self.origin))
             )

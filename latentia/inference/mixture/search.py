@@ -40,7 +40,9 @@ def maximum_likelihood(problem: Problem, rng: np.random.Generator, max_passes: i
     """The best optimum found on all rows; a collapsed one only if there is no other."""
     em, peaks = problem.em, search(problem, rng)
     collapsed = []
-    for position in range(len(peaks.heights)):
+    # Of optima too level to tell apart, the one whose smallest cluster is largest.
+    level = peaks.heights > peaks.heights[0] - _SAME_HEIGHT / 2
+    for position in np.argsort(-peaks.clusters.weights.min(axis=1) * level, kind="stable"):
         optimum = em.finish(peaks.clusters.take(position), max_passes)
         if not em.collapsed(optimum.clusters, optimum.totals.counts.sum()).any():
             return optimum

@@ -11,6 +11,7 @@ from functools import cached_property
 from typing import NamedTuple, Self, cast
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from latentia.errors import DataError
 from latentia.linalg.arrays import Array, namespace
@@ -18,7 +19,7 @@ from latentia.runtime import slices
 
 TINY = 1e-300
 LONGEST_LEAP_IN_LOGS = 3.0
-_LARGEST_SQUARE = 1e150
+_LARGEST_SQUARE, _STRAY_ROWS = 1e150, 5
 # Distances from inner products lose digits in proportion to mean^2 / variance.
 _LARGEST_SAFE_RATIO = 1e7
 # Blocks of these sizes stay in the processor's cache between the steps of a pass.
@@ -112,7 +113,7 @@ class Block(ABC):
             self.observed = ~xp.isnan(rows)
             self.rows = xp.where(self.observed, rows, 0.0)
             self.lengths = xp.einsum("ij,ij->i", self.rows, self.rows)
-        if xp is np and self.lengths.max(initial=0) > _LARGEST_SQUARE:
+        if xp is np and float(self.lengths.max(initial=0)) > _LARGEST_SQUARE:
             raise DataError(
                 f"A value of size {np.abs(self.rows).max():.3g} is too large for squared "
                 "distances. Correct it, or change the units."
@@ -234,7 +235,7 @@ class Block(ABC):
         joint = self.log_joint(clusters)
         joint -= joint.max(axis=-2, keepdims=True)
         # Odds need no more than single precision, whose exponential is several times as fast.
-        odds = np.maximum(joint, -80.0, out=joint).astype(np.float32)
+        odds = np.maximum(joint, -80.0, out=joint).astype(np.float32, copy=False)
         np.exp(odds, out=odds)
         running = np.moveaxis(odds, -2, 0)
         for c in range(1, len(running)):
@@ -242,13 +243,16 @@ class Block(ABC):
         drawn = running[-1] * (1 - rng.random(running.shape[1:], np.float32))
         return (running[:-1] < drawn).sum(axis=0, dtype=np.int32)
 
-    def draw_shares(
+    def draw_totals(
         self, clusters: Clusters, counts: np.ndarray | None, rng: np.random.Generator
-    ) -> np.ndarray:
-        """(..., k, m): where the `counts` (m,) copies of each row go, each by its own label."""
+    ) -> Totals:
+        """With each of the `counts` (m,) copies of a row in the cluster of its own drawn label."""
         if counts is None:
-            return indicators(self.draw_labels(clusters, rng), clusters.weights.shape[-1])
-        return rng.multinomial(counts, self.memberships(clusters)[0].mT).mT.astype(float, "C")
+            labels = self.draw_labels(clusters, rng)
+            shares = indicators(labels, clusters.weights.shape[-1], self.rows.dtype)
+        else:
+            shares = rng.multinomial(counts, self.memberships(clusters)[0].mT).mT.astype(float, "C")
+        return self.totals(clusters, shares, rng)
 
 
 def flattened(clusters: Clusters) -> Clusters:
@@ -268,6 +272,13 @@ def tied(values: np.ndarray, shared: bool, axis: int) -> np.ndarray:
     return np.repeat(values.mean(axis=axis, keepdims=True), k, axis) if shared else values
 
 
+def too_few(clusters: Clusters, n_rows: float, fewest: int) -> np.ndarray:
+    """Which clusters (..., k) have under `fewest` rows, or only gather a few stray ones."""
+    k = clusters.weights.shape[-1]
+    least = max(fewest - 1e-6, min(_STRAY_ROWS, n_rows / k / 4))
+    return (clusters.weights * n_rows < least) & (k > 1)
+
+
 def normal_draw(precision: np.ndarray, pull: np.ndarray, rng: Rng) -> np.ndarray:
     """From N(precision^-1 pull, precision^-1), or with no `rng` its mean."""
     if rng is not None:
@@ -275,9 +286,9 @@ def normal_draw(precision: np.ndarray, pull: np.ndarray, rng: Rng) -> np.ndarray
     return np.linalg.solve(precision, pull[..., None])[..., 0]
 
 
-def indicators(labels: np.ndarray, n_clusters: int) -> np.ndarray:
+def indicators(labels: np.ndarray, n_clusters: int, dtype: DTypeLike = float) -> np.ndarray:
     """Labels (..., m) as shares (..., k, m) of zero or one."""
-    return (labels[..., None, :] == np.arange(n_clusters, dtype=np.int32)[:, None]).astype(float)
+    return (labels[..., None, :] == np.arange(n_clusters, dtype=np.int32)[:, None]).astype(dtype)
 
 
 def standard_order(means: np.ndarray) -> np.ndarray:

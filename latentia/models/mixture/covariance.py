@@ -10,7 +10,6 @@ import numpy as np
 
 from latentia.linalg.arrays import Array, Arrays
 from latentia.models.mixture.clusters import Block, Clusters, Rng, Totals
-from latentia.models.mixture.priors import MixturePriors
 
 if TYPE_CHECKING:
     import jax
@@ -94,9 +93,6 @@ class Covariance(Protocol):
 
     def information(self, clusters: Clusters, totals: Totals) -> np.ndarray:
         """The diagonal of the Fisher information in a step, if the labels were known."""
-
-    def prior(self, stated: MixturePriors, within: float | np.ndarray) -> "CovariancePrior":
-        """With defaults that follow the variances `within` clusters. This imports NumPyro."""
 
 
 class CovariancePrior(Protocol):

@@ -26,13 +26,11 @@ from latentia.models.mixture.clusters import (
     flattened,
     pooled,
     tied,
+    too_few,
 )
-from latentia.models.mixture.priors import MixturePriors
 
 if TYPE_CHECKING:
     import jax
-
-    from latentia.models.mixture.full_priors import FullPrior
 
 # Shares of a column's variance that the others leave of it: in a flat cluster, and at the least.
 _FLAT, _LEAST_LEFT = 1e-8, 1e-10
@@ -88,8 +86,7 @@ class Full:
         return roots @ roots.mT
 
     def is_flat(self, clusters: Clusters, n_rows: float) -> np.ndarray:
-        k, d = clusters.means.shape[-2:]
-        few = clusters.weights * n_rows < self.fewest_rows(d) * (k > 1 and not self.shared)
+        few = too_few(clusters, n_rows, self.fewest_rows(clusters.means.shape[-1]))
         left = pivots(clusters.variances) ** 2 / self.diagonal(clusters.variances)
         return few | (left.min(axis=-1) < _FLAT)
 
@@ -152,11 +149,6 @@ class Full:
         d, own = clusters.means.shape[-1], tied(totals.counts, self.shared, -1)
         parts = np.stack([totals.counts, 2 * own, own], axis=-1)
         return np.repeat(parts, [d, d, d * (d - 1) // 2], axis=-1)
-
-    def prior(self, stated: MixturePriors, within: float | np.ndarray) -> "FullPrior":
-        from latentia.models.mixture.full_priors import FullPrior
-
-        return FullPrior.of(stated, np.asarray(within), self.shared)
 
 
 class _Gaps(NamedTuple):

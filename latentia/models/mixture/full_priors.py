@@ -13,7 +13,7 @@ from latentia.linalg.arrays import Array, Arrays
 from latentia.linalg.wishart import bartlett_factors
 from latentia.models.mixture.clusters import Clusters, Rng, Totals, normal_draw, pooled
 from latentia.models.mixture.covariance import Piece
-from latentia.models.mixture.full import pivots, roots_of, squares_after, with_inverses
+from latentia.models.mixture.full import Full, pivots, roots_of, squares_after, with_inverses
 from latentia.models.mixture.priors import MixturePriors, inverse_gamma, variance_prior
 from latentia.models.priors import describe_prior
 from latentia.models.sites import derived, sample_array
@@ -32,8 +32,8 @@ class FullPrior:
     shared: bool = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, stated: MixturePriors, within: np.ndarray, shared: bool) -> "FullPrior":
-        return cls(*inverse_gamma(variance_prior(stated, within), within), shared)
+    def of(cls, stated: MixturePriors, within: np.ndarray, form: Full) -> "FullPrior":
+        return cls(*inverse_gamma(variance_prior(stated, within), within), form.shared)
 
     def describe(self) -> dict[str, str]:
         variances = describe_prior(dist.InverseGamma(self.shape, self.rate))

@@ -21,13 +21,11 @@ from latentia.models.mixture.clusters import (
     Rng,
     Totals,
     tied,
+    too_few,
 )
-from latentia.models.mixture.priors import MixturePriors
 
 if TYPE_CHECKING:
     import jax
-
-    from latentia.models.mixture.low_rank_priors import LowRankPrior
 
 # Shares of a column's variance: its least noise, and what the others leave of it in a flat cluster.
 _LEAST_NOISE, _FLAT = 1e-6, 2e-5
@@ -97,8 +95,7 @@ class LowRank:
         return loadings @ loadings.mT + directions.T @ (variances[..., -1:] * directions)
 
     def is_flat(self, clusters: Clusters, n_rows: float) -> np.ndarray:
-        k, d = clusters.means.shape[-2:]
-        few = clusters.weights * n_rows < self.fewest_rows(d) * (k > 1 and not self.shared)
+        few = too_few(clusters, n_rows, self.fewest_rows(clusters.means.shape[-1]))
         inflation = _precisions(clusters.variances) * self.diagonal(clusters.variances)
         return few | (inflation.max(axis=-1) > 1 / _FLAT)
 
@@ -161,11 +158,6 @@ class LowRank:
         of_means = totals.cells * _precisions(clusters.variances)
         of_loadings = self._tied(of_means, 1)[..., None] * np.ones(self.q)
         return _flat(of_loadings, self._tied(totals.cells, 1) / 2 + 0 * of_means, of_means)
-
-    def prior(self, stated: MixturePriors, within: float | np.ndarray) -> "LowRankPrior":
-        from latentia.models.mixture.low_rank_priors import LowRankPrior
-
-        return LowRankPrior.of(stated, np.asarray(within), self)
 
     def _tied(self, values: np.ndarray, later_axes: int) -> np.ndarray:
         return tied(values, self.shared, -1 - later_axes)

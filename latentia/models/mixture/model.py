@@ -1,6 +1,6 @@
 """The Gaussian mixture as a generative NumPyro model."""
 
-from typing import ClassVar, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,9 +15,16 @@ from latentia.linalg.arrays import Array
 from latentia.linalg.compiling import require_sound_compiler
 from latentia.models.mixture.clusters import Clusters
 from latentia.models.mixture.covariance import Covariance, CovariancePrior
+from latentia.models.mixture.full import Full
+from latentia.models.mixture.full_priors import FullPrior
+from latentia.models.mixture.low_rank import LowRank
+from latentia.models.mixture.low_rank_priors import LowRankPrior
 from latentia.models.mixture.priors import MixturePriors, Scales, concentration, scales_followed
 from latentia.models.mixture.shapes import CovarianceName, Shape, clusters_from
 from latentia.models.mixture.spherical import Spherical
+from latentia.models.mixture.spherical_priors import SphericalPrior
+from latentia.models.mixture.student import Student
+from latentia.models.mixture.student_priors import StudentPrior
 from latentia.models.priors import check_prior_shape, describe_prior
 from latentia.models.sites import sample_array
 from latentia.models.tails import TailName, checked_df
@@ -41,12 +48,19 @@ class ResolvedPriors(NamedTuple):
             means = dist.Normal(
                 scales.center, scales.mean_spread(covariance.unit_free), validate_args=False
             )
-        shapes = covariance.prior(stated, scales.within)
+        shapes = _prior_on(covariance, stated, np.asarray(scales.within))
         return cls(concentration(stated, n_clusters), means, shapes)
 
     def describe(self) -> dict[str, str]:
         shown = {"weights": f"Dirichlet({self.weights:g})", "means": describe_prior(self.means)}
         return shown | self.shapes.describe()
+
+
+def _prior_on(form: Covariance, stated: MixturePriors, within: np.ndarray) -> CovariancePrior:
+    if isinstance(form, Student):
+        return StudentPrior(_prior_on(form.normal, stated, within), form)
+    kinds: dict[type, Any] = {Spherical: SphericalPrior, LowRank: LowRankPrior, Full: FullPrior}
+    return kinds[type(form)].of(stated, within, form)
 
 
 def mixture_model(

@@ -1,6 +1,7 @@
 """Spherical clusters: x | c ~ N(mu_c, s_c^2 I). `Clusters.variances` is (..., k)."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -17,12 +18,12 @@ from latentia.models.mixture.clusters import (
     Totals,
     tied,
 )
-from latentia.models.mixture.priors import MixturePriors
 
 if TYPE_CHECKING:
     import jax
 
-    from latentia.models.mixture.spherical_priors import SphericalPrior
+# Squared lengths over a variance, which leave log odds right to about 1e-4; and cells.
+_MOST_IN_SINGLE, _FEWEST_IN_SINGLE = 2_000, 20_000
 
 
 @dataclass(frozen=True)
@@ -104,11 +105,6 @@ class Spherical:
         of_means = totals.cells / clusters.variances[..., None] * np.ones(clusters.means.shape[-1])
         return _joined(self._tied(totals.n_cells) / 2, of_means)
 
-    def prior(self, stated: MixturePriors, within: float | np.ndarray) -> "SphericalPrior":
-        from latentia.models.mixture.spherical_priors import SphericalPrior
-
-        return SphericalPrior.of(stated, float(np.mean(within)), self.shared)
-
     def _tied(self, values: np.ndarray) -> np.ndarray:
         return tied(values, self.shared, -1)
 
@@ -127,6 +123,28 @@ class SphericalBlock(Block):
     def constants(self, clusters: Clusters) -> Array:
         logs = namespace(*clusters).log(2 * np.pi * clusters.variances)
         return logs[..., None] * self.n_observed
+
+    def draw_totals(
+        self, clusters: Clusters, counts: np.ndarray | None, rng: np.random.Generator
+    ) -> Totals:
+        """In single precision, at twice the speed, if no term of a density is large."""
+        reach = np.vecdot(clusters.means, clusters.means).max() + self._longest
+        is_mild = 1e-15 < reach < min(1e15, _MOST_IN_SINGLE * clusters.variances.min())
+        if counts is not None or self.rows.size < _FEWEST_IN_SINGLE or not is_mild:
+            return super().draw_totals(clusters, counts, rng)
+        single = Clusters(*(part.astype(np.float32) for part in clusters))
+        return Totals(
+            *(x.astype(float) for x in Block.draw_totals(self._single, single, None, rng))
+        )
+
+    @cached_property
+    def _longest(self) -> float:
+        return self.lengths.max()
+
+    @cached_property
+    def _single(self) -> "SphericalBlock":
+        rows = self.rows if self.observed is None else np.where(self.observed, self.rows, np.nan)
+        return SphericalBlock(rows.astype(np.float32))
 
     def cell_sums(
         self, clusters: Clusters, shares: np.ndarray, spreads: np.ndarray | float = 1.0

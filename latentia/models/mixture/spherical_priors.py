@@ -13,7 +13,7 @@ from latentia.linalg.arrays import Array, Arrays
 from latentia.models.mixture.clusters import TINY, Clusters, Rng, Totals, pooled
 from latentia.models.mixture.covariance import Piece
 from latentia.models.mixture.priors import MixturePriors, inverse_gamma, variance_prior
-from latentia.models.mixture.spherical import squares_after
+from latentia.models.mixture.spherical import Spherical, squares_after
 from latentia.models.priors import describe_prior
 from latentia.models.sites import sample_variances, variance_log_prior
 from latentia.runtime import double_precision
@@ -36,8 +36,8 @@ class SphericalPrior:
     shared: bool = field(metadata={"static": True})
 
     @classmethod
-    def of(cls, stated: MixturePriors, within: float, shared: bool) -> "SphericalPrior":
-        return cls(variance_prior(stated, within), stated.sds, within, shared)
+    def of(cls, stated: MixturePriors, within: np.ndarray, form: Spherical) -> "SphericalPrior":
+        return cls(variance_prior(stated, within.item()), stated.sds, within.item(), form.shared)
 
     def describe(self) -> dict[str, str]:
         priors = {"variances": self.variances, "sds": self.sds}

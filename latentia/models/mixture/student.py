@@ -12,13 +12,10 @@ import numpy as np
 from latentia.linalg.arrays import Array, namespace
 from latentia.models.mixture.clusters import TINY, Block, Clusters, Filled, Rng, Totals, tied
 from latentia.models.mixture.covariance import Covariance
-from latentia.models.mixture.priors import MixturePriors
 from latentia.models.tails import DF_RANGE, StudentTails
 
 if TYPE_CHECKING:
     import jax
-
-    from latentia.models.mixture.student_priors import StudentPrior
 
 _FIRST_DF, _LONGEST_STEP = 8.0, 0.5
 
@@ -141,11 +138,6 @@ class Student:
     def information(self, clusters: Clusters, totals: Totals) -> np.ndarray:
         bend = np.maximum(tied(totals.tails[..., 1], True, -1), 1e-2)
         return _joined(self.normal.information(self.apart(clusters)[0], totals), bend)
-
-    def prior(self, stated: MixturePriors, within: float | np.ndarray) -> "StudentPrior":
-        from latentia.models.mixture.student_priors import StudentPrior
-
-        return StudentPrior(self.normal.prior(stated, within), self)
 
     def _own(self, variances: Array) -> np.ndarray:
         layout = self.normal.layout(variances.shape[-1] - 1)

@@ -159,4 +159,4 @@ def most_strained(fit: Tested, op: str) -> tuple[str, float, int] | None:
     if not found:
         return None
     term, statistic, df = max(found, key=lambda own: own[1] / own[2])
-    return str(fit._paths.statement(term)), statistic, df
+    return str(fit._chart.paths.statement(term)), statistic, df
