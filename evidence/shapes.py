@@ -100,7 +100,8 @@ def by_latentia(train, test):
 
 def by_mclust(train, test):
     code = """fit <- Mclust(train, 1:8, verbose = FALSE)
-    list(fit$G, predict(fit, test)$classification, dens(test, fit$modelName, fit$parameters, TRUE))"""
+    list(fit$G, predict(fit, test)$classification,
+        dens(test, fit$modelName, fit$parameters, TRUE))"""
     return run_r("mclust", code, train=train.tolist(), test=test.tolist())
 
 

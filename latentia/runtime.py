@@ -3,8 +3,9 @@
 import os
 import sys
 import threading
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext
 from functools import cache
 from typing import TypeVar
@@ -70,13 +71,40 @@ def blas_threads_for(side: int) -> AbstractContextManager[None]:
     return single_threaded_blas() if side <= _LONGEST_SHORT_SIDE else nullcontext()
 
 
+@cache
+def _helpers(process: int) -> ThreadPoolExecutor:
+    """Kept, since a new thread shares its parent's core for longer than a short task takes."""
+    return ThreadPoolExecutor(os.cpu_count(), "latentia")
+
+
 def map_in_threads(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
     """`function` of each item, in order, one thread a core. An interrupt drops waiting items."""
-    items = list(items)
-    if len(items) < 2:
-        return [function(item) for item in items]
-    with single_threaded_blas(), ThreadPoolExecutor(core_count()) as pool:
-        return list(pool.map(function, items))
+    waiting, found = deque(enumerate(items)), {}
+    if len(waiting) < 2:
+        return [function(item) for _, item in waiting]
+
+    def work() -> None:
+        try:
+            while True:
+                try:
+                    number, item = waiting.popleft()
+                except IndexError:
+                    return
+                found[number] = function(item)
+        finally:
+            waiting.clear()
+
+    # The caller works too, and waits only for helpers that have begun, so calls may nest.
+    with single_threaded_blas():
+        count = min(core_count(), len(waiting)) - 1
+        helping = [_helpers(os.getpid()).submit(work) for _ in range(count)]
+        try:
+            work()
+        finally:
+            wait(begun := [helper for helper in helping if not helper.cancel()])
+    for helper in begun:
+        helper.result()
+    return [found[number] for number in range(len(found))]
 
 
 def progress_bar(total: int | None, label: str, show: bool = True) -> tqdm:

@@ -115,6 +115,17 @@ def test_single_precision_sweeps_give_the_exact_posterior():
     assert_allclose(quick.variances, exact.variances / 1e20, atol=2e-3)
 
 
+@pytest.mark.parametrize("name", ["spherical", pytest.param("full", marks=pytest.mark.long)])
+def test_sure_rows_that_take_turns_leave_the_posterior_alone(name, monkeypatch):
+    rng, model = np.random.default_rng(0), model_of(name)
+    rows = rng.normal(size=(24_000, 3)) + 1.8 * (np.arange(24_000) % 2)[:, None]
+    in_turns = unrotated(model.fit_mcmc(rows, num_samples=500, thin=1))
+    monkeypatch.setattr("latentia.inference.mixture.gibbs._SURE", 1.0)
+    plain = unrotated(model.fit_mcmc(rows, num_samples=500, thin=1))
+    assert (np.abs(in_turns.mean((0, 1)) - plain.mean((0, 1))) < 0.3 * plain.std((0, 1))).all()
+    assert_allclose(in_turns.std((0, 1)), plain.std((0, 1)), rtol=0.2)
+
+
 def test_priors_that_do_not_suit_a_shape_are_refused():
     with pytest.raises(ValueError, match="inverse Wishart"):
         lt.GaussianMixture(2, priors=lt.MixturePriors(sds=dist.HalfNormal()))

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from functools import partial, reduce
-from itertools import islice
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import numpy as np
@@ -21,6 +21,7 @@ DEFAULT_WARMUP = 200
 # Left to itself, the sampler thins until about this many draws are worth one independent draw.
 _DRAWS_FOR_AN_EFFECTIVE_ONE, _MOST_THINNING, _SWEEPS_TO_JUDGE = 2.5, 30, 20
 _WATCHED_COLUMNS = 10
+_SURE, _TURNS = 0.9, 6
 
 
 class ConjugatePrior(NamedTuple):
@@ -128,14 +129,38 @@ def sweeps_from(
         n_bytes = 32 * rows.n_obs * covariance.work(len(rows.columns))
         require_memory(n_bytes, "Gibbs on these rows, repeated", "Use fit_svi or fit_ml.")
         rows = as_repeated(rows, round(rows.n_obs), 0)
-    parts = [rows.take(part) for part in task_slices(covariance, len(rows), state)]
-    tasks = list(zip(map(pieces, parts), rng.spawn(len(parts))))
-    every = [piece for own, _ in tasks for piece in own]
-    while True:
+    sure = _sure_rows(rows, state, covariance)
+    turns = [pieces(rows.take(some)) for some in np.array_split(sure, _TURNS) if len(sure)]
+    rest = rows.take(np.delete(np.arange(len(rows)), sure)) if len(sure) else rows
+    parts = [pieces(rest.take(some)) for some in task_slices(covariance, len(rest), state)]
+    every, origin = [piece for own in parts for piece in own], state.means
+    held = [_label(state, (own, rng)) for own in turns]  # about `origin`
+    generators = rng.spawn(len(parts) + 1)
+    for turn in cycle(range(_TURNS)):
         state = prior.rest.refreshed(state, every, rng)
-        totals = reduce(Totals.merge, map_in_threads(partial(_label, state), tasks))
-        state = prior.update(state, totals, rng)
+        tasks = zip(parts + turns[turn : turn + 1], generators)
+        found = map_in_threads(partial(_label, state), tasks)
+        if turns:
+            held[turn] = found.pop().about(origin - state.means)
+            found.append(reduce(Totals.merge, held).about(state.means - origin))
+        state = prior.update(state, reduce(Totals.merge, found), rng)
         yield state
+
+
+def _sure_rows(rows: Table, starts: Clusters, covariance: Covariance) -> np.ndarray:
+    """Of a long table, rows whose labels are all but certain. These take turns to be redrawn.
+
+    Any scan that is fixed beforehand keeps the posterior, and they hardly slow its mixing.
+    """
+    if (
+        covariance.draws_latents(rows.has_gaps)
+        or len(task_slices(covariance, len(rows), starts)) == 1
+    ):
+        return np.zeros(0, int)
+    blocks = (covariance.block(rows.values[some]) for some in starts.block_slices(len(rows)))
+    chances = [block.memberships(starts)[0].min(axis=0).max(axis=0) for block in blocks]
+    sure = np.flatnonzero(np.concatenate(chances)[1:] > _SURE) + 1  # some row is always redrawn
+    return sure if len(sure) > max(len(rows) / 4, _TURNS) else sure[:0]
 
 
 def _thinning(covariance: Covariance, draws: Clusters, first: int) -> int:

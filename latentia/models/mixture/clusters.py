@@ -24,7 +24,7 @@ _LARGEST_SQUARE, _STRAY_ROWS = 1e150, 5
 _LARGEST_SAFE_RATIO = 1e7
 # Blocks of these sizes stay in the processor's cache between the steps of a pass.
 _CELLS_IN_CACHE = 2**18
-_MEMBERSHIPS_IN_CACHE = 2**17
+_MEMBERSHIPS_IN_CACHE = 2**18
 _LEAST_BLOCK_HEIGHT = 256
 
 
@@ -93,6 +93,19 @@ class Totals(NamedTuple):
 
     def merge(self, other: "Totals") -> "Totals":
         return Totals(*(mine + theirs for mine, theirs in zip(self, other)))
+
+    def about(self, move: np.ndarray) -> "Totals":
+        """Once the means have moved by `move` (..., k, d), for a shape with no factors."""
+        midway = self.residuals - self.mass * move / 2
+        if self.squares.ndim > move.ndim:
+            half = move[..., None] * midway[..., None, :]
+            squares = self.squares - half - half.mT
+        else:
+            half = move * midway if self.squares.ndim == move.ndim else np.vecdot(move, midway)
+            squares = np.maximum(self.squares - 2 * half, 0)
+        residuals = self.residuals - self.mass * move
+        cross = residuals[..., None] if self.cross.ndim else self.cross
+        return self._replace(residuals=residuals, squares=squares, cross=cross)
 
     @property
     def n_cells(self) -> np.ndarray:

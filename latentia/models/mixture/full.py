@@ -113,7 +113,7 @@ class Full:
     def maximize(self, clusters: Clusters, totals: Totals) -> Clusters:
         move = totals.residuals / np.maximum(totals.mass, TINY)
         counts = pooled(totals.counts, self.shared, -1)[..., None, None]
-        squares = pooled(squares_after(totals, move), self.shared, -3)
+        squares = pooled(totals.about(move).squares, self.shared, -3)
         identity = np.eye(move.shape[-1])
         own = np.where(counts > _UNINFORMED, squares / np.maximum(counts, TINY), identity)
         # Too few rows are singular for certain, and one failure would slow the whole batch.
@@ -214,10 +214,7 @@ class FullBlock(Block):
             sums = np.dot(weights, self._pairs.T)[:, _pair_places(d)[2]]
             sums = sums.reshape(*counts.shape, d + 1, d + 1)
             about_zero = Totals(counts, cells, mass, sums[..., :d, d], sums[..., :d, :d])
-            residuals = about_zero.residuals - mass * means
-            return about_zero._replace(
-                residuals=residuals, squares=squares_after(about_zero, means)
-            )
+            return about_zero.about(means)
         residuals, squares = np.empty((size, d)), np.empty((size, d, d))
         for some in self._in_cache(flat):
             found = self._conditioned(flat.take(some), rng, 1.0 if u is None else 1 / u[some, None])
@@ -313,12 +310,6 @@ class FullBlock(Block):
 def pivots(variances: np.ndarray) -> np.ndarray:
     """(..., k, d): each column's standard deviation given those before it."""
     return variances[..., 0, :, :].diagonal(0, -2, -1)
-
-
-def squares_after(totals: Totals, move: np.ndarray) -> np.ndarray:
-    """(..., k, d, d), once the means have moved by `move` (..., k, d)."""
-    half = move[..., None] * (totals.residuals - totals.mass * move / 2)[..., None, :]
-    return totals.squares - half - half.mT
 
 
 def roots_of(covariances: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from latentia.linalg.arrays import Array, Arrays
 from latentia.linalg.wishart import bartlett_factors
 from latentia.models.mixture.clusters import Clusters, Rng, Totals, normal_draw, pooled
 from latentia.models.mixture.covariance import Piece
-from latentia.models.mixture.full import Full, pivots, roots_of, squares_after, with_inverses
+from latentia.models.mixture.full import Full, pivots, roots_of, with_inverses
 from latentia.models.mixture.priors import MixturePriors, inverse_gamma, variance_prior
 from latentia.models.priors import describe_prior
 from latentia.models.sites import derived, sample_array
@@ -131,7 +131,7 @@ class NormalWishart(NamedTuple):
 
     def _of_covariances(self, totals: Totals, move: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The degrees of freedom, and the scatter's Cholesky factor."""
-        scatter = pooled(squares_after(totals, move), self.shared, -3) + np.diag(self.scatter)
+        scatter = pooled(totals.about(move).squares, self.shared, -3) + np.diag(self.scatter)
         return self.df + pooled(totals.counts, self.shared, -1), roots_of(scatter)
 
     def _of_wishart(self, clusters: Clusters, df: np.ndarray, root: np.ndarray) -> np.ndarray:

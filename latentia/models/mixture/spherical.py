@@ -86,7 +86,7 @@ class Spherical:
 
     def maximize(self, clusters: Clusters, totals: Totals) -> Clusters:
         move = totals.residuals / np.maximum(totals.mass, TINY)
-        squares, n_cells = self._tied(squares_after(totals, move)), self._tied(totals.n_cells)
+        squares, n_cells = self._tied(totals.about(move).squares), self._tied(totals.n_cells)
         variances = squares / np.maximum(n_cells, TINY)
         return Clusters(clusters.weights, clusters.means + move, variances)
 
@@ -191,13 +191,6 @@ class SphericalBlock(Block):
 
     def _narrowest(self, clusters: Clusters) -> np.ndarray:
         return clusters.variances[..., None]
-
-
-def squares_after(totals: Totals, move: np.ndarray) -> np.ndarray:
-    """(..., k), once the means have moved by `move` (..., k, d)."""
-    return np.maximum(
-        totals.squares + np.vecdot(move, totals.mass * move - 2 * totals.residuals), 0
-    )
 
 
 def _joined(of_variances: np.ndarray, of_means: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ from latentia.linalg.arrays import Array, Arrays
 from latentia.models.mixture.clusters import TINY, Clusters, Rng, Totals, pooled
 from latentia.models.mixture.covariance import Piece
 from latentia.models.mixture.priors import MixturePriors, inverse_gamma, variance_prior
-from latentia.models.mixture.spherical import Spherical, squares_after
+from latentia.models.mixture.spherical import Spherical
 from latentia.models.priors import describe_prior
 from latentia.models.sites import sample_variances, variance_log_prior
 from latentia.runtime import double_precision
@@ -95,7 +95,7 @@ class NormalGamma(NamedTuple):
         if rng is not None:
             # A vague prior on an empty cluster can give a gamma variate of exactly zero.
             gamma = np.maximum(rng.standard_gamma(gamma), 1e-100)
-        drawn = (self.rate + self._pooled(squares_after(totals, move)) / 2) / gamma
+        drawn = (self.rate + self._pooled(totals.about(move).squares) / 2) / gamma
         variances = np.broadcast_to(drawn, clusters.weights.shape)
         return Clusters(clusters.weights, clusters.means + move, variances)
 
@@ -107,7 +107,7 @@ class NormalGamma(NamedTuple):
     def log_occam(self, clusters: Clusters, totals: Totals) -> np.ndarray:
         """The means are integrated out exactly, and the log variances by quadrature."""
         move = totals.residuals / np.maximum(totals.mass, TINY)
-        squares, n_cells = self._pooled(squares_after(totals, move)), self._pooled(totals.n_cells)
+        squares, n_cells = self._pooled(totals.about(move).squares), self._pooled(totals.n_cells)
         spent = self._pooled(np.minimum(totals.cells, 1).mean(axis=-1) * move.shape[-1])
         shape = self.shape + (n_cells - spent) / 2
         width = np.maximum(shape, 1) ** -0.5
