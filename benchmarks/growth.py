@@ -84,4 +84,22 @@ def columns():
     ]
 
 
-CASES = {"growth-rows": rows, "growth-draws": draws, "growth-columns": columns}
+def _wide_posterior():
+    import latentia as lt
+
+    rows = factor_data(*WIDE).rows
+    return lambda: lt.FactorAnalysis(WIDE[2]).fit_mcmc(
+        rows, progress=False
+    ), lambda x: x.diagnose().ok
+
+
+def wide():
+    ours = measure(_wide_posterior, repeats=0)
+    met = bool(ours.answer and ours.first < 60 and ours.peak_mib < 4_096)
+    target, check = "passes, in 60 s and 4 GiB", f"diagnostics {'pass' if ours.answer else 'fail'}"
+    return [
+        Row("The default posterior on FA-wide", "", describe(ours), "", None, target, met, check)
+    ]
+
+
+CASES = {"mcmc-wide": wide, "growth-rows": rows, "growth-draws": draws, "growth-columns": columns}

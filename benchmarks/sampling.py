@@ -182,7 +182,7 @@ def gibbs():
             f"FA-medium, {what}", "MCMCpack", timing, theirs, *target, same_priors=timing is ours
         )
         for what, timing in (("default sampler", ours), ("default sampler and priors", default))
-        for target in (("first", 50), ("later", 200, " (aim: 1,000)"))
+        for target in (("first", 100), ("later", 500, " (aim: 1,000)"))
     ]
 
 

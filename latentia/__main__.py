@@ -1,6 +1,6 @@
 """`python -m latentia`."""
 
-from latentia.cli import main
+from latentia.cli import program
 
 if __name__ == "__main__":
-    raise SystemExit(main())
+    program()

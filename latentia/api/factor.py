@@ -140,7 +140,7 @@ class _FactorModel(Model):
         """Draw from the posterior given `data` (n, p), by "gibbs" or "nuts".
 
         "auto" takes Gibbs where the priors allow. Each chain keeps `num_samples` draws: 1,000,
-        unless those would pass 600 MiB. Gibbs sets `thin` from its warm-up if it is not given.
+        unless those would pass 2.5 GiB. Gibbs sets `thin` from its warm-up if it is not given.
         `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
         """
         sampling = Sampling(

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from latentia.api.counting import Counting
-from latentia.checks.findings import Finding, announced, warning
+from latentia.checks.findings import Finding, announced, note, warning
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics, table_statistics
 from latentia.data.folds import Folds, split
 from latentia.data.scatter import Scatter
@@ -17,13 +17,13 @@ from latentia.data.weights import Weights, as_repeated, counted_rows
 from latentia.errors import check_choice, check_count, collected_warnings
 from latentia.results.elpd import Elpd, weights_of
 from latentia.results.model_fit import ModelFit, replicated
-from latentia.runtime import progress_bar, require_memory
+from latentia.runtime import progress_bar, require_memory, usable_memory
 from latentia.views import view_of
 
 DEFAULT_DRAWS = 1_000
 DEFAULT_LEARNING_RATE = 0.05
 DEFAULT_MAX_STEPS = 50_000
-_DEFAULT_DRAW_BYTES = 600 * 2**20
+_DEFAULT_DRAW_BYTES = 2_600 * 2**20
 _FEWEST_DEFAULT_DRAWS = 25
 
 
@@ -172,10 +172,10 @@ def draws_to_keep(
     count, findings = default, []
     if requested is not None:
         count = check_count("num_samples", requested)
-    elif default * draw_bytes > _DEFAULT_DRAW_BYTES:
-        count = max(_FEWEST_DEFAULT_DRAWS, _DEFAULT_DRAW_BYTES // draw_bytes)
+    elif default * draw_bytes > (room := min(_DEFAULT_DRAW_BYTES, usable_memory() / 2.2)):
+        count = max(_FEWEST_DEFAULT_DRAWS, int(room // draw_bytes))
         findings.append(
-            warning(
+            (warning if count < default / 2 else note)(
                 "fewer_draws",
                 "sampling",
                 f"Only {count:,} draws a chain are kept, since {default:,} would take "

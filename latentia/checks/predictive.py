@@ -55,9 +55,11 @@ def tail_statistics(values: np.ndarray, distances: np.ndarray) -> dict[str, floa
 
 def excess_kurtosis(values: np.ndarray) -> np.ndarray:
     """Of each column; NaN for a constant one."""
-    squares = (values - np.nanmean(values, axis=0)) ** 2
+    seen, ones = ~np.isnan(values), np.ones(len(values))
+    counts, filled = ones @ seen, np.where(seen, values, 0)
     with np.errstate(invalid="ignore"):
-        return np.nanmean(squares**2, axis=0) / np.nanmean(squares, axis=0) ** 2 - 3
+        squares = ((filled - ones @ filled / counts) * seen) ** 2
+        return counts * np.einsum("ij,ij->j", squares, squares) / (ones @ squares) ** 2 - 3
 
 
 def checked_columns(p: int) -> np.ndarray:

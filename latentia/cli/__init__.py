@@ -1,5 +1,5 @@
 """The `latentia` command. Nothing heavy is imported until the arguments have been accepted."""
 
-from latentia.cli.process import main
+from latentia.cli.process import main, program
 
-__all__ = ["main"]
+__all__ = ["main", "program"]

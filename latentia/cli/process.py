@@ -1,5 +1,6 @@
 """One run from start to end: its exit status, its messages and its cache of compiled code."""
 
+import gc
 import io
 import os
 import sys
@@ -7,12 +8,14 @@ import tempfile
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from typing import NoReturn
 
 from latentia.cli.arguments import UsageError, parse
 from latentia.cli.wording import for_terminal
 from latentia.errors import FitError, LatentiaWarning
 
 _FAILED, _MISUSED, _INTERRUPTED, _PIPE_CLOSED = 1, 2, 130, 141
+_OBJECTS_BETWEEN_COLLECTIONS = 500_000
 
 
 def main(argv: Sequence[str] | None = None) -> int:
@@ -47,6 +50,14 @@ def main(argv: Sequence[str] | None = None) -> int:
         if os.environ.get("LATENTIA_TRACEBACK"):
             raise
         return _fail(_explain(error), _MISUSED if isinstance(error, UsageError) else _FAILED)
+
+
+def program() -> NoReturn:
+    """`main` as a whole process, which is too short to gain from tidying its memory."""
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    status = main()
+    gc.freeze()
+    raise SystemExit(status)
 
 
 def _explain(error: Exception) -> str:

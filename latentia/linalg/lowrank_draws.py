@@ -19,7 +19,7 @@ from latentia.linalg.small import invert
 from latentia.runtime import slices
 
 _STIFF = 1e6
-_NUMBERS_A_CHUNK = 2**21
+_NUMBERS_A_CHUNK, _NUMBERS_IN_CACHE = 2**21, 2**16
 
 
 class Piece(NamedTuple):
@@ -32,6 +32,39 @@ class Piece(NamedTuple):
     constants: Array  # (draw, row or 1), log det(2 pi Sigma)
     distances: Array  # (draw, row)
     cells: Array  # (row or 1,), observed
+
+
+class Whitened(NamedTuple):
+    """What makes complete rows cost only matrix products, for s draws. Rows are from `origin`."""
+
+    origin: np.ndarray  # (p,)
+    by_noise: np.ndarray  # (2 p + 1, s): from [x^2, x, 1] to the distance under the noise alone
+    by_factor: np.ndarray  # (q, p + 1, s): from [x, 1] to the root of what each factor explains
+    gain: np.ndarray  # (s, q, p), to the scores
+    constants: np.ndarray  # (s, 1)
+
+    @classmethod
+    def of(cls, means: np.ndarray, loadings: np.ndarray, noise: np.ndarray) -> "Whitened | None":
+        """None if that would lose digits, or hold too much."""
+        if loadings.size > 2 * _NUMBERS_A_CHUNK or stiffness(loadings, noise) >= _STIFF:
+            return None
+        centred, weighted = means - means[0], loadings.mT / noise[:, None]
+        roots = np.linalg.cholesky(np.eye(loadings.shape[2]) + weighted @ loadings)
+        half = (inverses := np.linalg.inv(roots)) @ weighted
+        by_noise = np.column_stack([1 / noise, -2 * centred / noise, (centred**2 / noise).sum(1)])
+        by_factor = np.concatenate([half, -half @ centred[..., None]], axis=2).transpose(1, 2, 0)
+        logs = (LOG_TWO_PI + np.log(noise)).sum(1) + 2 * np.log(roots.diagonal(0, 1, 2)).sum(1)
+        return cls(means[0], by_noise.T.copy(), by_factor.copy(), inverses.mT @ half, logs[:, None])
+
+    def distances(self, values: np.ndarray) -> np.ndarray:
+        """(s, m), squared."""
+        rows = np.column_stack([values - self.origin, np.ones(len(values))])
+        found = np.column_stack([rows[:, :-1] ** 2, rows]) @ self.by_noise
+        for some in slices(len(rows), max(_NUMBERS_IN_CACHE // found.shape[1], 64)):
+            for factor in self.by_factor:
+                explained = rows[some] @ factor
+                found[some] -= np.square(explained, out=explained)
+        return found.T
 
 
 def condition_draws(

@@ -119,7 +119,7 @@ def titled(ax: Axes, title: str, notes: Sequence[str] = (), inches: float = 3.6)
             color=GREY,
             **PLAIN,
         )
-    ax.set_title(title, fontsize=11, pad=8 + 1.25 * _NOTE_POINTS * len(lines), **PLAIN)
+    ax.set_title(title, y=1.0, fontsize=11, pad=8 + 1.25 * _NOTE_POINTS * len(lines), **PLAIN)
     return ax
 
 

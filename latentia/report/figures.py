@@ -9,6 +9,7 @@ from typing import Any
 
 import matplotlib.style
 from matplotlib.axes import Axes
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from latentia.errors import DataError
@@ -101,6 +102,11 @@ def _drawn(
         figure, image = ax.figure, io.BytesIO()
         assert isinstance(figure, Figure)
         no_metadata = dict.fromkeys(("Creator", "Date", "Format", "Type"))
+        # Left to itself, savefig draws everything once more in order to lay it out.
+        figure.set_dpi(72)
+        FigureCanvasSVG(figure)
+        figure.get_layout_engine().execute(figure)  # type: ignore[union-attr]
+        figure.set_layout_engine(None)
         figure.savefig(image, format="svg", metadata=no_metadata)
     width, height = (round(_PIXELS_AN_INCH * side) for side in figure.get_size_inches())
     source = f"data:image/svg+xml;base64,{base64.b64encode(image.getvalue()).decode()}"

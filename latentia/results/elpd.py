@@ -7,16 +7,16 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
 from latentia.checks.findings import Checked, Finding, warning
+from latentia.checks.pareto import left_out
 from latentia.data.table import Label, Table, as_count
 from latentia.errors import check_count, counted, listing
-from latentia.runtime import progress_bar
+from latentia.runtime import progress_bar, slices
 
 _MOST_ROWS_IN_FULL = 10_000
 _DEFAULT_SUBSAMPLE = 4_000
-_FEWEST_DRAWS = 100
+_FEWEST_DRAWS, _NUMBERS_IN_CACHE = 100, 2**18
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -167,10 +167,8 @@ def _smoothed_terms(
     fit: Pointwise, values: np.ndarray, done: Callable[[int], object]
 ) -> np.ndarray:
     """For each row: its LOO density, its density within the sample, and Pareto k."""
-    from arviz_stats.base import array_stats
-
-    densities = np.ascontiguousarray(fit.log_densities(values).T)
-    log_weights, pareto_k = array_stats.psislw(densities.copy(), axis=-1)
-    left_out = logsumexp(log_weights + densities, axis=1) - logsumexp(log_weights, axis=1)
+    densities = fit.log_densities(values).T
+    parts = slices(len(densities), _NUMBERS_IN_CACHE // fit.n_draws)
+    found = np.concatenate([left_out(np.ascontiguousarray(densities[some])) for some in parts])
     done(len(values))
-    return np.column_stack([left_out, logsumexp(densities, axis=1) - np.log(fit.n_draws), pareto_k])
+    return found

@@ -29,7 +29,7 @@ from latentia.models.priors import describe_prior
 from latentia.runtime import double_precision, slices
 
 DEFAULT_WARMUP = 250
-_MOST_SWEEPS_A_CALL = 125
+_SWEEPS_TO_SHARE_A_COPY, _MOST_SWEEPS_A_CALL = 25, 125
 _MOST_COLLAPSED_STEPS = 6
 _MOST_THINNING = 25
 # Autocorrelation times, in draws. Thinning aims at the first if a sweep costs less than aligning
@@ -196,7 +196,10 @@ class _Sampler:
         )
         height, self.pass_work = min(self.n, p + 1), data.pass_work(q)
         work = height * p * (q + 1)
-        self.sweeps = int(np.clip(2**19 // ((height + p) * (q + 3)), 1, _MOST_SWEEPS_A_CALL))
+        size = (height + p) * (q + 3)
+        # Each call copies the rows and sums them, which for a wide table costs several sweeps.
+        least = np.clip(2**22 // size, 1, _SWEEPS_TO_SHARE_A_COPY)
+        self.sweeps = int(np.clip(2**19 // size, least, _MOST_SWEEPS_A_CALL))
         self.most_thinning = int(np.clip(2e7 // work, 2, _MOST_THINNING))
         self.aimed_time = _AIMED_TIME_IF_CHEAP if work < _CHEAP_SWEEP else _AIMED_TIME
         self.passes, self.warmup, self.least_thinning = 1, DEFAULT_WARMUP, 1

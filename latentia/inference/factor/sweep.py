@@ -21,6 +21,8 @@ from latentia.models.factor.observation import Completed, Regressions
 from latentia.models.factor.sites import PriorForm
 from latentia.models.sites import variance_log_prior
 
+_WIDE, _LEAST_SHARE = 2, 1e-8
+
 Variates = Mapping[str, Array]
 Given = TypeVar("Given")
 Found = TypeVar("Found")
@@ -74,6 +76,18 @@ class State(NamedTuple):
     correlations: Array
 
 
+class _Rows(NamedTuple):
+    """Summary rows. They are never centred, since a copy of wide ones costs most of a sweep."""
+
+    values: Array  # (r, p)
+    ones: Array  # (r,)
+    sums: Array  # (p,)
+    squares: Array  # (p,)
+
+    def times(self, mean: Array, matrix: Array) -> Array:
+        return self.values @ matrix - self.ones[:, None] * (mean @ matrix)
+
+
 @quick_jit
 def run_sweeps(
     kind: Kind, fixed: Constants, moments: Completed, states: State, variates: Variates, number: int
@@ -94,8 +108,10 @@ def run_sweeps(
             state, root = _stretch(kind, fixed, state, stretch, variates["stretch_slack"][0])
             rows, ones = root * rows, root * ones
 
+        held = _Rows(rows, ones, ones @ rows, (rows**2).sum(0))
+
         def step(state: State, variates: Variates) -> tuple[State, tuple[State, Array]]:
-            state, accepted = _sweep(kind, stated, rows, ones, state, variates)
+            state, accepted = _sweep(kind, stated, held, state, variates)
             return state, (state, accepted)
 
         return jax.lax.scan(step, state, variates)[1]
@@ -137,30 +153,30 @@ def _for_each(chain: Callable[[Given], Found], given: Given) -> Found:
 
 
 def _sweep(
-    kind: Kind, stated: Constants, rows: Array, ones: Array, state: State, variates: Variates
+    kind: Kind, stated: Constants, rows: _Rows, state: State, variates: Variates
 ) -> tuple[State, Array]:
     (p, q), fixed = state.loadings.shape, stated.given(state.noise)
     factor_precision = (
         _gram(inverse_cholesky(state.correlations)) if kind.correlated else jnp.eye(q)
     )
-    weight = ones @ ones
-    mean = _draw_mean(
-        fixed, state, factor_precision, ones @ rows / weight, weight, variates["mean"]
-    )
-    rows = rows - ones[:, None] * mean
+    weight = rows.ones @ rows.ones
+    mean = _draw_mean(fixed, state, factor_precision, rows.sums / weight, weight, variates["mean"])
     pool = _pool(kind, fixed, state.loadings, variates)
     loadings, noise = state.loadings, state.noise
     if "column" in variates:
-        update = partial(_collapsed_update, kind, fixed, rows, factor_precision, pool, variates)
+        update = partial(
+            _collapsed_update, kind, fixed, rows, mean, factor_precision, pool, variates
+        )
         loadings, noise = jax.lax.fori_loop(0, fixed.collapsed_steps, update, (loadings, noise))
 
     # Factor scores for the summary rows, and the Wishart part that stands for all other rows.
     weighted = loadings / noise[:, None]
     spread = inverse_cholesky(factor_precision + loadings.T @ weighted)
-    scores = (rows @ weighted @ spread.T + variates["scores"]) @ spread
+    scores = (rows.times(mean, weighted) @ spread.T + variates["scores"]) @ spread
     hidden = variates["hidden"].T @ spread
     products = _gram(scores) + _gram(hidden)
-    cross = rows.T @ scores / noise[:, None]
+    sums = (scores.T @ rows.values).T - mean[:, None] * (rows.ones @ scores)
+    cross = sums / noise[:, None]
 
     if kind.loadings == "entrywise":
         prior = fixed.loading_precision
@@ -176,7 +192,18 @@ def _sweep(
         centre, error = _draw_invariant(fixed, root, pool, cross, noise, variates["loadings"])
     of_loadings, of_noise = fixed.relaxation * variates["relax"]
     loadings = _relaxed(loadings, centre, error, of_loadings[:, None])
-    squares = ((rows - scores @ loadings.T) ** 2).sum(0) + ((hidden @ loadings.T) ** 2).sum(0)
+    squares = rows.squares + mean * (weight * mean - 2 * rows.sums)
+    squares += (loadings * (loadings @ products - 2 * sums)).sum(1)
+
+    def exactly() -> Array:
+        errors = rows.values - rows.ones[:, None] * mean - scores @ loadings.T
+        return (errors**2).sum(0) + ((hidden @ loadings.T) ** 2).sum(0)
+
+    # The difference loses digits where a column has next to no noise.
+    is_wide, is_sound = p > _WIDE * len(scores), (squares > _LEAST_SHARE * rows.squares).all()
+    squares = (
+        jax.lax.cond(is_sound, jnp.copy, lambda _: exactly(), squares) if is_wide else exactly()
+    )
     counts, lean = jnp.full(p, fixed.n), None
     if (items := stated.items) is not None:
         pulls = loadings @ pool * stated.loading_precision * items.is_item[:, None]
@@ -253,7 +280,8 @@ def _normal_log_prior(fixed: Constants, loadings: Array) -> Array:
 def _collapsed_update(
     kind: Kind,
     fixed: Constants,
-    rows: Array,
+    rows: _Rows,
+    mean: Array,
     factor_precision: Array,
     pool: Array,
     variates: Variates,
@@ -268,10 +296,10 @@ def _collapsed_update(
     loadings, noise = current
     p = len(loadings)
     j = variates["column"][step]
-    is_j, free, column = jnp.arange(p) == j, fixed.free[j], rows[:, j]
+    is_j, free, column = jnp.arange(p) == j, fixed.free[j], rows.values[:, j] - rows.ones * mean[j]
     weighted = jnp.where(is_j[:, None], 0.0, loadings / noise[:, None])
     covariance = _gram(inverse_cholesky(factor_precision + loadings.T @ weighted))
-    scores = rows @ (weighted @ covariance * free)
+    scores = rows.times(mean, weighted @ covariance * free)
     precision = pool * fixed.loading_precision[j]
     ridge = precision * fixed.variances[j] / 2
     spread = inverse_cholesky(_gram(scores) + ridge)

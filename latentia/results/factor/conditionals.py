@@ -1,13 +1,14 @@
 """Predictions of a factor model for rows with any gaps, averaged over draws of its parameters."""
 
 from collections.abc import Iterator
+from functools import cached_property
 
 import numpy as np
 
 from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.linalg.arrays import Array, Arrays
 from latentia.linalg.lowrank import condition_rows, find_patterns
-from latentia.linalg.lowrank_draws import Piece, condition_draws
+from latentia.linalg.lowrank_draws import Piece, Whitened, condition_draws
 from latentia.models.factor.paths import Paths
 from latentia.models.factor.reduction import low_rank
 from latentia.models.factor.structure import Outline
@@ -45,6 +46,9 @@ class Conditionals:
 
     def log_densities(self, values: np.ndarray) -> np.ndarray:
         """(draw, m)."""
+        if (whitened := self._for_complete(values)) is not None:
+            own = whitened.constants, whitened.distances(values), np.array([self.p])
+            return np.asarray(self._tails(slice(None)).log_densities(*own))
         densities = np.empty((self.count, len(values)))
         for piece in self._pieces(values):
             densities[piece.draws, piece.rows] = self._tails(piece.draws).log_densities(
@@ -63,6 +67,11 @@ class Conditionals:
 
     def scores(self, bartlett: bool, values: np.ndarray) -> np.ndarray:
         """(m, q). Bartlett's undo the shrinkage I - V, and are NaN where that is singular."""
+        if not bartlett and (whitened := self._for_complete(values)) is not None:
+            gain = whitened.gain[:, : self.q]
+            gain = gain if self.roots is None else self.roots @ gain
+            shifts = self.centres - np.matvec(gain, self.means - whitened.origin)
+            return (values - whitened.origin) @ gain.mean(axis=0).T + shifts.mean(axis=0)
         total = np.zeros((len(values), self.q))
         for piece in self._pieces(values):
             scores, covariances = self._leading(piece)
@@ -131,6 +140,13 @@ class Conditionals:
             distances, cells = np.array([given.distances]), (~missing).sum(axis=1)
         u = self._tails(slice(1)).draw(distances, cells, rng)
         return np.where(missing, mean + fresh / np.sqrt(u.T), values)
+
+    def _for_complete(self, values: np.ndarray) -> Whitened | None:
+        return None if self.count == 1 or np.isnan(values).any() else self._whitened
+
+    @cached_property
+    def _whitened(self) -> Whitened | None:
+        return Whitened.of(self.means, self.loadings, self.noise)
 
     def _tails(self, draws: slice) -> Tails:
         return tails_with(None if self.df is None else self.df[draws, None])

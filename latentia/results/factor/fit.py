@@ -249,13 +249,18 @@ class FactorFit(Presented):
         return self
 
     def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
-        return self._conditionals(draws).log_densities(values)
+        own = self._of_all_draws if draws is self._draws else self._conditionals(draws)
+        return own.log_densities(values)
 
     def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._conditionals(draws).complete(values, rng)
 
     def _missing_moments(self, draws: Arrays, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         return self._conditionals(draws).missing_moments(values)
+
+    @cached_property
+    def _of_all_draws(self) -> Conditionals:
+        return self._conditionals(self._draws)
 
     def _conditionals(self, draws: Arrays) -> Conditionals:
         return Conditionals(self._plain if draws is self._draws else plain(self._structure, draws))

@@ -144,7 +144,9 @@ class FactorPosterior(MeasuredPosterior, FactorFit):
         some = checked_columns(len(noise))
         spread = np.sqrt((loadings[some] ** 2).sum(axis=1) + noise[some])
         centred, standard = roots * rows[:, some] / spread, loadings[some] / spread[:, None]
-        counts = seen[:, some].T @ seen[:, some]
+        counts = np.full((len(some),) * 2, len(rows))
+        if patterns is not None:
+            counts = seen[:, some].T @ seen[:, some]
         residuals = centred.T @ centred / np.maximum(counts, 1) - standard @ standard.T
         residuals = residuals[np.triu(counts > 0, 1)]
         return {

@@ -80,6 +80,9 @@ class ItemConditionals(Conditionals):
         drawn = np.asarray(categories_of(responses, at.edges, self.sizes))
         return np.where(missing, self.items.uncoded(drawn), values)
 
+    def _for_complete(self, values: np.ndarray) -> None:
+        """Nothing is linear in an item's answers."""
+
     def _rows(self, values: np.ndarray) -> np.ndarray:
         return self.items.coded(values) - self.means[0]
 
