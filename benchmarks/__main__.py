@@ -22,20 +22,28 @@ from benchmarks import (
 from latentia.runtime import core_count
 
 _PACKAGES = ("jax", "numpyro", "numpy", "scipy", "scikit-learn", "pymc", "nutpie", "dask")
-_MODULES = (
-    sampling,
-    measurement,
-    likelihood,
-    real_tables,
-    ordinal,
-    startup,
-    mixture,
-    shapes,
-    baselines,
-    growth,
-    scale,
-    reading,
-)
+SECTIONS = {
+    "Posteriors of factor models": sampling.CASES,
+    "Maximum likelihood and the number of factors": likelihood.CASES,
+    "Measurement models": measurement.CASES,
+    "Gaps and heavy tails": real_tables.CASES,
+    "Ordinal items": ordinal.CASES,
+    "Mixtures": mixture.CASES | shapes.CASES,
+    "PCA, kernel PCA and spectral clustering": baselines.CASES,
+    "Starting up, reading files, and after a fit": startup.CASES | reading.CASES,
+    "Large tables": growth.CASES | scale.CASES,
+}
+HEADINGS = ["Job", "Beside", "Speed", "Measurements"]
+
+
+def cells(row):
+    """A row's target is for whoever runs it, and stays off the page."""
+    speed = row.agreement.partition(";")[0]
+    if row.ratio is not None:
+        speed = f"**{float(f'{row.ratio:.2g}'):,g}x**"
+    parts = [f"latentia: {row.ours}", row.theirs and f"The peer: {row.theirs}", row.agreement]
+    details = f"<details><summary>show</summary>{'<br>'.join(filter(None, parts))}</details>"
+    return row.what, row.peer, speed, details
 
 
 def _footer():
@@ -51,9 +59,4 @@ def _footer():
 
 
 if __name__ == "__main__":
-    runner.main(
-        {name: case for module in _MODULES for name, case in module.CASES.items()},
-        "benchmarks.md",
-        ["Job", "Peer", "latentia", "The peer", "Ratio", "Target", "Met", "Check"],
-        _footer,
-    )
+    runner.main(SECTIONS, "benchmarks.md", HEADINGS, cells, _footer)

@@ -14,8 +14,12 @@ _TABLE = re.compile(r"(?<=<!-- table -->\n).*?(?=<!-- end table -->)", re.DOTALL
 _CASE = re.compile(r"<!-- (\S+) --> \|$")
 
 
-def main(cases, page, headings, footer):
-    """Each row is tagged with its case, so running some cases leaves the others' rows alone."""
+def main(sections, page, headings, cells, footer):
+    """`sections` hold the cases by title, and `cells` gives what the page shows of a row.
+
+    Each row is tagged with its case, so running some cases leaves the others' rows alone.
+    """
+    cases = {name: case for own in sections.values() for name, case in own.items()}
     parser = argparse.ArgumentParser(
         description=f"Run cases and rewrite their rows in docs/{page}."
     )
@@ -28,13 +32,15 @@ def main(cases, page, headings, footer):
     for name in chosen:
         began = time.perf_counter()
         try:
-            lines = [_line(row, name) for row in cases[name]()]
+            rows = cases[name]()
         except Exception:
             traceback.print_exc()
             failed.append(name)
             continue
-        print(*lines, f"{name}: {time.perf_counter() - began:.0f} s", sep="\n", flush=True)
-        _rewrite(DOCS / page, list(cases), name, lines, headings, footer())
+        seconds = f"{name}: {time.perf_counter() - began:.0f} s"
+        print(*(_line(row, name) for row in rows), seconds, sep="\n", flush=True)
+        lines = [_line(cells(row), name) for row in rows]
+        _rewrite(DOCS / page, sections, name, lines, headings, footer())
     if failed:
         sys.exit(f"These cases did not run: {', '.join(failed)}")
 
@@ -50,18 +56,20 @@ def _line(row, name):
     return f"| {' | '.join(map(cell, row))} <!-- {name} --> |"
 
 
-def _rewrite(path, order, name, lines, headings, footer):
+def _rewrite(path, sections, name, lines, headings, footer):
     with path.open("r+", encoding="utf-8") as file:
         fcntl.flock(file, fcntl.LOCK_EX)
         text = file.read()
-        rows = {case: [] for case in order}
+        rows = {case: [] for own in sections.values() for case in own}
         for line in _TABLE.search(text)[0].splitlines():
             if (tag := _CASE.search(line)) and tag[1] in rows:
                 rows[tag[1]].append(line)
         rows[name] = lines
         head = [f"| {' | '.join(headings)} |", "| --- " * len(headings) + "|"]
-        body = [line for case in order for line in rows[case]]
-        table = "\n".join(["", *head, *body, "", footer, "", ""])
+        body = []
+        for title, own in sections.items():
+            body += [f"## {title}", "", *head, *(line for case in own for line in rows[case]), ""]
+        table = "\n".join(["", *body, footer, "", ""])
         file.seek(0)
         file.write(_TABLE.sub(lambda _: table, text))
         file.truncate()

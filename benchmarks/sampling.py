@@ -152,7 +152,7 @@ def _described(timing, which):
     return f"{_rate(timing, which):,.1f} ({describe(timing)})"
 
 
-def ess_row(what, peer, ours, theirs, which, least, aim="", same_priors=True):
+def ess_row(what, peer, ours, theirs, which, least, same_priors=True):
     a, b = ours.answer, theirs.answer
     errors = np.abs(a.means - b.means) / np.sqrt(a.sds**2 / a.ess + b.sds**2 / b.ess)
     check, agrees = (
@@ -169,7 +169,7 @@ def ess_row(what, peer, ours, theirs, which, least, aim="", same_priors=True):
         _described(ours, which),
         _described(theirs, which),
         ratio,
-        f"{least} times{aim}" if least else "",
+        f"{least} times" if least else "",
         bool(ratio >= least and agrees) if least else None,
         check,
     )
@@ -182,7 +182,7 @@ def gibbs():
             f"FA-medium, {what}", "MCMCpack", timing, theirs, *target, same_priors=timing is ours
         )
         for what, timing in (("default sampler", ours), ("default sampler and priors", default))
-        for target in (("first", 100), ("later", 500, " (aim: 1,000)"))
+        for target in (("first", 100), ("later", 500))
     ]
 
 

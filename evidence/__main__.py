@@ -3,11 +3,16 @@ from importlib.metadata import version
 from benchmarks import runner
 from evidence import alarms, factor, measurement, mixture, ordinal, selection, shapes
 
-_MODULES = (factor, measurement, ordinal, mixture, shapes, selection, alarms)
+SECTIONS = {
+    "Factor models": factor.CASES | measurement.CASES | ordinal.CASES,
+    "Mixtures": mixture.CASES | shapes.CASES,
+    "Counts and warnings": selection.CASES | alarms.CASES,
+}
 
-runner.main(
-    {name: case for module in _MODULES for name, case in module.CASES.items()},
-    "evidence.md",
-    ["Check", "Result", "Target", "Met"],
-    lambda: "Run with " + ", ".join(f"{n} {version(n)}" for n in ("jax", "numpyro", "numpy")) + ".",
-)
+
+def _footer():
+    return f"Run with {', '.join(f'{n} {version(n)}' for n in ('jax', 'numpyro', 'numpy'))}."
+
+
+if __name__ == "__main__":
+    runner.main(SECTIONS, "evidence.md", ["Check", "Result", "Target", "Met"], tuple, _footer)
