@@ -5,7 +5,6 @@ import numpy as np
 import numpyro
 import numpyro.distributions as dist
 import pytest
-from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from numpyro import handlers
 from numpyro.infer import MCMC, NUTS, Predictive
@@ -18,6 +17,7 @@ from latentia.models.ordinal.observation import Ordinal
 from latentia.runtime import double_precision
 from tests import reference
 from tests.dense import ordinal as dense
+from tests.dense.factor import assert_same_law
 from tests.fitted import ITEMS, SCALES
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
@@ -32,12 +32,7 @@ def unrotated(draws):
 
 
 def assert_same_posterior(first, second):
-    """Means and sds, within 4.5 of their Monte Carlo errors."""
-    sides, axes = [unrotated(draws) for draws in (first, second)], {"chain_axis": 0, "draw_axis": 1}
-    for method, moment in (("mean", np.mean), ("sd", np.std)):
-        a, b = (moment(side, axis=(0, 1)) for side in sides)
-        errors = np.hypot(*(array_stats.mcse(side, method=method, **axes) for side in sides))
-        assert (np.abs(a - b) < 4.5 * errors).all(), np.abs(a - b) / errors
+    assert_same_law(unrotated(first), unrotated(second))
 
 
 @pytest.mark.parametrize(("q", "columns", "error"), [(1, 6, 1e-5), (2, 8, 0.02)])

@@ -4,7 +4,6 @@ import jax
 import numpy as np
 import numpyro.distributions as dist
 import pytest
-from arviz_stats.base import array_stats
 from numpy.testing import assert_allclose
 from numpyro import handlers
 from numpyro.infer import Predictive
@@ -15,6 +14,7 @@ from latentia.models import mixture_model
 from latentia.runtime import double_precision
 from tests.api.test_cluster_shapes import NAMES, model_of
 from tests.dense import mixture as dense
+from tests.dense.factor import assert_same_law
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 
@@ -154,10 +154,7 @@ def test_gibbs_agrees_with_nuts(options, gaps):
     sides = [
         unrotated(model.fit_mcmc(rows, sampler=name, num_chains=2)) for name in ("gibbs", "nuts")
     ]
-    for method, moment in (("mean", np.mean), ("sd", np.std)):
-        errors = [array_stats.mcse(x, method=method, chain_axis=0, draw_axis=1) for x in sides]
-        gap = moment(sides[0], axis=(0, 1)) - moment(sides[1], axis=(0, 1))
-        assert (np.abs(gap) < 4.5 * np.hypot(*errors)).all()
+    assert_same_law(*sides)
 
 
 @pytest.mark.long

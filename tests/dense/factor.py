@@ -1,7 +1,7 @@
 """Slow, plain computations to check the fast ones against."""
 
-import arviz_stats.base
 import numpy as np
+from arviz_stats.base import array_stats
 from scipy import optimize, stats
 
 HS_FACTORS = {
@@ -60,11 +60,13 @@ def invariants(draws):
 
 
 def assert_same_law(first, second):
-    """Means and sds of two sets of draws (chain, draw, k) within 4.5 Monte Carlo errors."""
-    for method, statistic in (("mean", np.mean), ("sd", np.std)):
-        errors = [
-            arviz_stats.base.array_stats.mcse(draws, chain_axis=0, draw_axis=1, method=method)
-            for draws in (first, second)
-        ]
-        gap = statistic(first, axis=(0, 1)) - statistic(second, axis=(0, 1))
-        assert np.abs(gap / np.hypot(*errors)).max() < 4.5, method
+    """Means and variances of two sets of draws (chain, draw, k) within 4.5 Monte Carlo errors.
+
+    A variance's error comes from the squares' own ESS. ArviZ's takes that of the draws, which for
+    NUTS can be several times as large.
+    """
+    squares = [(draws - draws.mean(axis=(0, 1))) ** 2 for draws in (first, second)]
+    for moment, sides in (("mean", (first, second)), ("variance", squares)):
+        errors = [array_stats.mcse(x, chain_axis=0, draw_axis=1, method="mean") for x in sides]
+        gap = sides[0].mean(axis=(0, 1)) - sides[1].mean(axis=(0, 1))
+        assert np.abs(gap / np.hypot(*errors)).max() < 4.5, moment
