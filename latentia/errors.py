@@ -73,6 +73,11 @@ def counted(count: float, noun: str) -> str:
     return f"{shown:,} {noun}{'' if count == 1 else 's'}"
 
 
+def p_value_text(pvalue: float) -> str:
+    """One that has underflowed is not zero."""
+    return "p < 1e-300" if pvalue < 1e-300 else f"p = {pvalue:.3g}"
+
+
 def check_count(name: str, value: object, least: int = 1) -> int:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
         raise ValueError(f"{name} must be a whole number of at least {least}, not {value!r}.")

@@ -8,7 +8,7 @@ from scipy.special import chdtrc
 
 from latentia.data.sources import as_source
 from latentia.data.table import Columns, Data
-from latentia.errors import DataError
+from latentia.errors import DataError, p_value_text
 from latentia.inference.saturated import fit_saturated
 from latentia.inference.standardized import standardize
 from latentia.results.result import Result
@@ -59,7 +59,7 @@ class Adequacy(Result):
     def _facts(self) -> list[str]:
         return [
             f"KMO {self.kmo:.3f}. Bartlett's chi-square {self.bartlett_chisq:,.2f} on "
-            f"{self.bartlett_df:,} df (p = {self.bartlett_pvalue:.3g})."
+            f"{self.bartlett_df:,} df ({p_value_text(self.bartlett_pvalue)})."
         ]
 
 

@@ -116,6 +116,7 @@ class Measured(ModelFit):
         if not self._structure.names_its_columns or len(self._columns) > _MOST_LISTED:
             return {}
         table = self.parameter_table()
+        table = table[table["op"] != "|"]  # thresholds have a table of their own
         names = [f"{a} {op} {b}".strip() for a, op, b in zip(table.lhs, table.op, table.rhs)]
         shown = table.drop(columns=["lhs", "op", "rhs", "free"]).set_axis(names)
         shown.loc[~table["free"].to_numpy(), ["se", "lower", "upper"]] = np.nan

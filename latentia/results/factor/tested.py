@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from latentia.checks.indices import fit_indices, scaled_indices, undefined_indices
-from latentia.errors import warn
+from latentia.errors import p_value_text, warn
 from latentia.inference.factor.scoring import Problem
 from latentia.inference.factor.uncertainty import (
     ScoreTest,
@@ -114,7 +114,7 @@ class Tested(MaximumLikelihood, Estimated):
         if self._kept_indices is None and self._why_no_indices:
             return [*lines, f"No fit indices: {self._why_no_indices}."]
         found = self._indices
-        p_value = f" (p = {found['pvalue']:.3g})" if found["df"] else ""
+        p_value = f" ({p_value_text(found['pvalue'])})" if found["df"] else ""
         lines.append(
             f"Chi-square {found['chisq']:,.2f} on {found['df']:,.0f} df{p_value}; RMSEA "
             f"{found['rmsea']:.3f} [{found['rmsea_lower']:.3f}, {found['rmsea_upper']:.3f}], "
@@ -123,7 +123,7 @@ class Tested(MaximumLikelihood, Estimated):
         if found.get("scaling_factor", 0) > 0:
             lines.append(
                 f"Scaled by {found['scaling_factor']:.3f}: chi-square {found['chisq_scaled']:,.2f} "
-                f"(p = {found['pvalue_scaled']:.3g}); RMSEA {found['rmsea_scaled']:.3f}, "
+                f"({p_value_text(found['pvalue_scaled'])}); RMSEA {found['rmsea_scaled']:.3f}, "
                 f"CFI {found['cfi_scaled']:.3f}, TLI {found['tli_scaled']:.3f}."
             )
         return lines

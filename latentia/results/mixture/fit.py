@@ -171,8 +171,10 @@ class MixtureFit(ModelFit):
             caption = "Standard deviations" if self.tail_df == np.inf else "Scales"
             tables[caption] = np.sqrt(self.variances.T)
         if self._shape.n_factors:
-            own = {c: self.factor_model(c).standardized_loadings for c in shown}
-            tables["Standardised loadings"] = pd.concat(own, axis=1, names=["cluster", "factor"])
+            own = [self.factor_model(c).standardized_loadings for c in shown]
+            if len(own) > 1:
+                own = [table.add_suffix(f" of {c}") for c, table in enumerate(own)]
+            tables["Standardised loadings"] = pd.concat(own, axis=1)
         if self.n_clusters > 1:
             tables["Separation, in standard deviations"] = self.separation
         return tables

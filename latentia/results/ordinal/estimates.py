@@ -6,6 +6,7 @@ from functools import cached_property, partial
 import numpy as np
 import pandas as pd
 
+from latentia.errors import p_value_text
 from latentia.inference.factor.chart import Chart
 from latentia.inference.factor.uncertainty import ScoreTest
 from latentia.inference.ordinal.least_squares import Discrepancy
@@ -63,7 +64,7 @@ class OrdinalWLSFit(OrdinalEstimate):
 
     def _facts(self) -> list[str]:
         own = self._indices.rename(lambda name: name.removesuffix("_scaled")).iloc[1:]
-        p_value = f" (p = {own['pvalue']:.3g})" if own["df"] else ""
+        p_value = f" ({p_value_text(own['pvalue'])})" if own["df"] else ""
         return [
             "Converged. Standard errors are robust." if self.converged else "Did NOT converge.",
             *super()._facts(),
@@ -99,5 +100,5 @@ class OrdinalMLFit(MaximumLikelihood, OrdinalEstimate):
 
     def _facts(self) -> list[str]:
         statistic, df, pvalue = self._fit_indices
-        line = f"G-squared {statistic:,.2f} on {df:,.0f} df (p = {pvalue:.3g})."
+        line = f"G-squared {statistic:,.2f} on {df:,.0f} df ({p_value_text(pvalue)})."
         return super()._facts() + [line] * bool(np.isfinite(pvalue))
