@@ -263,7 +263,8 @@ def separation(n_seeds=10):
             None,
             "0.94 on each seed",
             bool(ours.min() >= 0.94),
-            f"means: true centres {known.mean():.3f}, distances {distances.mean():.3f}",
+            f"not timed; the true centres give {known.mean():.3f}, and distances "
+            f"{distances.mean():.3f}",
         )
     ]
 

@@ -28,9 +28,10 @@ class Grouping:
         found = _labels(data, column).dropna().unique()
         labels = Columns.as_found(np.sort(found) if isinstance(data, Table) else found).labels
         if not 2 <= len(labels) <= _MOST_GROUPS:
+            held = f"{len(labels):,}: {listing(labels)}" if labels else "none"
             raise DataError(
                 f"Column {listing([column])} must hold from 2 to {_MOST_GROUPS} groups, and has "
-                f"{len(labels):,}: {listing(labels)}. Leave group out, or name another column."
+                f"{held}. Leave group out, or name another column."
             )
         spellings = pd.Index([str(label).strip().casefold() for label in labels])
         if alike := [x for x, twice in zip(labels, spellings.duplicated(keep=False)) if twice]:
