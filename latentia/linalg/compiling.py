@@ -31,6 +31,8 @@ _QUICK_ON_A_CPU: dict[str, int | bool | str] = {
     "xla_backend_optimization_level": 1,
     "xla_cpu_use_fusion_emitters": False,
     "xla_cpu_opt_preset": "CPU_OPT_PRESET_FAST_COMPILE",
+    # One operation after another. Sharing tiny ones between threads doubles the CPU time.
+    "xla_cpu_scheduler_type": "CPU_SCHEDULER_TYPE_MEMORY_OPTIMIZED",
 }
 
 

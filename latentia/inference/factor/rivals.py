@@ -128,7 +128,7 @@ def find_modes(
                     for one, height in _orientations(at, prior, n, rng)
                 ]
                 starts = [optimum.estimate for optimum in distinct(turned, np.inf, groups)]
-            found = distinct([posterior.climb(at, _MOST_STEPS) for at in starts], np.inf, groups)
+            found = distinct(posterior.summits(starts, groups), np.inf, groups)
         near = distinct(found, reach, groups)
         far = [optimum.estimate for optimum in found[len(near) :]]
         # A pairwise covariance knows nothing of the pairs that no row holds.
@@ -137,7 +137,7 @@ def find_modes(
         if len(near) > 1 or images:
             posterior = _Posterior(data.observation, prior)
             starts = [optimum.estimate for optimum in near] + images
-            near = distinct([posterior.climb(at, _MOST_STEPS) for at in starts], np.inf, groups)
+            near = distinct(posterior.summits(starts, groups), np.inf, groups)
             masses = posterior.log_masses(near, data.observation.rows.size, groups)
     order = np.argsort(-masses, kind="stable")
     estimates = [near[at].estimate for at in order]
@@ -252,12 +252,20 @@ class _Posterior(Objective):
             return np.inf, np.zeros_like(point)
         return value, np.nan_to_num(self.chained(point, at, slope))
 
-    def climb(self, start: Estimate, max_iter: int) -> Optimum:
-        n = self.likelihood.n
-        point, value, converged = descend(
-            self, self.pack(start), self.bounds, max_iter, _TOLERANCE / n, restarts=1
-        )
-        return Optimum(self.unpack(point), -n / 2 * value, converged)
+    def summits(self, starts: Sequence[Estimate], groups: Sequence[Alike]) -> list[Optimum]:
+        """A climb ends as soon as it comes to a summit that an earlier one found."""
+        n, found = self.likelihood.n, list[Optimum]()
+
+        def is_known(point: np.ndarray) -> bool:
+            at = self.unpack(point).loadings[None]
+            return any(n * _distances(at, own.estimate, groups)[0] <= _APART for own in found)
+
+        for start in starts:
+            point, value, converged = descend(
+                self, self.pack(start), self.bounds, _MOST_STEPS, _TOLERANCE / n, is_known, 1
+            )
+            found.append(Optimum(self.unpack(point), -n / 2 * value, converged))
+        return found
 
     def log_masses(
         self, modes: Sequence[Optimum], cells: int, groups: Sequence[Alike]
