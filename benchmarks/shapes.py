@@ -111,7 +111,7 @@ def _our_posterior():
 
 
 def _peer_posterior():
-    """As users write it, with LKJ correlations. It is given the best optimum to start from."""
+    """With the labels summed out, and LKJ correlations. It is given the best optimum to start from."""
     import jax
     import jax.numpy as jnp
     import numpyro
@@ -131,6 +131,7 @@ def _peer_posterior():
         "variances": variances,
     }
     start["roots"] = np.linalg.cholesky(best.covariances) / variances[..., None] ** 0.5
+    start = jax.device_put(start)
 
     def model(x):
         weights = numpyro.sample("weights", dist.Dirichlet(np.ones(K)))
@@ -141,8 +142,11 @@ def _peer_posterior():
             prior = dist.InverseGamma(1.5, 0.1 * start["weights"] @ variances).to_event(1)
             sds = jnp.sqrt(numpyro.sample("variances", prior))
             roots = sds[..., None] * numpyro.sample("roots", dist.LKJCholesky(SMALL[1]))
-        clusters = dist.MultivariateNormal(means, scale_tril=roots)
-        numpyro.sample("x", dist.MixtureSameFamily(dist.Categorical(weights), clusters), obs=x)
+        # MultivariateNormal's batched solve over the rows hangs when every core holds a chain.
+        whitened = (x - means[:, None]) @ jnp.linalg.inv(roots).mT
+        heights = jnp.log(weights) - jnp.log(jnp.linalg.diagonal(roots)).sum(1)
+        joint = heights[:, None] - (whitened**2).sum(2) / 2
+        numpyro.factor("x", jax.nn.logsumexp(joint, axis=0).sum())
 
     def call():
         sizes = {"num_warmup": WARMUP, "num_samples": DRAWS, "num_chains": core_count()}

@@ -127,7 +127,9 @@ def _iterate(
             )
         converged = pairs.converged
     if can_invert and not converged:
-        pairs = leading_eigenpairs(invert(weights, ~isolated + _SHIFT), n, count, rng, spare=1)
+        solve = invert(weights, ~isolated + _SHIFT)
+        with single_threaded_blas():  # NumPy's and SciPy's threads would wait on each other.
+            pairs = leading_eigenpairs(solve, n, count, rng, spare=1)
     values = np.einsum("ij,ji->i", laplacian(pairs.vectors.T), pairs.vectors)
     order = np.argsort(values, kind="stable")
     return values[order], pairs.vectors[:, order], pairs.converged
