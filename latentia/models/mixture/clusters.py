@@ -248,7 +248,7 @@ class Block(ABC):
         joint = self.log_joint(clusters)
         joint -= joint.max(axis=-2, keepdims=True)
         # Odds need no more than single precision, whose exponential is several times as fast.
-        odds = np.maximum(joint, -80.0, out=joint).astype(np.float32, copy=False)
+        odds = joint.clip(-80.0, 0.0, out=joint).astype(np.float32, copy=False)
         np.exp(odds, out=odds)
         running = np.moveaxis(odds, -2, 0)
         for c in range(1, len(running)):
