@@ -111,7 +111,7 @@ def _our_posterior():
 
 
 def _peer_posterior():
-    """With the labels summed out, and LKJ correlations. It is given the best optimum to start from."""
+    """With the labels summed out, and LKJ correlations. It starts from the best optimum."""
     import jax
     import jax.numpy as jnp
     import numpyro
