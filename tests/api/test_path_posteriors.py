@@ -288,6 +288,14 @@ def test_the_other_reference_models_pass(hs, name):
 
 
 @pytest.mark.long
+def test_a_covariance_that_the_model_makes_zero_is_not_judged(hs):
+    syntax = "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; c =~ x7 + x8 + x9; b ~~ 0*c"
+    with pytest.warns(lt.LatentiaWarning, match="fits poorly"):
+        found = lt.FactorAnalysis(syntax=syntax).fit_mcmc(hs).diagnose()
+    assert found.sampled and found.table.loc["covariance", "checked"] == 45 - 9
+
+
+@pytest.mark.long
 def test_the_sampler_is_calibrated():
     def replicate(rng):
         return evidence.replicate(evidence.with_residual_covariances, rng)

@@ -23,6 +23,7 @@ from latentia.results.storage import stored
 from latentia.runtime import require_memory
 from latentia.views import Intervals, Tables
 
+_ROUNDING = 1e-12
 _MONITORED_COVARIANCES = 100
 
 
@@ -90,6 +91,9 @@ class FactorPosterior(MeasuredPosterior, FactorFit):
         )
         by_column = np.ascontiguousarray(loadings.transpose(1, 2, 0))
         entries = np.array([np.einsum("qs,qs->s", by_column[i], by_column[j]) for i, j in places.T])
+        # Where the model makes a covariance zero, only rounding is left to vary.
+        lengths = np.linalg.norm(by_column, axis=1).max(axis=1)
+        entries[np.abs(entries).max(axis=1) < _ROUNDING * lengths[places].prod(axis=0)] = 0
         entries[first == second] += self._plain["noise_variances"][:, first[first == second]].T
         groups["covariance"] = Monitored(
             entries.T.reshape(*self._parameters["mean"].shape[:2], -1),

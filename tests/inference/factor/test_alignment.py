@@ -107,7 +107,12 @@ def test_small_cross_loadings_converge_at_default_settings():
     [
         lt.FactorAnalysis(
             factors={name: range(k, 9, 3) for k, name in enumerate("abc")},
-            priors=lt.FactorPriors(cross_loadings=dist.Normal(0.05, 0.15), factor_correlations=2.0),
+            # NUTS cannot cross between a factor's two signs, so the prior chooses one.
+            priors=lt.FactorPriors(
+                loadings=dist.Normal(0.7, 0.25),
+                cross_loadings=dist.Normal(0.05, 0.15),
+                factor_correlations=2.0,
+            ),
         ),
         with_prior(dist.Normal(0.6 * np.tile(np.eye(3), (3, 1)), 0.3), 3),
     ],
@@ -119,6 +124,7 @@ def test_the_moves_along_a_ridge_agree_with_nuts(model):
     rows = 0.7 * np.tile(z, 3) + 0.7 * rng.normal(size=(1000, 9))
 
     def flat(post):
+        assert post.diagnose().sampled
         parts = [post.draws["loadings"].values.reshape(4, -1, 27)]
         if "factor_correlations" in post.draws:
             parts.append(post.draws["factor_correlations"].values[..., [0, 0, 1], [1, 2, 2]])
