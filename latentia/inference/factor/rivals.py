@@ -253,7 +253,7 @@ class _Posterior(Objective):
         return value, np.nan_to_num(self.chained(point, at, slope))
 
     def summits(self, starts: Sequence[Estimate], groups: Sequence[Alike]) -> list[Optimum]:
-        """A climb ends as soon as it comes to a summit that an earlier one found."""
+        """A climb is dropped as soon as it comes to a summit that an earlier one found."""
         n, found = self.likelihood.n, list[Optimum]()
 
         def is_known(point: np.ndarray) -> bool:
@@ -264,7 +264,8 @@ class _Posterior(Objective):
             point, value, converged = descend(
                 self, self.pack(start), self.bounds, _MOST_STEPS, _TOLERANCE / n, is_known, 1
             )
-            found.append(Optimum(self.unpack(point), -n / 2 * value, converged))
+            if not is_known(point):
+                found.append(Optimum(self.unpack(point), -n / 2 * value, converged))
         return found
 
     def log_masses(
