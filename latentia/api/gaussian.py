@@ -21,6 +21,7 @@ from latentia.inference.chains import Arrays, Draws, Length, Run, collect, descr
 from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.priors import FactorPriors
 from latentia.results.continuation import Continuation, Earlier, joined
+from latentia.results.evidence import Evidence, EvidenceRequest
 from latentia.results.extensible import run_until_mixed
 from latentia.results.gaussian import GaussianFit, GaussianMLFit, GaussianPosterior
 from latentia.results.model_fit import data_fields
@@ -124,6 +125,16 @@ def run_on(earlier: Earlier) -> GaussianPosterior:
     return _posterior(data, draws, findings)
 
 
+def evidence_of(request: EvidenceRequest) -> list[Evidence]:
+    data = standardize(request.rows, "evidence")
+    if data.has_gaps:
+        raise DataError("A full covariance has an evidence only for complete rows.")
+    return [
+        Evidence(saturated.log_evidence(data, scale) + data.log_jacobian, 0.0, "the closed form")
+        for scale in request.prior_scales
+    ]
+
+
 def _drawn(data: Standardized, run: Run) -> Draws:
     """In the data's units. A chain's state is its last draw."""
     generators = np.random.default_rng(run.seed).spawn(run.num_chains)
@@ -158,7 +169,7 @@ def _posterior(data: Standardized, draws: Draws, findings: list[Finding]) -> Gau
         _how=draws.how,
         _stats={},
         _prior=_prior_of(data),
-        _continuation=Continuation.of(draws, run_on, None, family="gaussian"),
+        _continuation=Continuation.of(draws, run_on, None, evidence_of, family="gaussian"),
     )
     return diagnosed(posterior)
 

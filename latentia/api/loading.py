@@ -1,7 +1,9 @@
 """Open a saved result of any kind, and give it back what no file holds: its rows, and code."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from os import PathLike
+from types import ModuleType
 from typing import Any
 
 from latentia.data.keep_codes import keeping_codes
@@ -9,6 +11,7 @@ from latentia.data.table import Data
 from latentia.data.weights import Weights
 from latentia.results import loading, storage
 from latentia.results.continuation import Continuation, Earlier
+from latentia.results.evidence import Evidence, EvidenceRequest
 from latentia.results.result import Result, with_its_rows
 from latentia.runtime import shows_progress
 
@@ -34,12 +37,24 @@ def load(path: str | PathLike[str], *, rows: Data = None, weights: Weights | Non
 
 def _build(version: int, tag: str, fields: storage.Fields) -> object:
     built = loading.build(version, tag, fields)
-    return replace(built, run_on=_run_on) if isinstance(built, Continuation) else built
+    if not isinstance(built, Continuation):
+        return built
+    return replace(built, run_on=_run_on, evidence_of=_evidence_of)
 
 
 def _run_on(earlier: Earlier) -> object:
+    return _family(earlier.model).run_on(earlier)
+
+
+def _evidence_of(request: EvidenceRequest) -> Sequence[Evidence]:
+    if not hasattr(family := _family(request.model), "evidence_of"):
+        raise ValueError("This kind of model has no evidence(). Use lt.compare's default.")
+    return family.evidence_of(request)
+
+
+def _family(model: dict[str, Any]) -> ModuleType:
     """The samplers are imported only once they are wanted."""
     from latentia.api import factor_posteriors, gaussian, mixture
 
     families = {"factor": factor_posteriors, "gaussian": gaussian, "mixture": mixture}
-    return families[earlier.model["family"]].run_on(earlier)
+    return families[model["family"]]

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 from scipy.optimize import Bounds
+from scipy.special import multigammaln
 
 from latentia.errors import DataError, counted, listing
 from latentia.inference.chains import Arrays, Chain
@@ -309,6 +310,17 @@ def conjugate_draws(
     roots = np.linalg.solve(factors, np.linalg.cholesky(scatter).T).mT
     errors = np.matvec(roots, rng.standard_normal((count, p)))
     return {"mean": average * n / weight + errors / np.sqrt(weight), "covariance": roots @ roots.mT}
+
+
+def log_evidence(data: Standardized, prior_scale: float = 1.0) -> float:
+    """log p(standardised rows), all complete, if the prior's scale matrix is `prior_scale`^2 I."""
+    n, p, weight = data.n, data.p, data.n + _PRIOR_MEAN_WEIGHT
+    average, scatter = _Rows(data.summary, *_incomplete(data)).moments(np.zeros((0, p)))
+    scatter += np.outer(average, average) * n * _PRIOR_MEAN_WEIGHT / weight
+    log_det = np.linalg.slogdet(scatter + prior_scale**2 * np.eye(p)).logabsdet
+    before = multigammaln((p + 2) / 2, p) - (p + 2) * p * np.log(prior_scale)
+    after = multigammaln((n + p + 2) / 2, p) - (n + p + 2) / 2 * log_det
+    return float(after - before + p / 2 * (np.log(_PRIOR_MEAN_WEIGHT / weight) - n * np.log(np.pi)))
 
 
 def _incomplete(data: Standardized) -> tuple[np.ndarray, np.ndarray]:

@@ -10,6 +10,7 @@ import numpy as np
 from latentia.data.scatter import Scatter
 from latentia.data.table import Table
 from latentia.inference.chains import Arrays, Draws, Length, Run
+from latentia.results.evidence import EvidenceOf
 from latentia.results.storage import NOT_SAVED, stored
 from latentia.results.stored_priors import Priors, as_plain, from_plain
 
@@ -50,18 +51,28 @@ class Continuation:
     state: Arrays  # the sampler's, where the chains stopped
     model: dict[str, Any]  # the options that the result's other fields do not tell
     priors: dict[str, Any] | None  # as plain data, if they can be
-    # The family's own code and any other priors. `lt.load` gives back the first.
+    # The family's own code and any other priors. `lt.load` gives back the code.
     run_on: RunOn | None = field(default=None, metadata=NOT_SAVED)
     unstored_priors: Priors | None = field(default=None, metadata=NOT_SAVED)
+    evidence_of: EvidenceOf | None = field(default=None, metadata=NOT_SAVED)
 
     @classmethod
-    def of(cls, draws: Draws, run_on: RunOn, priors: Priors | None, **model: Any) -> "Continuation":
+    def of(
+        cls,
+        draws: Draws,
+        run_on: RunOn,
+        priors: Priors | None,
+        evidence_of: EvidenceOf | None = None,
+        **model: Any,
+    ) -> "Continuation":
         assert draws.state is not None
         plain = {} if priors is None else as_plain(priors)
         model["priors"] = type(priors).__name__
-        return cls(draws.state, model, plain, run_on, priors if plain is None else None)
+        return cls(
+            draws.state, model, plain, run_on, priors if plain is None else None, evidence_of
+        )
 
-    def stated_priors(self, given: Priors | None) -> Priors | None:
+    def stated_priors(self, given: Priors | None, call: str) -> Priors | None:
         """None for a model that takes none. `given` stands in for those that no file can hold."""
         if given is not None:
             if self.priors is not None or self.unstored_priors is not None:
@@ -74,7 +85,7 @@ class Continuation:
         if self.unstored_priors is None:
             raise ValueError(
                 "A prior of this fit is no plain NumPyro distribution, so its file has it only in "
-                "words. Give the same priors again: extend(num_samples, priors=model.priors)."
+                f"words. Give the same priors again: {call}."
             )
         return self.unstored_priors
 

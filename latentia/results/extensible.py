@@ -1,16 +1,28 @@
-"""The part of a posterior that knows how it was drawn, and can have its chains run on."""
+"""The part of a posterior that knows how it was drawn, and can return to its model."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Self, TypeVar
 
+import numpy as np
+
 from latentia.checks.diagnosis import Diagnosis, spacing_to_pass
 from latentia.checks.findings import announced
+from latentia.data.scaling import Scaling
 from latentia.data.scatter import Scatter
 from latentia.data.table import Table
 from latentia.errors import check_count
 from latentia.inference.chains import Draws, Run
 from latentia.models.factor.refusals import REFUSALS
 from latentia.results.continuation import Continuation, Earlier, most_spacing, spaced
+from latentia.results.evidence import (
+    AIMED_ERROR,
+    Evidence,
+    EvidenceRequest,
+    checked_positive,
+    finished,
+    require_mixed,
+    require_proper,
+)
 from latentia.results.model_fit import Arrays, ModelFit
 from latentia.results.stored_priors import Priors
 from latentia.runtime import shows_progress
@@ -18,7 +30,7 @@ from latentia.runtime import shows_progress
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Extensible(ModelFit):
-    """The base of `Posterior`. The drawing itself is its family's `run_on`, in `api/`."""
+    """The base of `Posterior`. Its family's `run_on` and `evidence_of`, in `api/`, do the work."""
 
     sampler: Literal["gibbs", "hmc", "nuts", "svi", "own"]
     priors: dict[str, str]  # as they were used
@@ -53,6 +65,76 @@ class Extensible(ModelFit):
             raise REFUSALS["extend_svi" if self.sampler == "svi" else "extend_stateless"].error()
         return announced(self._run_on(count, progress, seed, priors))
 
+    @shows_progress("Evidence")
+    def evidence(
+        self,
+        seed: int = 0,
+        *,
+        prior_scale: float = 1.0,
+        error: float = AIMED_ERROR,
+        priors: Priors | None = None,
+        progress: bool = True,
+    ) -> Evidence:
+        """log p(table), the log of the likelihood averaged over the prior, in the data's units.
+
+        It needs proper priors and a fit by `fit_mcmc` whose sampling passed `diagnose()`.
+
+        Args:
+            seed: of the estimator's random numbers.
+            prior_scale: a factor on the priors' scales. It stretches those of means, loadings and
+                paths about their centres, and multiplies standard deviations.
+            error: the Monte Carlo error to aim at. Halving it takes four times the work.
+            priors: the model's, if a loaded fit asks for them because no file could hold them.
+
+        Returns:
+            An object with `.log_evidence`, its Monte Carlo `.error`, `.method` and `.findings`.
+        """
+        scales = (checked_positive("prior_scale", prior_scale),)
+        request = self._evidence_request(scales, seed, checked_positive("error", error), priors)
+        require_mixed(self.diagnose())
+        return announced(self._evidences(request)[0])
+
+    def _evidence_request(
+        self, scales: tuple[float, ...], seed: int, error: float, priors: Priors | None = None
+    ) -> EvidenceRequest:
+        if (kept := self._continuation) is None:
+            raise ValueError(
+                "The evidence needs a posterior by fit_mcmc, which keeps its model and priors; "
+                "this one is by fit_svi or from_draws, or from an older file. Use fit_mcmc."
+            )
+        stated = kept.stated_priors(priors, "evidence(priors=model.priors)")
+        require_proper(stated)
+        return EvidenceRequest(
+            self._sampled_rows("evidence"),
+            kept.model | self._shown_of_model(),
+            stated,
+            self._parameters,
+            self.diagnose().sampled,
+            scales,
+            error,
+            check_count("seed", seed, 0),
+        )
+
+    def _evidences(self, request: EvidenceRequest) -> list[Evidence]:
+        assert self._continuation is not None
+        if (evidence_of := self._continuation.evidence_of) is None:
+            raise ValueError(f"{self._model_name()} has no evidence(). Use lt.compare's default.")
+        shift = self._scaling_log_jacobian(request.rows)
+        pairs = zip(evidence_of(request), request.prior_scales, strict=True)
+        return [finished(found, request, scale, shift) for found, scale in pairs]
+
+    def _scaling_log_jacobian(self, rows: Table | Scatter) -> float:
+        """Of a fit to columns that were scaled beforehand."""
+        if (sds := Scaling.of(self._columns).sd) is None:
+            return 0.0
+        cells = rows.counts @ ~np.isnan(rows.values) if isinstance(rows, Table) else rows.n_obs
+        return float(-(cells * np.log(sds))[: self._n_modelled].sum())
+
+    @property
+    def _n_modelled(self) -> int:
+        """How many of the columns, from the first, are not conditioned on."""
+        return len(self._columns)
+
     def _until_mixed(self, progress: bool) -> Self:
         count = next(iter(self._parameters.values())).shape[1]
         size = sum(values[0].size for values in self._draws.values())
@@ -77,9 +159,9 @@ class Extensible(ModelFit):
         draws = spaced(draws._replace(state=kept.state), spacing)
         chains, so_far = next(iter(draws.parameters.values())).shape[:2]
         earlier = Earlier(
-            self._sampled_rows(),
+            self._sampled_rows("extend"),
             kept.model | self._shown_of_model(),
-            kept.stated_priors(priors),
+            kept.stated_priors(priors, "extend(num_samples, priors=model.priors)"),
             self.sampler,
             draws,
             Run(chains, count, None, None, kept.stream(seed), progress, draws.state),
@@ -88,9 +170,9 @@ class Extensible(ModelFit):
         )
         return self._followed_by(kept.run_on(earlier))
 
-    def _sampled_rows(self) -> Table | Scatter:
+    def _sampled_rows(self, method: str) -> Table | Scatter:
         """The rows that the chains ran on, or the moments that stood for them."""
-        return self._rows("extend")
+        return self._rows(method)
 
     def _shown_of_model(self) -> dict[str, Any]:
         """What `extend` needs to know of the model, and the result's own fields hold."""
@@ -113,3 +195,10 @@ def run_until_mixed(posterior: Sampled, progress: bool) -> Sampled:
     A sampler watches only some quantities, and its thinning has a limit. This judges them all.
     """
     return posterior._until_mixed(progress)
+
+
+def evidence_by_scale(
+    posterior: Extensible, scales: tuple[float, ...], seed: int
+) -> list[Evidence]:
+    """One for each factor on the priors' scales. Draws that have not mixed are not relied on."""
+    return posterior._evidences(posterior._evidence_request(scales, seed, AIMED_ERROR))

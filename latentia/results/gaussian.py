@@ -98,9 +98,9 @@ class GaussianPosterior(Posterior, GaussianFit):
         held = portfolio_weights(w, self._columns)
         return pd.Series(np.sqrt(self._draws["covariance"] @ held @ held), name="portfolio_risk")
 
-    def _sampled_rows(self) -> Table | Scatter:
+    def _sampled_rows(self, method: str) -> Table | Scatter:
         if self._moments is None:
-            return super()._sampled_rows()
+            return super()._sampled_rows(method)
         return self._moments.anonymous() or self._moments
 
     def _without_rows(self) -> Self:

@@ -145,9 +145,9 @@ class FactorPosterior(Posterior, FactorFit):
         shared = {name: getattr(self, name) for name in _SHARED_WITH_GROUPS}
         return FactorPosterior(**fields, **shared, _convergence=self._convergence, _stats={})
 
-    def _sampled_rows(self) -> Table | Scatter:
+    def _sampled_rows(self, method: str) -> Table | Scatter:
         if self._moments is None or self._data is not None or self._omitted is not None:
-            return super()._sampled_rows()
+            return super()._sampled_rows(method)
         # As a file holds them, so that a loaded fit draws the same to the last bit.
         return self._moments.anonymous() or self._moments
 
