@@ -1,10 +1,11 @@
-"""Plots of fits, in matplotlib. Each takes `ax=None`, returns its axes and changes no setting."""
+"""Plots of fits, in matplotlib. A plot takes `ax=None`, returns its axes and changes no setting."""
 
 from latentia.plots.choice import comparison, scree
 from latentia.plots.cluster_map import clusters
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
 from latentia.plots.item_curves import category_curves, information_curves
+from latentia.plots.palette import colours
 from latentia.plots.path_drawing import path_diagram
 from latentia.plots.row_scores import biplot, scores
 
@@ -12,6 +13,7 @@ __all__ = [
     "biplot",
     "category_curves",
     "clusters",
+    "colours",
     "comparison",
     "information_curves",
     "loading_intervals",

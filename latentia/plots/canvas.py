@@ -12,8 +12,9 @@ from matplotlib.figure import Figure
 from matplotlib.layout_engine import ConstrainedLayoutEngine
 from matplotlib.patches import Ellipse
 
-# Okabe and Ito's colours, less the yellow that is faint on white. Markers repeat the distinction.
-COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
+from latentia.plots.palette import COLOURS as COLOURS
+from latentia.plots.palette import colours
+
 BLUE, ORANGE = COLOURS[:2]
 GREY = "#6B6B6B"
 _MARKERS = "os^DvP<X>"
@@ -77,7 +78,9 @@ def text_inches(names: Sequence[str]) -> float:
 
 
 def style(number: int) -> dict[str, Any]:
-    return {"color": COLOURS[number % len(COLOURS)], "marker": _MARKERS[number % len(_MARKERS)]}
+    """No two numbers share a colour. Markers repeat the distinction."""
+    colour = COLOURS[number] if number < len(COLOURS) else colours(number + 1)[-1]
+    return {"color": colour, "marker": _MARKERS[number % len(_MARKERS)]}
 
 
 def name_axes(ax: Axes, x: str = "", y: str = "") -> None:

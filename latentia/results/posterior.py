@@ -23,7 +23,8 @@ from latentia.checks.findings import Finding, announced, note
 from latentia.checks.guide import GuideCheck, check_guide
 from latentia.checks.predictive import CHECKED_ROWS, PredictiveCheck, compare_statistics
 from latentia.data.columns import Columns
-from latentia.data.table import BLOCK_CELLS, Table
+from latentia.data.keep_codes import takes_keep_codes
+from latentia.data.table import BLOCK_CELLS, Data, Table
 from latentia.data.weights import as_repeated
 from latentia.errors import DataError, check_count, listing
 from latentia.inference.chains import GUIDE_RATIO
@@ -95,6 +96,42 @@ class Posterior(Exportable):
         lower, upper = self._ends(name, prob)
         return self._labelled(name, lower), self._labelled(name, upper)
 
+    @shows_progress("Drawing factors")
+    @takes_keep_codes
+    def latent_draws(
+        self, X: Data, n_draws: int = 100, seed: int = 0, *, keep_codes: bool = False
+    ) -> np.ndarray:
+        """Draws of z ~ p(z | x, theta), with a draw of the parameters theta for each table of z.
+
+        Repeat an analysis on each, and its spread carries both uncertainties. The parameters' draws
+        are evenly spaced in `draws`, chain after chain; asked for as many, they match one to one.
+        In a mixture of factor models, a row's z is on the axes of its cluster in `label_draws`
+        with the same arguments.
+
+        Args:
+            X: (n, p) rows, with any gaps.
+            n_draws: how many tables of z.
+            seed: of the random numbers.
+
+        Returns:
+            (n_draws, n, q), with the factors ordered, signed and rotated as in `loadings`.
+        """
+        return self._latent_draws(X, *self._spaced_draws(n_draws, seed))
+
+    @shows_progress("Drawing labels")
+    @takes_keep_codes
+    def label_draws(
+        self, X: Data, n_draws: int = 100, seed: int = 0, *, keep_codes: bool = False
+    ) -> np.ndarray:
+        """Draws of c ~ p(c | x, theta), with a draw of the parameters theta for each labelling.
+
+        The arguments are those of `latent_draws`.
+
+        Returns:
+            (n_draws, n) integers, which number the clusters as `weights` and `means` do.
+        """
+        return self._label_draws(X, *self._spaced_draws(n_draws, seed))
+
     @shows_progress("LOO")
     def loo(self, subsample: int | None = None, seed: int = 0, *, progress: bool = True) -> Elpd:
         """PSIS-LOO: elpd = sum_i log p(x_i | x_-i), with z or the label integrated out.
@@ -157,6 +194,25 @@ class Posterior(Exportable):
             work = rows.values.size * self._n_draws
             aggregates["log_likelihoods"] = Aggregate(self._log_likelihoods, work)
         return aggregates
+
+    def _spaced_draws(self, count: int, seed: int) -> tuple[np.ndarray, np.random.Generator]:
+        """The numbers of `count` evenly spaced draws, from a random start."""
+        count, rng = check_count("n_draws", count), np.random.default_rng(seed)
+        return (np.arange(count) * self._n_draws + rng.integers(self._n_draws)) // count, rng
+
+    def _latent_draws(self, X: Data, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(draw, n, q), under the draws of those `numbers`."""
+        raise ValueError(
+            f"latent_draws needs factors, and this model ({self._model_name()}) has none. A "
+            "mixture has label_draws, and missing cells have impute_draws."
+        )
+
+    def _label_draws(self, X: Data, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(draw, n), likewise."""
+        raise ValueError(
+            f"label_draws needs a mixture, and this model ({self._model_name()}) has no clusters. "
+            "Factors have latent_draws."
+        )
 
     def _pointwise(self) -> Pointwise:
         at_mean = {name: values[None] for name, values in self._means.items()}

@@ -86,7 +86,17 @@ def test_colours_differ_for_dichromats_and_markers_repeat_the_difference():
     ):
         seen = (srgb**2.2 @ np.transpose(sight)).clip(0) ** (1 / 2.2)
         assert pdist(seen).min() > 0.12  # matplotlib's default colours give 0.04 and 0.09
-    assert len({tuple(style(k).values()) for k in range(50)}) == 50
+
+
+def test_no_colour_repeats_among_many_clusters():
+    many = plots.colours(300)
+    assert len(set(many)) == 300 and many[:20] == [style(k)["color"] for k in range(20)]
+    assert pdist([to_rgb(colour) for colour in many[:20]]).min() > 0.15
+    means = np.indices((4, 5)).reshape(2, -1).T * 9.0
+    fit = lt.SphericalMixture(20).with_parameters(weights=[0.05] * 20, means=means, variances=1.0)
+    ax = plots.clusters(fit, fit.sample(400))
+    assert len({tuple(points.get_facecolor()[0]) for points in ax.collections}) == 20
+    assert len({outline.get_edgecolor() for outline in ax.patches}) == 20
 
 
 def test_every_plot_uses_the_given_axes_and_changes_no_setting(
@@ -104,7 +114,7 @@ def test_every_plot_uses_the_given_axes_and_changes_no_setting(
     # From the defaults, so that a change left by an earlier test cannot hide the same one here.
     with matplotlib.style.context("default"):
         settings = dict(matplotlib.rcParams)
-        for name in plots.__all__:
+        for name in sorted({*plots.__all__} - {"colours"}):
             ax = figure.add_subplot()
             assert getattr(plots, name)(sources.get(name, ml), ax=ax) is ax
             assert ax.has_data() and ax.get_title()

@@ -1,7 +1,8 @@
 """Predictions of a factor model for rows with any gaps, averaged over draws of its parameters."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
@@ -13,8 +14,10 @@ from latentia.models.factor.paths import Paths
 from latentia.models.factor.reduction import conditional, low_rank
 from latentia.models.factor.structure import Outline
 from latentia.models.tails import Tails, tails_with
+from latentia.runtime import counted_off, require_memory, slices
 
 _UNMEASURED = 1e-10
+_DRAWS_AT_ONCE, _CELLS_AT_ONCE = 100, 2**18
 
 
 def plain(structure: Outline, draws: Arrays, given_predictors: bool = False) -> Arrays:
@@ -153,6 +156,19 @@ class Conditionals:
             second -= first[:, :, None] * first[:, None]
         return np.concatenate([first[:, None], second], axis=1)
 
+    def drawn_factors(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        """(draw, m, q): z given each row, once under each draw."""
+        drawn = np.empty((self.count, len(values), self.q))
+        for piece in self._pieces(values):
+            scores, covariances = self._leading(piece)
+            # A column without noise makes the covariance singular, so no Cholesky factor.
+            variances, axes = np.linalg.eigh(covariances)
+            errors = np.matvec(axes, variances.clip(0) ** 0.5 * rng.standard_normal(scores.shape))
+            u = self._tails(piece.draws).draw(piece.distances, piece.cells, rng)
+            own = scores + errors / np.sqrt(u)[..., None]
+            drawn[piece.draws, piece.rows] = self._reported(piece, own, values)
+        return drawn
+
     def missing_moments(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The mean and variance (m, p) of each missing cell."""
         first, second, gaps = np.zeros(values.shape), np.zeros(values.shape), np.isnan(values)
@@ -219,9 +235,39 @@ class Conditionals:
         return piece.scores[..., : self.q], piece.covariances[..., : self.q, : self.q]
 
     def _reported(self, piece: Piece, scores: Array, values: np.ndarray) -> Array:
+        return self._as_factors(scores, piece.draws, values, piece.rows)
+
+    def _as_factors(
+        self, u: Array, draws: slice, values: np.ndarray, rows: slice | np.ndarray = slice(None)
+    ) -> Array:
+        """z, from u (draw, m, q) of some `rows` of `values`."""
         if self.roots is None:
-            return scores
-        scores = scores @ self.roots[piece.draws].mT + self.centres[piece.draws, None]
+            return u
+        z = u @ self.roots[draws].mT + self.centres[draws, None]
         if self.factor_slopes is None:
-            return scores
-        return scores + self.design(values[piece.rows]) @ self.factor_slopes[piece.draws].mT
+            return z
+        return z + self.design(values[rows]) @ self.factor_slopes[draws].mT
+
+
+class FactorDrawer(Protocol):
+    def drawn_factors(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray: ...
+
+
+def factors_in_blocks(
+    under: Callable[[slice], FactorDrawer],
+    count: int,
+    values: np.ndarray,
+    q: int,
+    rng: np.random.Generator,
+) -> np.ndarray:
+    """z (count, n, q), a few draws and rows at a time. `under` gives the model of some draws."""
+    n, size = len(values), _CELLS_AT_ONCE // values.shape[1]
+    require_memory(
+        2 * 8 * count * n * q, "Drawing z so often", "Ask for fewer, or pass fewer rows."
+    )
+    drawn, at_once = np.empty((count, n, q)), min(_DRAWS_AT_ONCE, size // max(1, n))
+    for some in counted_off(slices(count, at_once), "Drawing factors"):
+        model = under(some)
+        for rows in slices(n, size):
+            drawn[some, rows] = model.drawn_factors(values[rows], rng)
+    return drawn

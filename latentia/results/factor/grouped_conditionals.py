@@ -35,6 +35,12 @@ class GroupedConditionals:
     def latent_moments(self, values: np.ndarray) -> np.ndarray:
         return self._gathered(values, lambda member, cells: member.latent_moments(cells))
 
+    def drawn_factors(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        drawn = np.empty((self.members[0].count, len(values), self.members[0].q))
+        for rows, member in self._present(values):
+            drawn[:, rows] = member.drawn_factors(values[rows, :-1], rng)
+        return drawn
+
     def reconstruct(self, values: np.ndarray) -> np.ndarray:
         fitted = self._gathered(values, lambda member, cells: member.reconstruct(cells))
         return np.column_stack([fitted, values[:, -1]])

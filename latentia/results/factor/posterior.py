@@ -26,6 +26,7 @@ from latentia.models.factor.definitions import defined_values
 from latentia.models.factor.refusals import REFUSALS
 from latentia.results.elpd import Pointwise
 from latentia.results.factor import parameter_table, printing, wording
+from latentia.results.factor.conditionals import FactorDrawer, factors_in_blocks
 from latentia.results.factor.discrepancies import (
     completed_scatter,
     discrepancies,
@@ -128,6 +129,25 @@ class FactorPosterior(Posterior, FactorFit):
         if name == "defined" and self._definitions:
             return self._defined(self._draws["parameters"])
         return super()._draws_of(name)
+
+    def _latent_draws(self, X: Data, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not self.n_factors:
+            return super()._latent_draws(X, numbers, rng)
+        table = super()._conform(X, "latent_draws")
+        if self._row_means is None:
+            return self._drawn_factors(numbers, table.values, rng)
+        places, offsets = self._row_means.places(table), self._row_means.require()[1]
+        tables = (table.values - offsets[number % len(offsets), places] for number in numbers)
+        drawn = map(partial(self._drawn_factors, rng=rng), numbers[:, None], tables)
+        return np.concatenate(list(drawn))
+
+    def _drawn_factors(
+        self, numbers: np.ndarray, values: np.ndarray, rng: np.random.Generator
+    ) -> np.ndarray:
+        def under(some: slice) -> FactorDrawer:
+            return self._conditionals(self._split(self._draw(numbers[some])))
+
+        return factors_in_blocks(under, len(numbers), values, self.n_factors, rng)
 
     def _defined(self, points: np.ndarray) -> np.ndarray:
         return defined_values(self._paths, self._paths.values(points))

@@ -10,17 +10,19 @@ import numpy as np
 from latentia.checks.clusters import misfit_findings, rival_findings, units_findings
 from latentia.checks.findings import Finding, failure, warning
 from latentia.checks.predictive import CHECKED_ROWS
-from latentia.data.table import Columns, Table
+from latentia.data.table import BLOCK_CELLS, Columns, Data, Table
 from latentia.data.weights import as_repeated
 from latentia.errors import listing
 from latentia.models.mixture.clusters import Clusters, pooled
 from latentia.models.mixture.priors import MixturePriors
 from latentia.models.mixture.shapes import Shape, clusters_from
 from latentia.models.tails import DEFAULT_PRIOR
+from latentia.results.factor.conditionals import Conditionals, factors_in_blocks
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.model_fit import Arrays
 from latentia.results.posterior import Posterior, diagnosed
 from latentia.results.storage import stored
+from latentia.runtime import counted_off, require_memory, slices
 
 if TYPE_CHECKING:
     from latentia.inference.mixture.bayes import Bayes, Relabelled
@@ -55,6 +57,36 @@ class MixturePosterior(Posterior, MixtureFit):
             )
             found.insert(0, failure("lone_rows", "identification", message, lone.values()))
         return found
+
+    def _label_draws(self, X: Data, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        values = self._conform(X, "label_draws").values
+        way_out = "Ask for fewer, or pass fewer rows."
+        require_memory(8 * len(numbers) * len(values), "Drawing labels so often", way_out)
+        labels = np.empty((len(numbers), len(values)), int)
+        for rows in slices(len(values), BLOCK_CELLS // (self.n_clusters * values.shape[1])):
+            block = self._block(values[rows])
+            for own, number in zip(labels, counted_off(numbers, "Drawing labels")):
+                own[rows] = block.draw_labels(self._clusters(self._draw(number)).take(0), rng)
+        return labels
+
+    def _latent_draws(self, X: Data, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if not (q := self._shape.n_factors):
+            return super()._latent_draws(X, numbers, rng)
+        table = self._conform(X, "latent_draws")
+        labels = self._label_draws(table, numbers, rng)
+
+        def under(cluster: int, some: slice) -> Conditionals:
+            draws = self._draw(numbers[some])
+            own = {name: draws[name][:, cluster] for name in ("loadings", "noise_variances")}
+            own |= {name: draws[name] for name in draws.keys() & {"tail_df"}}
+            return Conditionals(own | {"mean": draws["means"][:, cluster]})
+
+        drawn = np.empty((*labels.shape, q))
+        for cluster in range(self.n_clusters):
+            rows = np.flatnonzero((labels == cluster).any(axis=0))
+            z = factors_in_blocks(partial(under, cluster), len(numbers), table.values[rows], q, rng)
+            drawn[labels == cluster] = z[labels[:, rows] == cluster]
+        return drawn
 
     def _lone_rows(self) -> dict[int, Hashable]:
         """For each cluster that holds one row and no more, that row's label."""

@@ -94,32 +94,38 @@ class ItemConditionals(Conditionals):
             second[:, j] = np.vecdot(own, (numbers - (own @ numbers)[:, None]) ** 2)
         return first, second
 
+    def drawn_factors(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        rows = self._rows(values)
+        u = np.array([self._drawn(rows, draw, rng)[: self.q].T for draw in range(self.count)])
+        return np.asarray(self._as_factors(u, slice(None), values))
+
     def complete(self, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        """The factors start from their Gaussian approximation, which Gibbs steps then correct."""
-        at, z = self._take(0), rng.standard_normal((self.width, len(values)))
+        at, missing = self._take(0), np.isnan(values[:, : self.p])
         loadings, sd = at.loadings, at.noise[:, None] ** 0.5
-        if not (missing := np.isnan(values[:, : self.p])).all():
-            cells = self._cells(self._rows(values), 0)
-            found, weighted = cells.settled(), loadings.T / at.noise
-            z = found.means + np.matvec(np.linalg.cholesky(found.covariances.T), z.T).T
-            covariance = np.linalg.inv(np.eye(self.width) + weighted @ loadings)
-            for _ in range(_GIBBS_STEPS):
-                ends = ndtr((np.array([cells.lower, cells.upper]) - (fitted := loadings @ z)) / sd)
-                x = fitted + sd * ndtri(
-                    rng.uniform(size=fitted.shape) * np.diff(ends, axis=0)[0] + ends[0]
-                ).clip(-8, 8)
-                x = np.where(
-                    False if cells.known is None else cells.known,
-                    cells.lower,
-                    x.clip(cells.lower, cells.upper),
-                )
-                z = covariance @ weighted @ x + np.linalg.cholesky(
-                    covariance
-                ) @ rng.standard_normal(z.shape)
+        z = self._drawn(self._rows(values), 0, rng)
         responses = self.means[0] + (loadings @ z + sd * rng.standard_normal(missing.T.shape)).T
         responses += self.design(values) @ self.slopes[0].T
         drawn = self.items.uncoded(np.asarray(categories_of(responses, at.edges, self.sizes)))
         return np.hstack([np.where(missing, drawn, values[:, : self.p]), values[:, self.p :]])
+
+    def _drawn(self, rows: np.ndarray, draw: int, rng: np.random.Generator) -> np.ndarray:
+        """u (r, m). It starts from its Gaussian approximation, which Gibbs steps then correct."""
+        at, u = self._take(draw), rng.standard_normal((self.width, len(rows)))
+        if np.isnan(rows[:, : self.p]).all():
+            return u
+        cells, sd = self._cells(rows, draw), at.noise[:, None] ** 0.5
+        found, weighted = cells.settled(), at.loadings.T / at.noise
+        u = found.means + np.matvec(np.linalg.cholesky(found.covariances.T), u.T).T
+        covariance = np.linalg.inv(np.eye(self.width) + weighted @ at.loadings)
+        gain, root = covariance @ weighted, np.linalg.cholesky(covariance)
+        known = False if cells.known is None else cells.known
+        for _ in range(_GIBBS_STEPS):
+            fitted = at.loadings @ u
+            low, high = ndtr((np.array([cells.lower, cells.upper]) - fitted) / sd)
+            x = fitted + sd * ndtri(rng.uniform(size=fitted.shape) * (high - low) + low).clip(-8, 8)
+            x = np.where(known, cells.lower, x.clip(cells.lower, cells.upper))
+            u = gain @ x + root @ rng.standard_normal(u.shape)
+        return u
 
     def _for_complete(self, values: np.ndarray) -> None:
         """Nothing is linear in an item's answers."""
