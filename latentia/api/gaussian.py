@@ -11,6 +11,7 @@ from latentia.api.factor import FactorAnalysis
 from latentia.api.model import Model, draws_to_keep
 from latentia.checks.findings import Finding, announced, failure
 from latentia.checks.gaussian import fixed_prior_findings, row_findings
+from latentia.checks.serial import serial_findings
 from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.sources import as_source
 from latentia.data.table import Columns, Data, Table
@@ -71,7 +72,7 @@ class FullGaussian(Model):
                 f"{reason or 'there are too few'}. Use fit_mcmc."
             )
         estimate = {"mean": found.mean[None, None], "covariance": found.covariance[None, None]}
-        findings = row_findings(standardized)
+        findings = row_findings(standardized) + serial_findings(standardized.table)
         if not found.converged:
             text = "The search did not converge: too many cells are missing."
             findings.insert(0, failure("not_converged", "sampling", text))
@@ -156,9 +157,10 @@ def _drawn(data: Standardized, run: Run) -> Draws:
 
 def _posterior(data: Standardized, draws: Draws, findings: list[Finding]) -> GaussianPosterior:
     units = "for standardised columns"
+    findings = findings + fixed_prior_findings(data) + row_findings(data)
     posterior = GaussianPosterior(
         **data_fields(data),
-        findings=findings + fixed_prior_findings(data) + row_findings(data),
+        findings=findings + serial_findings(data.table),
         sampler="gibbs",
         priors={
             "covariance": f"InverseWishart({data.p + 2}, I), {units}",

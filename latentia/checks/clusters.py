@@ -7,6 +7,7 @@ from scipy.special import chdtrc
 
 from latentia.checks.findings import Finding, failure, note, warning
 from latentia.checks.predictive import CHECKED_ROWS, checked_columns
+from latentia.checks.serial import serial_findings
 from latentia.data.table import Columns, Table
 from latentia.data.weights import as_repeated
 from latentia.errors import counted, listing
@@ -104,6 +105,23 @@ def misfit_findings(fitted: Shape, clusters: Clusters, rows: Table) -> list[Find
         )
         return [note("heavy_tails", "fit", message)]
     return []
+
+
+def order_findings(
+    form: Covariance,
+    clusters: Clusters,
+    rows: object,
+    origin: np.ndarray,
+    scale: np.ndarray | float = 1.0,
+) -> list[Finding]:
+    """Dependence between `rows` in memory, for `clusters` of (rows - origin) / scale."""
+
+    def residuals(values: np.ndarray) -> np.ndarray:
+        values = (values - origin) / scale
+        shares = form.block(values).memberships(clusters)[0]
+        return values - clusters.means[shares.argmax(axis=0)]
+
+    return serial_findings(rows, residuals=residuals) if isinstance(rows, Table) else []
 
 
 def rival_findings(rivals: list[Rival]) -> list[Finding]:

@@ -13,6 +13,7 @@ from latentia.checks import factors, inferences, items
 from latentia.checks.data import data_findings, few_rows_findings, no_noise_left
 from latentia.checks.findings import Finding, in_group
 from latentia.checks.predictors import require_near_zero, require_residuals, require_variance_left
+from latentia.checks.serial import serial_findings
 from latentia.errors import DataError, listing
 from latentia.inference.factor import alignment
 from latentia.inference.factor.envelope import estimate_at, is_pattern, pattern_of
@@ -196,6 +197,16 @@ def _overlap(problem: FactorProblem, outcome: Outcome) -> list[Finding]:
     return found
 
 
+def _serial_dependence(problem: FactorProblem, outcome: Outcome) -> list[Finding]:
+    uncertainty = outcome.estimate and outcome.estimate.uncertainty
+    if problem.data.table is None or (uncertainty and uncertainty.n_clusters):
+        return []  # errors by cluster allow for it
+    for group, data in enumerate(problem.groups):
+        for found in serial_findings(data.residuals.table, len(problem.groups)):
+            return [in_group(found, problem.labels[group]) if problem.is_grouped else found]
+    return []
+
+
 def _standardized(problem: FactorProblem, draw: Arrays) -> Estimate:
     """A draw of a structure that has no paths, in the standard units of the rows."""
     data, structure = problem.data.residuals, problem.structure
@@ -224,4 +235,5 @@ _OF_FITS: tuple[Callable[[FactorProblem, Outcome], list[Finding]], ...] = (
     _rival_modes,
     _support,
     _overlap,
+    _serial_dependence,
 )

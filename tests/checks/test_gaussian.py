@@ -61,7 +61,8 @@ def test_a_far_row_dominates_only_if_it_outweighs_the_rest():
 
 @pytest.mark.parametrize("name", ["holzinger_swineford", "iris", "wine"])
 def test_real_tables_raise_nothing(name):
-    assert not lt.DiagonalGaussian().fit_ml(lt.load_example(name)).findings
+    shuffled = lt.load_example(name).sample(frac=1, random_state=0)  # two are sorted by class
+    assert not lt.DiagonalGaussian().fit_ml(shuffled).findings
 
 
 def test_the_note_on_binary_items_tells_how_far_loadings_shrink():

@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Literal, Self
 import numpy as np
 import pandas as pd
 
-from latentia.checks.clusters import misfit_findings, units_findings
+from latentia.checks.clusters import misfit_findings, order_findings, units_findings
 from latentia.checks.findings import failure, texts, warning
 from latentia.data.table import Data, Table
 from latentia.data.weights import Weights
@@ -232,6 +232,8 @@ def _fields(shape: Shape, problem: Problem, clusters: Clusters, n_rows: float) -
                 empty.tolist(),
             )
         )
+    rows = problem.passes.rows
+    findings += order_findings(problem.covariance, clusters, rows, problem.origin, problem.scale)
     in_units = rotated(problem.in_data_units(clusters.take((None, None))), shape.shared)
     return {
         "shared_variance": shape.shared,

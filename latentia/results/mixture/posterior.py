@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from latentia.checks.clusters import misfit_findings, rival_findings, units_findings
+from latentia.checks.clusters import misfit_findings, order_findings, rival_findings, units_findings
 from latentia.checks.findings import Finding, failure, warning
 from latentia.checks.predictive import CHECKED_ROWS
 from latentia.data.table import BLOCK_CELLS, Columns, Data, Table
@@ -42,6 +42,7 @@ class MixturePosterior(Posterior, MixtureFit):
         counts = self.n_obs * np.quantile(self._draws["weights"], _EMPTY_SHARE_OF_DRAWS, axis=0)
         centred = self._centred
         found = units_findings(self._covariance, *centred) + misfit_findings(self._shape, *centred)
+        found += order_findings(self._covariance, centred[0], self._data, self._origin)
         lone = self._lone_rows()
         if len(empty := np.setdiff1d(np.flatnonzero(counts < 1), list(lone))):
             message = (
