@@ -47,9 +47,12 @@ _SOLVER_OPTIONS = {"dense": (), "iterative": ("tolerance", "max_iter"), "cholesk
 class PCA:
     """Principal component analysis: the SVD of the centred table.
 
-    `n_components` is a count, a share of the variance between 0 and 1, or None for all. `scale`
-    gives each column unit variance first; `whiten` gives each score unit variance. `solver` is
-    "covariance", "gram", "svd", "randomized", or "auto" for the quickest that is accurate.
+    Args:
+        n_components: a count k, a share of the variance between 0 and 1, or None for all.
+        scale: give each column unit variance first.
+        whiten: give each score unit variance.
+        solver: "covariance", "gram", "svd", "randomized", or "auto" for the quickest that is
+            accurate.
     """
 
     n_components: int | float | None = 2
@@ -90,8 +93,12 @@ class PCA:
     ) -> PCAFit:
         """Fit complete rows (n, p), in memory, streamed or distributed, or their `Moments`.
 
-        A SciPy sparse matrix stays sparse, and a JAX array on its device.
-        `weights` are counts (n,), or name the column that holds them.
+        Args:
+            data: (n, p). A SciPy sparse matrix stays sparse, and a JAX array on its device.
+            weights: counts (n,), or the name of their column.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         seed = check_count("seed", seed, 0)
         options = self.n_components, bool(self.scale), self.solver, seed
@@ -110,13 +117,16 @@ class PCA:
 class KernelPCA:
     """PCA in a kernel's feature space: the eigenpairs of H K H, with H = I - 11'/n.
 
-    `kernel` is "rbf", exp(-gamma |x - y|^2); "laplacian", exp(-gamma |x - y|_1); "poly",
-    (gamma x.y + coef0)^degree; "linear"; "cosine"; "precomputed"; or a function from arrays (n, p)
-    and (m, p) to their (n, m) matrix. By default `gamma` follows the data, `degree` is 3 and
-    `coef0` is 1.
-
-    `solver` is "dense"; "iterative", to a relative residual of `tolerance` in at most `max_iter`
-    steps; "cholesky", which never forms K and keeps a factor of at most `rank` columns; or "auto".
+    Args:
+        n_components: k, the number of eigenpairs.
+        kernel: "rbf", exp(-gamma |x - y|^2); "laplacian", exp(-gamma |x - y|_1); "poly", (gamma x.y
+            + coef0)^degree; "linear"; "cosine"; "precomputed"; or a function from arrays (n, p) and
+            (m, p) to their (n, m) matrix.
+        gamma: by default it follows the data.
+        degree, coef0: by default 3 and 1.
+        solver: "dense"; "iterative"; "cholesky", which never forms K (n, n); or "auto".
+        rank: the most columns of the factor that "cholesky" keeps.
+        tolerance, max_iter: the relative residual at which "iterative" stops, and its most steps.
     """
 
     n_components: int = 2
@@ -153,7 +163,14 @@ class KernelPCA:
     def fit(
         self, data: Data, *, seed: int = 0, progress: bool = True, keep_codes: bool = False
     ) -> KernelPCAFit:
-        """Fit complete rows (n, p) held in memory or, if "precomputed", their kernel (n, n)."""
+        """Fit complete rows (n, p) held in memory or, if "precomputed", their kernel (n, n).
+
+        Args:
+            data: (n, p), or (n, n).
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         rng = np.random.default_rng(check_count("seed", seed, 0))
         table = in_memory(data, "Kernel PCA", square_ok=self.kernel == "precomputed")
         count = int(self.n_components)
@@ -212,9 +229,12 @@ class KernelPCA:
 class SpectralClustering:
     """k-means on the bottom eigenvectors of I - D^-1/2 W D^-1/2, for an affinity graph W.
 
-    `affinity` is "nearest_neighbors", which links each row to `n_neighbors` others (by default
-    about log2 n); "rbf", exp(-gamma |x - y|^2) with `gamma` by default from the distances between
-    neighbours; or "precomputed". "auto" is "rbf" if `gamma` is given, else "nearest_neighbors".
+    Args:
+        n_clusters: k, the number of clusters and of eigenvectors.
+        affinity: W (n, n) is "nearest_neighbors"; "rbf", exp(-gamma |x - y|^2); or "precomputed".
+            "auto" is "rbf" if `gamma` is given, and else "nearest_neighbors".
+        gamma: by default it follows the distances between neighbours.
+        n_neighbors: the others that each row is linked to, by default about log2 n.
     """
 
     n_clusters: int = 2
@@ -238,7 +258,14 @@ class SpectralClustering:
     def fit(
         self, data: Data, *, seed: int = 0, progress: bool = True, keep_codes: bool = False
     ) -> SpectralFit:
-        """Fit complete rows (n, p) held in memory or, if "precomputed", their affinities (n, n)."""
+        """Fit complete rows (n, p) held in memory or, if "precomputed", their affinities (n, n).
+
+        Args:
+            data: (n, p), or (n, n).
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         rng = np.random.default_rng(check_count("seed", seed, 0))
         table = in_memory(data, METHOD, square_ok=self.affinity == "precomputed")
         n_clusters = int(self.n_clusters)

@@ -94,18 +94,27 @@ class _FactorModel(Model):
     ) -> FactorEstimate:
         """Maximise the likelihood of the observed cells of `data` (n, p). Priors play no part.
 
-        `method` "auto" is the closed form for PPCA, the profile likelihood for complete data and
-        otherwise L-BFGS; "em" is accelerated EM. `min_uniqueness` bounds each noise variance
-        below, as a share of its column's variance. By default up to 30 starts are tried.
-        `weights` (n,) count how often each row occurs, and may name a column.
+        With `group`, the fit has each group's part in `.groups`. Ordinal items can have up to three
+        factors.
 
-        `robust` gives sandwich errors and scaled statistics (lavaan's MLR). `sampling_weights` are
-        a survey's, not counts: their scale is irrelevant, and they imply `robust`. With `group`,
-        the fit has each group's part in `.groups`. Ordinal items can have up to three factors.
-
-        `cluster` names a column, or holds a label (n,) for each row. Rows that share a label may
-        depend on each other, and it implies `robust`. `bootstrap` is a number of resamples of the
-        rows, or of the clusters, from which errors and percentile intervals then come.
+        Args:
+            data: the rows (n, p).
+            seed: of the random numbers.
+            weights: counts (n,), or the name of their column.
+            method: "auto" is the closed form for PPCA, the profile likelihood for complete data,
+                and otherwise L-BFGS. "em" is accelerated EM.
+            min_uniqueness: the least noise variance, as a share of its column's variance.
+            n_starts: the number of starts. By default up to 30 are tried.
+            max_iter: the most iterations of a climb.
+            robust: give sandwich errors and scaled statistics (lavaan's MLR).
+            sampling_weights: a survey's weights (n,), or the name of their column. They are not
+                counts: their scale is irrelevant, and they imply `robust`.
+            cluster: a label (n,) for each row, or the name of their column. Rows that share a label
+                may depend on each other. It implies `robust`.
+            bootstrap: a number of resamples of the rows, or of the clusters, from which errors and
+                percentile intervals then come.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         check_choice("method", method, ("auto", "em"))
         if not 1e-10 <= min_uniqueness < 1:
@@ -167,10 +176,20 @@ class _FactorModel(Model):
     ) -> FactorPosterior:
         """Draw from the posterior given `data` (n, p), by "gibbs", "hmc" or "nuts".
 
-        "auto" sweeps on moments where the priors allow: by Gibbs for loadings on correlated
-        factors, and by HMC for any other syntax or for groups. Each chain keeps `num_samples`
-        draws: 1,000, unless those would pass 2.5 GiB. The sweeps choose `thin` if it is not given.
-        `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
+        Args:
+            data: the rows (n, p).
+            sampler: "auto" sweeps on moments where the priors allow: by Gibbs for loadings on
+                correlated factors, and by HMC for any other syntax or for groups.
+            num_chains: the number of chains.
+            num_samples: the draws that each chain keeps: 1,000, unless those would pass 2.5 GiB.
+            seed: of the random numbers.
+            weights: whole numbers (n,), or the name of their column. They give the posterior of the
+                rows repeated.
+            num_warmup: the iterations that each chain discards. By default the sampler chooses.
+            thin: keep one iteration in so many. By default the sampler chooses.
+            target_accept: the share of proposals that HMC and NUTS aim to accept.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         from latentia.api.factor_posteriors import markov_chains
 
@@ -197,8 +216,19 @@ class _FactorModel(Model):
     ) -> FactorPosterior:
         """Approximate the posterior given `data` (n, p) by a correlated normal, and draw from it.
 
-        Without `batch_size`, each step sees all rows through their moments, at no cost in n; if
-        moments cannot stand for them and they are many, it sees 256. `weights` are as for MCMC.
+        Args:
+            data: the rows (n, p).
+            batch_size: the rows that a step sees. By default it sees them all through their
+                moments, at no cost in n. If moments cannot stand for them and they are many, it
+                sees 256.
+            seed: of the random numbers.
+            weights: whole numbers (n,), or the name of their column. They give the posterior of the
+                rows repeated.
+            num_samples: the number of draws, by default 2,000.
+            learning_rate: the optimiser's first step size.
+            max_steps: the most steps that it takes.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         from latentia.api.factor_posteriors import variational
 
@@ -226,10 +256,14 @@ class _FactorModel(Model):
     ) -> FactorPosterior:
         """Your own NumPyro run of `factor_model` as a posterior: aligned, checked, with LOO.
 
-        `mcmc` is the `MCMC` object, or a dict of draws (chain, draw, ...). `data` (n, p) is the
-        table exactly as the run saw it, and this model states the run's factors, tails and priors.
-        If the run's mean varies by row, `mean` holds those means (chain, draw, n, p), or (n, p)
-        if they are known, or names a site that holds them.
+        This model must state the run's factors, tails and priors.
+
+        Args:
+            mcmc: the `MCMC` object, or a dict of draws (chain, draw, ...).
+            data: the table (n, p) exactly as the run saw it.
+            mean: if the run's mean varies by row, those means (chain, draw, n, p), or (n, p) if
+                they are known, or the name of a site that holds them.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         from latentia.api.factor_draws import from_draws
 
@@ -244,8 +278,12 @@ class _FactorModel(Model):
     ) -> FactorFit:
         """This model with known parameters, taken as they are and not rotated.
 
-        `loadings` is (p, q); `noise_variances` and `mean` are (p,) or numbers;
-        `factor_correlations` is (q, q). The labels of pandas objects name the columns.
+        The labels of pandas objects name the columns.
+
+        Args:
+            loadings: (p, q).
+            noise_variances, mean: (p,), or numbers.
+            factor_correlations: (q, q), or None for the identity.
         """
         tail_df = self._stated.tail_df
         return given(self._structure, loadings, noise_variances, mean, factor_correlations, tail_df)
@@ -356,26 +394,34 @@ class _FactorModel(Model):
 class FactorAnalysis(_FactorModel):
     """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi), with Psi diagonal.
 
-    `n_factors` makes an exploratory model, whose `rotation` is varimax (the default), quartimax,
-    promax, oblimin, geomin, bifactor or none. `factors={"visual": ["x1", "x2", "x3"], ...}` makes a
-    confirmatory one of the listed columns, with other loadings zero and correlated factors.
+    For p columns and q factors, L is (p, q) and Phi is (q, q). Give one of `n_factors`, `factors`
+    and `syntax`.
 
-    `syntax` states a confirmatory model as lavaan does. `scale_by` says what is 1: each factor's
-    first loading ("marker", the default with `syntax`) or its variance ("variance", the default
-    with `factors`). `group` names a column of groups; `equal` lists what they share, such as
-    "loadings" and "intercepts", and `free` the exceptions, such as "x3 ~ 1". Unless the syntax
-    says otherwise, `orthogonal` fixes the factors' covariances at 0, and `growth` fixes the
-    columns' intercepts at 0 and frees the factors' means.
-
-    `predictors` names columns w on which every other is regressed, so that the factors are of what
-    they leave: x | z, w ~ N(mean + B (w - mean of w) + L z, Psi). Text becomes indicator columns.
-    With `factors` it is the same model as a `syntax` with each of those regressions.
-
-    `ordinal` is True, or lists the columns that are ordered categories. Such an item shows category
-    c where t_c-1 < x_j <= t_c, for thresholds t and an x_j with variance 1.
-
-    `tails="student"` divides each row's covariance by its own u ~ Gamma(v/2, rate v/2), so that
-    far rows count for less. v is `tail_df`, and is estimated if that is left out.
+    Args:
+        n_factors: q, for an exploratory model.
+        rotation: of an exploratory model: varimax (the default), quartimax, promax, oblimin,
+            geomin, bifactor or none.
+        factors: a confirmatory model of the listed columns, as in `{"visual": ["x1", "x2", "x3"],
+            ...}`. Other loadings are zero, and the factors are correlated.
+        priors: for `fit_mcmc` and `fit_svi`. The defaults follow the data's scale.
+        tails: "student" divides each row's covariance by its own u ~ Gamma(v/2, rate v/2), so that
+            far rows count for less.
+        tail_df: v. It is estimated if left out.
+        syntax: a model as lavaan states it.
+        scale_by: what is 1: each factor's first loading ("marker", the default with `syntax`) or
+            its variance ("variance", the default with `factors`).
+        group: the name of a column of groups.
+        equal: what the groups share, such as "loadings" and "intercepts".
+        free: the exceptions to `equal`, such as "x3 ~ 1".
+        ordinal: True, or a list of the columns that are ordered categories. Such an item shows
+            category c where t_c-1 < x_j <= t_c, for thresholds t and an x_j with variance 1.
+        orthogonal: fix the factors' covariances at 0, unless the syntax says otherwise.
+        growth: fix the columns' intercepts at 0 and free the factors' means, unless the syntax says
+            otherwise.
+        predictors: columns w on which every other is regressed, so that the factors are of what
+            they leave: x | z, w ~ N(mean + B (w - mean of w) + L z, Psi). Text becomes indicator
+            columns. With `factors` it is the same model as a `syntax` with each of those
+            regressions.
     """
 
     n_factors: int | None = None
@@ -410,7 +456,15 @@ class FactorAnalysis(_FactorModel):
         """Fit the polychoric correlations of `data` (n, p) by lavaan's WLSMV.
 
         It minimises F = sum_jk (r_jk - implied_jk)^2 / var(r_jk), with robust errors and scaled
-        indices. Each pair uses the rows that have both. `weights` (n,) are counts.
+        indices. Each pair uses the rows that have both.
+
+        Args:
+            data: the rows (n, p).
+            seed: of the random numbers.
+            weights: counts (n,), or the name of their column.
+            max_iter: the most iterations of a climb.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         if not self.ordinal:
             raise REFUSALS["continuous_wls"].error()
@@ -474,7 +528,11 @@ class FactorAnalysis(_FactorModel):
 class PPCA(_FactorModel):
     """z ~ N(0, I), x | z ~ N(mean + L z, s^2 I). Unrotated, L lies along the principal axes.
 
-    `tails`, `tail_df` and `predictors` are as for `FactorAnalysis`.
+    Args:
+        n_factors: q, the width of L (p, q).
+        rotation: as for `FactorAnalysis`, but by default none.
+        priors: for `fit_mcmc` and `fit_svi`. The defaults follow the data's scale.
+        tails, tail_df, predictors: as for `FactorAnalysis`.
     """
 
     n_factors: int

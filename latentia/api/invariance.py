@@ -90,6 +90,8 @@ def invariance(
         group: that column, unless the model names it.
         free: the parameters that stay free, such as "f =~ x2", "x3 ~ 1" or "x1 | t2".
         robust, weights, sampling_weights, cluster, seed: as for `fit_ml`. Items take only counts.
+        progress: show a bar if it takes long.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     if not isinstance(model, FactorAnalysis) or (model.factors is None and model.syntax is None):
         raise TypeError("invariance needs a confirmatory FactorAnalysis, from factors= or syntax=.")

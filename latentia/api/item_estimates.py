@@ -34,9 +34,14 @@ def polychoric(
 ) -> Polychoric:
     """The correlations (p, p) of the normal responses behind the items of `data` (n, p).
 
-    `ordinal` lists the items if other columns are continuous, whose correlations with them are
-    then polyserial. Each pair uses the rows that have both. `weights` are counts (n,), or name a
-    column. Streams and Dask collections take several passes.
+    Each pair uses the rows that have both. Streams and Dask collections take several passes.
+
+    Args:
+        data: the rows (n, p).
+        ordinal: a list of the items, if other columns are continuous. Their correlations with the
+            items are then polyserial.
+        weights: counts (n,), or the name of their column.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     if not (ordinal := checked_ordinal(ordinal)):
         raise ValueError(

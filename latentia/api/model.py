@@ -74,11 +74,20 @@ class Model:
     ) -> Elpd:
         """Held-out elpd: each test row's log density under a fit to its fold's training rows.
 
-        `folds` is a count of random folds, a splitter such as scikit-learn's `TimeSeriesSplit`, or
-        (train, test) pairs of row positions. A row that no fold tests is left out, and one that
-        several test gets the mean of its scores. `method` is "ml", "mcmc", "svi" or "wls", and
-        `options` go to that fit. Results of the same folds (for a count, the same `seed`) can be
-        compared. `weights` are counts (n,), or name a column; random folds share out their copies.
+        Results of the same folds (for a count, the same `seed`) can be compared. A row that no fold
+        tests is left out, and one that several test gets the mean of its scores.
+
+        Args:
+            data: the rows (n, p).
+            method: the fit, which is "ml", "mcmc", "svi" or "wls".
+            folds: a count of random folds, a splitter such as scikit-learn's `TimeSeriesSplit`, or
+                (train, test) pairs of row positions.
+            weights: counts (n,), or the name of their column. Random folds share out a row's
+                copies.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+            options: these go to the fit.
         """
         name = f"fit_{check_choice('method', method, ('ml', 'mcmc', 'svi', 'wls'))}"
         if not hasattr(self, name):
@@ -139,6 +148,14 @@ class Model:
         """Set plain features of the data beside those of tables simulated from the prior.
 
         `p_value` is P(simulated >= observed); near 0 or 1, the prior all but rules the data out.
+
+        Args:
+            data: the rows (n, p).
+            n_draws: the number of simulated tables.
+            seed: of the random numbers.
+            weights: counts (n,), or the name of their column.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         table = self._used_columns(data, "prior_predictive_check", weights).without_empty_rows()
         prior = self._prior_fit(table, check_count("n_draws", n_draws), seed)

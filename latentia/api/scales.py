@@ -44,12 +44,16 @@ def reliability(
         alpha = p / (p - 1) (1 - trace(S) / sum(S))
         omega_total = sum(L)^2 / (sum(L)^2 + sum(Psi)), for one factor
 
-    The columns in `reverse` are negated first, and no others. With gaps, S is the
-    maximum-likelihood estimate. `weights` are counts (n,), or name a column.
+    With gaps, S is the maximum-likelihood estimate.
 
-    With `ordinal`, the columns are ordered categories. S is then their polychoric correlations,
-    which gives ordinal alpha, and omega is Green and Yang's categorical omega: the correlation of
-    the sum of the answers with a parallel sum, under one factor fitted by WLSMV.
+    Args:
+        data: the rows (n, p), or their `Moments`.
+        reverse: the columns to negate first. No others are.
+        ordinal: the columns are ordered categories. S is then their polychoric correlations, which
+            gives ordinal alpha. Omega is Green and Yang's categorical omega: the correlation of the
+            sum of the answers with a parallel sum, under one factor fitted by WLSMV.
+        weights: counts (n,), or the name of their column.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     if _checked_flag(ordinal):
         data = in_numbers(data, words_in(data, True))
@@ -69,9 +73,13 @@ def scale_scores(
 ) -> ScaleScores:
     """Each row's mean answer on each of `scales`, such as {"agreeable": ["-A1", "A2", "A3"]}.
 
-    A minus sign reverses an item, to low + high - x; that needs the `limits` (low, high) of the
-    answer scale. A row that answers less than the share `min_answered` of a scale's items has no
-    score on it. `ordinal` is as for `reliability`, and leaves the scores as they are.
+    Args:
+        data: the answers (n, p).
+        scales: the items of each scale. A minus sign reverses an item, to low + high - x.
+        limits: (low, high) of the answer scale, which reversing needs.
+        min_answered: a row that answers less than this share of a scale's items has no score on it.
+        ordinal: as for `reliability`. It leaves the scores as they are.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     if not isinstance(scales, Mapping) or not scales:
         raise ValueError('scales must map names to items, such as {"calm": ["-q1", "q2", "q3"]}.')

@@ -29,6 +29,10 @@ def top_eigenpairs(matrix: ArrayLike, count: int | None = None) -> Eigenpairs:
     """A v = lambda v for the `count` largest eigenvalues of a symmetric A (n, n); by default, all.
 
     Each vector's largest entry in absolute value is positive.
+
+    Args:
+        matrix: A (n, n).
+        count: k, for values (k,) and vectors (n, k).
     """
     matrix = jnp.asarray(matrix)
     check_available(count, len(matrix))

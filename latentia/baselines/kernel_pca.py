@@ -23,6 +23,10 @@ def kernel_axes(matrix: jax.Array, n_components: int) -> KernelAxes:
 
     Components whose eigenvalue is not positive beyond rounding are zero. New rows' scores are
     `center_kernel(new, matrix.mean(axis=0)) @ coefficients`.
+
+    Args:
+        matrix: K (n, n), not yet centred.
+        n_components: k, the width of V (n, k).
     """
     values, vectors = top_eigenpairs(center_kernel(matrix), n_components)
     floor = len(matrix) * jnp.finfo(values.dtype).eps * jnp.abs(matrix).max()

@@ -13,7 +13,7 @@ _LARGEST_SAFE_EXPONENT = 1e3
 
 @jit()
 def linear_kernel(x: jax.Array, y: jax.Array) -> jax.Array:
-    """x . y"""
+    """x . y, as a matrix (n, m) for rows x (n, p) and y (m, p)."""
     return _inexact(x) @ _inexact(y).T
 
 
@@ -21,19 +21,22 @@ def linear_kernel(x: jax.Array, y: jax.Array) -> jax.Array:
 def polynomial_kernel(
     x: jax.Array, y: jax.Array, gamma: float, degree: int = 3, coef0: float = 1.0
 ) -> jax.Array:
-    """(gamma x . y + coef0)^degree"""
+    """(gamma x . y + coef0)^degree, as a matrix (n, m) for rows x (n, p) and y (m, p)."""
     return (gamma * linear_kernel(x, y) + coef0) ** degree
 
 
 @jit()
 def cosine_kernel(x: jax.Array, y: jax.Array) -> jax.Array:
-    """x . y / (|x| |y|)"""
+    """x . y / (|x| |y|), as a matrix (n, m) for rows x (n, p) and y (m, p)."""
     return linear_kernel(*(a / jnp.linalg.norm(a, axis=1, keepdims=True) for a in (x, y)))
 
 
 @jit()
 def rbf_kernel(x: jax.Array, y: jax.Array, gamma: float) -> jax.Array:
-    """exp(-gamma |x - y|^2), accurate however far the rows are from the origin or each other."""
+    """exp(-gamma |x - y|^2), as a matrix (n, m) for rows x (n, p) and y (m, p).
+
+    It is accurate however far the rows are from the origin or each other.
+    """
     x, y = _inexact(x), _inexact(y)
     u, v = x - y[0], y - y[0]
     uu, vv = (u * u).sum(axis=1), (v * v).sum(axis=1)
@@ -46,7 +49,7 @@ def rbf_kernel(x: jax.Array, y: jax.Array, gamma: float) -> jax.Array:
 
 @jit()
 def laplacian_kernel(x: jax.Array, y: jax.Array, gamma: float) -> jax.Array:
-    """exp(-gamma sum_j |x_j - y_j|)"""
+    """exp(-gamma sum_j |x_j - y_j|), as a matrix (n, m) for rows x (n, p) and y (m, p)."""
     return jnp.exp(-gamma * _summed_differences(jnp.abs, _inexact(x), _inexact(y)))
 
 
@@ -54,7 +57,9 @@ def laplacian_kernel(x: jax.Array, y: jax.Array, gamma: float) -> jax.Array:
 def center_kernel(matrix: jax.Array, training_means: jax.Array | None = None) -> jax.Array:
     """H K H with H = I - 11'/n, for a training kernel K (n, n).
 
-    For the kernel (m, n) of new rows against the training rows, pass K's column means (n,).
+    Args:
+        matrix: K (n, n), or the kernel (m, n) of new rows against the training rows.
+        training_means: for new rows, K's column means (n,).
     """
     shifted = matrix - (matrix.mean(axis=0) if training_means is None else training_means)
     return shifted - shifted.mean(axis=1, keepdims=True)

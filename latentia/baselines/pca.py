@@ -25,6 +25,10 @@ def principal_axes(x: ArrayLike, n_components: int) -> PrincipalAxes:
 
     Each component's largest entry in absolute value is positive. Gradients are finite if the kept
     variances are distinct, whatever the others are.
+
+    Args:
+        x: the rows (n, p).
+        n_components: k, the number of components (k, p).
     """
     x = jnp.asarray(x)
     check_available(n_components, min(len(x) - 1, x.shape[1]))

@@ -54,14 +54,17 @@ class Diagnosis:
 
     @property
     def reasons(self) -> list[str]:
+        """The sentences of the findings that fail a verdict."""
         return texts(self.findings, "failure")
 
     @property
     def notes(self) -> list[str]:
+        """The sentences of the findings that only inform."""
         return texts(self.findings, "note")
 
     @property
     def ok(self) -> bool:
+        """Whether every verdict passes."""
         return not self.reasons
 
     @property
@@ -97,10 +100,12 @@ class Diagnosis:
 
     @property
     def max_rhat(self) -> float:
+        """The largest R-hat in `table`."""
         return float(self.table["max_rhat"].max(skipna=False))
 
     @property
     def min_ess(self) -> float:
+        """The least effective sample size in `table`."""
         return float(self.table["min_ess"].min(skipna=False))
 
     def __bool__(self) -> bool:

@@ -27,10 +27,13 @@ _QUOTED_ROWS = re.compile(
 class Finding:
     """One thing to know about a result.
 
-    `code` names the kind of finding and does not change between releases; `text` may. The `area`
-    "sampling" covers every engine, optimisers too. A note only informs, a warning is also raised,
-    and a failure also fails a verdict. `subjects` are the columns, factors, clusters or rows
-    concerned.
+    Args:
+        code: the kind of finding, such as "heywood". It does not change between releases.
+        area: "data", "sampling" (of any engine, optimisers too), "identification" or "fit".
+        severity: a "note" only informs. A "warning" is also raised as a `LatentiaWarning`. A
+            "failure" is raised too, and fails a verdict.
+        subjects: the columns, factors, clusters, parameters or rows concerned.
+        text: the sentence, which may change between releases.
     """
 
     code: str

@@ -16,6 +16,9 @@ def load_example(name: Literal["holzinger_swineford", "iris", "wine"]) -> pd.Dat
     - "holzinger_swineford": 301 pupils x 9 tests. Holzinger and Swineford (1939), from lavaan.
     - "iris": 150 flowers x 4 lengths. Anderson (1935) and Fisher (1936), from R.
     - "wine": 178 wines x 13 assays. Forina et al., PARVUS, from the UCI repository.
+
+    Args:
+        name: one of those three.
     """
     check_choice("name", name, _ROW_LABELS)
     with (files("latentia.data") / "examples" / f"{name}.csv").open("rb") as file:

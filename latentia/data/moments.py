@@ -29,9 +29,11 @@ class Moments(Gathered):
     ) -> "Moments":
         """Gather moments in one pass and in bounded memory.
 
-        `data` is a table, a memory-mapped array, an iterator of row blocks, a Parquet file or
-        folder, or a Dask array or frame. It must have no missing cells. `weights` are counts
-        (n,), or name the column that holds them; n is then their total.
+        Args:
+            data: rows (n, p) with no missing cell: a table, a memory-mapped array, an iterator of
+                row blocks, a Parquet file or folder, or a Dask array or frame.
+            weights: counts (n,), or the name of their column. n is then their total.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return cls(as_moments(data, "Moments", weights=weights))
 
@@ -46,8 +48,12 @@ class Moments(Gathered):
     ) -> "Moments":
         """Moments from a published (p, p) covariance or correlation matrix and its sample size.
 
-        The matrix stands as the covariance with divisor n: scatter = n_obs * matrix. One triangle
-        may be NaN. Without `mean` (p,), the means are taken as zero.
+        Args:
+            matrix: (p, p). It stands as the covariance with divisor n: scatter = n_obs * matrix.
+                One triangle may be NaN.
+            n_obs: n, the number of rows behind it.
+            mean: (p,). Without it the means are unknown, and taken as zero.
+            columns: their p names, if `matrix` is not a frame.
         """
         n_obs = check_count("n_obs", n_obs, 2)
         table = as_table(matrix)
@@ -74,10 +80,12 @@ class Moments(Gathered):
 
     @property
     def columns(self) -> pd.Index:
+        """The names of the p columns."""
         return self._scatter.columns.index
 
     @property
     def mean(self) -> pd.Series:
+        """The mean (p,) of each column."""
         return pd.Series(self._scatter.mean, index=self.columns)
 
     @property
@@ -93,7 +101,11 @@ class Moments(Gathered):
         return self._scatter.n_obs
 
     def merge(self, other: "Moments") -> "Moments":
-        """The moments of both tables: S = S_a + S_b + (n_a n_b / n) d d', d = mean_b - mean_a."""
+        """The moments of both tables: S = S_a + S_b + (n_a n_b / n) d d', d = mean_b - mean_a.
+
+        Args:
+            other: the moments of other rows of the same columns.
+        """
         if not isinstance(other, Moments):
             raise TypeError("Moments merge only with Moments. Use Moments.from_data(rows) first.")
         return Moments(self._scatter.merge(scatter_of(other)))

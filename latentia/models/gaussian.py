@@ -19,6 +19,8 @@ Spread = TypeVar("Spread")
 
 
 class Gaussian(NamedTuple, Generic[Mean, Spread]):
+    """A normal law: its `mean` (d,) or (n, d), and its `covariance` (d, d) or (n, d, d)."""
+
     mean: Mean
     covariance: Spread
 

@@ -32,8 +32,13 @@ def residual_correlations(
 ) -> Axes:
     """(sample - implied covariance) / sample sds for each pair of columns, as a heat map.
 
-    The sample is `data` (n, p), by default the fit's own. Of more than `max_columns` columns (100,
-    or what `ax` has room for), those with the largest residuals are shown.
+    Args:
+        fit: the result to draw.
+        data: the sample (n, p), by default the fit's own rows.
+        max_columns: of more columns than this (100, or what `ax` has room for), those with the
+            largest residuals are shown.
+        ax: the axes to draw on, by default new ones.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     view, implied = subsets.part_of(
         fit, lambda view: view.implied, "residual_correlations", "a factor model's fit"
@@ -62,7 +67,12 @@ def residual_correlations(
 
 
 def svi_loss(fit: Viewable, *, ax: Axes | None = None) -> Axes:
-    """Minus the ELBO at each step of `fit_svi`, up to a constant, and its running mean."""
+    """Minus the ELBO at each step of `fit_svi`, up to a constant, and its running mean.
+
+    Args:
+        fit: what `fit_svi` returned.
+        ax: the axes to draw on, by default new ones.
+    """
     _, run = subsets.part_of(fit, lambda view: view.sampling, "svi_loss", "a fit from fit_svi")
     if run.losses is None:
         raise ValueError("Only a fit from fit_svi has a loss; this one came from MCMC.")

@@ -33,8 +33,16 @@ def loadings(
 ) -> Axes:
     """A heat map of a factor model's loadings (p, q), or of PCA's components.
 
-    `sort` groups the columns by the factor on which they load most. Of more than `max_columns`
-    columns (120, or what `ax` has room for) the strongest are shown. Fixed zeros are blank.
+    Fixed zeros are blank.
+
+    Args:
+        fit: the result to draw.
+        standardized: False gives the data's units.
+        factors: those to draw, by name or position.
+        sort: group the columns by the factor on which they load most.
+        max_columns: of more columns than this (120, or what `ax` has room for), the strongest are
+            shown.
+        ax: the axes to draw on, by default new ones.
     """
     wanted = "a factor model's fit or PCA's"
     _, part = subsets.part_of(fit, lambda view: view.loadings, "loadings", wanted)
@@ -67,9 +75,16 @@ def loading_intervals(
 ) -> Axes:
     """Each loading with its interval of probability `prob`; hollow if that includes zero.
 
-    A posterior gives central intervals, by default of the standardised loadings. A confirmatory
-    maximum-likelihood fit gives estimate +- z se, in the data's units unless it has groups. See
-    also `loadings`.
+    A posterior gives central intervals. A confirmatory maximum-likelihood fit gives estimate +- z
+    se.
+
+    Args:
+        fit: the result to draw.
+        prob: what an interval holds.
+        standardized: by default True for a posterior or with groups. Otherwise loadings are in the
+            data's units.
+        factors, sort, max_columns: as for `loadings`.
+        ax: the axes to draw on, by default new ones.
     """
     wanted = "a factor model's fit"
     _, part = subsets.part_of(fit, _of_factors, "loading_intervals", wanted)

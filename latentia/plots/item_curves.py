@@ -26,6 +26,12 @@ def category_curves(
     """P(y = c | z) for each category c of `item`, along `factor`, with any others at 0.
 
     By default, the item with the largest loading, along the factor on which it loads most.
+
+    Args:
+        fit: a factor model with ordinal items.
+        item: its column's name.
+        factor: by name or position.
+        ax: the axes to draw on, by default new ones.
     """
     items, curves = _parts(fit, "category_curves")
     if item is not None and item not in items.labels:
@@ -50,6 +56,11 @@ def information_curves(fit: Viewable, factor: str | int = 0, *, ax: Axes | None 
 
     That of an item is the sum over its categories of (dP / dz)^2 / P. A row's score there has a
     standard error of about 1 / sqrt(1 + total).
+
+    Args:
+        fit: a factor model with ordinal items.
+        factor: by name or position.
+        ax: the axes to draw on, by default new ones.
     """
     items, curves = _parts(fit, "information_curves")
     if not curves.loadings.size:

@@ -29,9 +29,15 @@ def path_diagram(
 ) -> Axes:
     """Columns as boxes and factors as ellipses, with an arrow for each effect and covariance.
 
-    Standardised loadings below `threshold` in size are left out. By default those are the ones
-    under 0.3 that the model does not list, as in an exploratory fit. Means are not drawn, nor are
-    the variances and covariances of predictors. If columns are regressed, causes are on the left.
+    Means are not drawn, nor are the variances and covariances of predictors. If columns are
+    regressed, causes are on the left.
+
+    Args:
+        fit: the result to draw.
+        standardized: False gives the data's units.
+        threshold: standardised loadings below this in size are left out. By default those are the
+            ones under 0.3 that the model does not list, as in an exploratory fit.
+        ax: the axes to draw on, by default new ones.
     """
     own = view_of(fit) if isinstance(fit, Viewable) else None
     if own and own.loadings and not (own.loadings.unit_free.size or own.measurement):

@@ -42,6 +42,17 @@ def scores(
 
     For a factor model, some rows also get the ellipse that holds `prob` of z given x. One factor
     is drawn against its rank, with intervals. PCA and kernel PCA have no uncertainty to show.
+
+    Args:
+        fit: the result to draw.
+        data: the rows (n, p).
+        factors: the two to draw, by name or position.
+        prob: what an ellipse or interval holds.
+        max_ellipses: the most rows that get one.
+        max_rows: of more rows than this, a random sample is drawn.
+        seed: of the random numbers.
+        ax: the axes to draw on, by default new ones.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     wanted = "the fit of a factor model, PCA or kernel PCA"
     view, part = subsets.part_of(fit, lambda view: view.scores, "scores", wanted)
@@ -90,6 +101,16 @@ def biplot(
 
     A row's inner product with an arrow is proportional to the part of that column which these
     factors give. All arrows are stretched by one number, which the plot states.
+
+    Args:
+        fit: the result to draw.
+        data: the rows (n, p), by default the fit's own.
+        factors: the two to draw, by name or position.
+        max_columns: the most arrows.
+        max_rows: of more rows than this, a random sample is drawn.
+        seed: of the random numbers.
+        ax: the axes to draw on, by default new ones.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     wanted = "a factor model's fit or PCA's"
     view, part = subsets.part_of(

@@ -83,6 +83,10 @@ def adequacy(data: Data, *, keep_codes: bool = False) -> Adequacy:
 
     With gaps, R is the maximum-likelihood estimate and -log det R is the likelihood ratio over n.
     Where the likelihood has no maximum, R is as for `reliability` and there is no test.
+
+    Args:
+        data: the rows (n, p), or their `Moments`.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     standardized = standardize(as_source(data), "adequacy")
     n, p, index = standardized.n, standardized.p, standardized.columns.index

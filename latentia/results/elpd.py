@@ -47,6 +47,7 @@ class Elpd(Checked):
 
     @property
     def elpd(self) -> float:
+        """The sum over rows of their held-out log densities. Higher is better."""
         return total_and_se(self.elpd_i, self.weights)[0]
 
     @property

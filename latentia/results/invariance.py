@@ -43,10 +43,12 @@ class Invariance(Result):
 
     @property
     def n_obs(self) -> float:
+        """The number of rows, or their total weight."""
         return self._first.n_obs
 
     @property
     def converged(self) -> bool:
+        """Whether the fit of every step converged."""
         return all(fit.converged for fit in self.fits.values())
 
     def summary(self) -> pd.DataFrame:

@@ -70,6 +70,7 @@ class KernelPCAFit(Projection):
 
     @property
     def kernel(self) -> str:
+        """The kernel's name."""
         return self._kernel.name
 
     @property
@@ -101,9 +102,12 @@ class KernelPCAFit(Projection):
     ) -> pd.DataFrame:
         """Pre-images (m, p), in the data's units, of `scores` (m, k).
 
-        "fixed_point", the default for the RBF kernel, finds the row closest to the projection in
-        feature space, which pulls noisy rows onto the shape that the data trace. "regression", the
-        default for the others, predicts a row from its scores; for a linear kernel it is exact.
+        Args:
+            scores: (m, k).
+            method: "fixed_point", the default for the RBF kernel, finds the row closest to the
+                projection in feature space, which pulls noisy rows onto the shape that the data
+                trace. "regression", the default for the others, predicts a row from its scores. For
+                a linear kernel that is exact.
         """
         check_choice("method", method, ("auto", "fixed_point", "regression"))
         self._require_rows()
@@ -113,7 +117,12 @@ class KernelPCAFit(Projection):
         return map_rows(scores, self._components, function, self._columns.index)
 
     def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
-        """Write this result as netCDF, for `lt.load`. It needs `rows=True`, and a named kernel."""
+        """Write this result as netCDF, for `lt.load`. It needs `rows=True`, and a named kernel.
+
+        Args:
+            path: the file to write.
+            rows: must be True, since new rows are scored against the training rows.
+        """
         if self._kernel.function:
             raise ValueError(
                 "A fit with a callable kernel cannot be saved, because a file holds no code. Fit "

@@ -87,7 +87,12 @@ class PCAFit(Projection):
 
     @takes_keep_codes
     def transform(self, X: Data, *, keep_codes: bool = False) -> pd.DataFrame:
-        """The scores (m, k) of rows (m, p), which may be sparse or on a JAX device."""
+        """The scores (m, k) of rows (m, p), which may be sparse or on a JAX device.
+
+        Args:
+            X: the rows (m, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         if not stays_in_place(X):
             return super().transform(X)
         scores = projected(X, self._mean, self._projector)
@@ -97,7 +102,12 @@ class PCAFit(Projection):
 
     @takes_keep_codes
     def reconstruction_error(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
-        """(m,), each row's squared distance from `inverse_transform(transform(X))`."""
+        """(m,), each row's squared distance from `inverse_transform(transform(X))`.
+
+        Args:
+            X: the rows (m, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         if not sparse.issparse(X):
             return super().reconstruction_error(X)
         errors = list(map(super().reconstruction_error, dense_blocks(sparse.csr_array(X))))

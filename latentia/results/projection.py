@@ -25,6 +25,7 @@ class Projection(Result):
 
     @property
     def n_components(self) -> int:
+        """k, the number of components."""
         return len(self._variances)
 
     @property
@@ -47,12 +48,22 @@ class Projection(Result):
 
     @takes_keep_codes
     def transform(self, X: Data, *, keep_codes: bool = False) -> pd.DataFrame:
-        """The scores (m, k) of rows (m, p), centred as the training rows were."""
+        """The scores (m, k) of rows (m, p), centred as the training rows were.
+
+        Args:
+            X: the rows (m, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         return map_rows(X, self._columns, self._scores_of, self._components.labels)
 
     @takes_keep_codes
     def reconstruction_error(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
-        """(m,), each row's squared distance from `inverse_transform(transform(X))`."""
+        """(m,), each row's squared distance from `inverse_transform(transform(X))`.
+
+        Args:
+            X: the rows (m, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         return map_rows(X, self._columns, self._errors_of, "reconstruction_error")
 
     @property

@@ -56,7 +56,9 @@ class Result(Checked):
     def save(self, path: str | PathLike[str], *, rows: bool = False) -> None:
         """Write this result as netCDF, for `lt.load`. A failed write leaves an old file whole.
 
-        The file holds no training row and no row's label, unless `rows` is True.
+        Args:
+            path: the file to write.
+            rows: keep the training rows and their labels too. By default the file holds neither.
         """
         kept = self if _checked_switch("rows", rows) else self._without_rows()
         storage.save(kept, path, kept._netcdf_groups())
@@ -67,7 +69,11 @@ class Result(Checked):
     ) -> None:
         """Write one self-contained HTML page: data, model, estimates, diagnostics and plots.
 
-        It points to a row by its position, counted from 0, or with `row_labels` by its label.
+        Args:
+            path: the file to write.
+            row_labels: point to a row by its label. By default it is by its position, counted from
+                0.
+            progress: show a bar if it takes long.
         """
         from latentia.report import write_report
 

@@ -51,6 +51,7 @@ class SpectralFit(Result):
 
     @property
     def n_clusters(self) -> int:
+        """k, the number of clusters."""
         return self._embedding.shape[1]
 
     @property
@@ -88,7 +89,10 @@ class SpectralFit(Result):
     def predict(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
         """(m,), clusters for new rows (m, p), placed in the embedding by their affinities.
 
-        A precomputed fit takes the affinities (m, n) of new rows to the training rows.
+        Args:
+            X: the rows (m, p), or for a precomputed fit their affinities (m, n) to the training
+                rows.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return map_rows(X, self._columns, self._labels_of, "cluster", dtype=int)
 

@@ -168,7 +168,13 @@ class Density(Weighted[Fit]):
     def score(
         self, X: ArrayLike, y: object = None, *, sample_weight: ArrayLike | None = None
     ) -> float:
-        """The mean log density of rows X (n, p). Higher is better."""
+        """The mean log density of rows X (n, p). Higher is better.
+
+        Args:
+            X: the rows (n, p).
+            y: is ignored.
+            sample_weight: how often each row counts (n,).
+        """
         scores = self.score_samples(X)
         if sample_weight is None:
             return float(scores.mean())

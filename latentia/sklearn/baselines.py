@@ -46,7 +46,15 @@ _ZERO_EIGENVALUE = 1e-12  # as a share of the largest; scikit-learn's limit
 
 @dataclass(eq=False, repr=False)
 class PCA(Transformer, Weighted["PCAFit"]):
-    """scikit-learn's `PCA`, fitted by `lt.PCA`, whose `scale` and `solver` it also takes."""
+    """scikit-learn's `PCA`, fitted by `lt.PCA`, whose `scale` and `solver` it also takes.
+
+    Args:
+        n_components, copy, whiten, svd_solver, tol, iterated_power, n_oversamples,
+            power_iteration_normalizer, random_state: scikit-learn's.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        scale, solver: as for `lt.PCA`.
+        keep_rows: keep the training rows in a pickle.
+    """
 
     _model_name = "PCA"
     _estimates = (
@@ -92,6 +100,7 @@ class PCA(Transformer, Weighted["PCAFit"]):
 
     @property
     def n_components_(self) -> int:
+        """k, the number of components that were kept."""
         return len(self.components_)
 
     @property
@@ -100,6 +109,7 @@ class PCA(Transformer, Weighted["PCAFit"]):
 
     @property
     def n_samples_(self) -> float:
+        """n, the number of training rows, or their total weight."""
         return self.result_.n_obs
 
     @property
@@ -138,7 +148,7 @@ class PCA(Transformer, Weighted["PCAFit"]):
         return -np.asarray(found.constants + found.distances) / 2
 
     def score(self, X: ArrayLike, y: object = None) -> float:
-        """The mean of `score_samples`."""
+        """The mean log density of rows X (n, p). `y` is ignored."""
         return float(self.score_samples(X).mean())
 
     def _as_factors(self) -> tuple[np.ndarray, np.ndarray]:
@@ -195,6 +205,13 @@ class KernelPCA(Transformer, Estimator["KernelPCAFit"]):
     """scikit-learn's `KernelPCA`, fitted by `lt.KernelPCA`, with its `solver` and `rank` too.
 
     As in scikit-learn, a function as `kernel` takes two rows and returns a number.
+
+    Args:
+        n_components, kernel, gamma, degree, coef0, kernel_params, alpha, fit_inverse_transform,
+            eigen_solver, tol, max_iter, iterated_power, remove_zero_eig, random_state, copy_X,
+            n_jobs: scikit-learn's.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        solver, rank, tolerance: as for `lt.KernelPCA`.
     """
 
     _model_name = "KernelPCA"
@@ -318,6 +335,11 @@ class SpectralClustering(ClusterMixin, Estimator["SpectralFit"]):
     so they can split one graph differently. `labels_` are therefore scikit-learn's own, and
     `result_` is latentia's fit of the same graph. With `affinity="auto"`, latentia alone chooses
     the graph and the labels.
+
+    Args:
+        n_clusters, eigen_solver, n_components, random_state, n_init, gamma, affinity, n_neighbors,
+            eigen_tol, assign_labels, degree, coef0, kernel_params, n_jobs, verbose: scikit-learn's.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
 
     _model_name = "SpectralClustering"

@@ -60,7 +60,7 @@ class _Factors(Transformer, Density[FactorFit]):
         return self.mean_ + np.asarray(X) @ self.components_
 
     def sample(self, n_samples: int = 1) -> np.ndarray:
-        """New rows (n, p)."""
+        """`n_samples` new rows (n, p)."""
         check_is_fitted(self)
         return self.result_.sample(n_samples, self._seed()).to_numpy()
 
@@ -77,9 +77,16 @@ class FactorAnalysis(_Factors):
     as with so many factors, the answer is the one at which scikit-learn's own iteration stops.
     Signs, "varimax" and "quartimax" follow scikit-learn, and `result_` is then unrotated.
 
-    `method` is "ml", "mcmc", "svi" or "wls", and `fit_options` go to that fit. "auto" is "ml",
-    or "mcmc" if there are `priors` or `ordinal` items. Models that scikit-learn lacks have one
-    factor by default.
+    Args:
+        n_components, tol, copy, max_iter, noise_variance_init, svd_method, iterated_power,
+            rotation, random_state: scikit-learn's.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        n_factors, factors, syntax, scale_by, ordinal, priors, tails, tail_df: as for
+            `lt.FactorAnalysis`. Models that scikit-learn lacks have one factor by default.
+        method: the fit, which is "ml", "mcmc", "svi" or "wls". "auto" is "ml", or "mcmc" if there
+            are `priors` or `ordinal` items.
+        fit_options: these go to the fit.
+        keep_rows: keep the training rows in a pickle.
     """
 
     _model_name = "FactorAnalysis"
@@ -205,7 +212,15 @@ def _with_the_moments_of(table: Table) -> np.ndarray:
 class PPCA(_Factors):
     """`lt.PPCA` as a transformer and density model. It accepts NaN.
 
-    `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit.
+    Args:
+        n_factors, rotation, priors, tails, tail_df: as for `lt.PPCA`.
+        method: the fit, which is "ml", "mcmc" or "svi".
+        fit_options: these go to the fit.
+        random_state: the seed.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        keep_rows: keep the training rows in a pickle.
+        n_components: scikit-learn's name for `n_factors`.
+        max_iter: as for `fit_ml`.
     """
 
     _model_name = "PPCA"

@@ -42,11 +42,17 @@ class _Mixture(DensityMixin, Density[MixtureFit]):
     def fit_predict(
         self, X: ArrayLike, y: object = None, *, sample_weight: ArrayLike | None = None
     ) -> np.ndarray:
-        """Fit rows X (n, p) and give their clusters (n,)."""
+        """Fit rows X (n, p) and give their clusters (n,).
+
+        Args:
+            X: the rows (n, p).
+            y: is ignored.
+            sample_weight: how often each row counts (n,).
+        """
         return self.fit(X, sample_weight=sample_weight).predict(X)
 
     def sample(self, n_samples: int = 1) -> tuple[np.ndarray, np.ndarray]:
-        """New rows (n, p), and the cluster (n,) that each came from, in the clusters' order."""
+        """`n_samples` new rows (n, p) in the clusters' order, and the cluster (n,) of each."""
         check_is_fitted(self)
         rng, fit = np.random.default_rng(self._seed()), self.result_
         rows = fit.sample(check_count("n_samples", n_samples), int(rng.integers(2**31)))
@@ -97,8 +103,16 @@ class GaussianMixture(_Mixture):
     for something else than that maximum: a given start, or a `reg_covar` that is not negligible
     beside some cluster's variance, as with a constant column.
 
-    `covariance` and `shared` can stand in place of `covariance_type`. `method` is "ml", "mcmc" or
-    "svi", and `fit_options` go to that fit.
+    Args:
+        n_components, covariance_type, tol, reg_covar, max_iter, n_init, init_params, weights_init,
+            means_init, precisions_init, random_state, warm_start, verbose, verbose_interval:
+            scikit-learn's.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        n_clusters, covariance, shared, n_factors, tails, tail_df, priors: as for
+            `lt.GaussianMixture`. `covariance` and `shared` can stand in place of `covariance_type`.
+        method: the fit, which is "ml", "mcmc" or "svi".
+        fit_options: these go to the fit.
+        keep_rows: keep the training rows in a pickle.
     """
 
     _model_name = "GaussianMixture"
@@ -207,7 +221,15 @@ def _least_variance(covariances: ArrayLike, are_matrices: bool) -> float:
 class SphericalMixture(_Mixture):
     """`lt.SphericalMixture` as a density model that also assigns clusters. It accepts NaN.
 
-    `method` is "ml", "mcmc" or "svi", and `fit_options` go to that fit.
+    Args:
+        n_clusters, shared_variance, priors: as for `lt.SphericalMixture`.
+        method: the fit, which is "ml", "mcmc" or "svi".
+        fit_options: these go to the fit.
+        random_state: the seed.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        keep_rows: keep the training rows in a pickle.
+        n_components: scikit-learn's name for `n_clusters`.
+        max_iter: as for `fit_ml`.
     """
 
     _model_name = "SphericalMixture"

@@ -47,7 +47,13 @@ def read_matrix(
     """Read a covariance or correlation matrix of `n_obs` rows, as journals and programs print it.
 
     Either triangle is enough. Standard deviations and means beside correlations turn them into
-    covariances. `diagonal` says what bare numbers there are; the rest is as in `read_table`.
+    covariances.
+
+    Args:
+        path: the file.
+        n_obs: the number of rows behind the matrix (p, p).
+        columns, missing, separator, decimal, encoding, header, skip, sheet: as for `read_table`.
+        diagonal: what bare numbers on the diagonal are.
     """
     options = Options(
         columns=columns,

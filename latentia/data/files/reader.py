@@ -44,15 +44,18 @@ def read_table(
     three become the index. Whatever cannot be read one way only raises `DataError`, which names
     the option that settles it.
 
-    - `columns`: the columns to keep, in any letter case; "x1:x9" is a run of them.
-    - `row_labels`: the columns that make the index; [] for none.
-    - `missing`: further words or numbers that mean missing, or a dict of them by column.
-    - `levels`: answers in words, as a list that becomes 1, 2, 3, or a dict from word to number;
-      or a dict of either by column.
-    - `separator`, `decimal`, `encoding`: of text; found from the file when not given.
-    - `header`: the line or lines with the names, counted from 1; None if there is none.
-    - `skip`: lines to leave out, counted from 1.
-    - `sheet`: a workbook's sheet, by name or by number from 1.
+    Args:
+        path: the file.
+        columns: the columns to keep, in any letter case. "x1:x9" is a run of them.
+        row_labels: the columns that make the index, or [] for none.
+        missing: further words or numbers that mean missing, or a dict of them by column.
+        levels: answers in words, as a list that becomes 1, 2, 3, or a dict from word to number; or
+            a dict of either by column.
+        separator, decimal, encoding: of text. They are found from the file when not given.
+        header: the line or lines with the names, counted from 1, or None if there is none.
+        skip: lines to leave out, counted from 1.
+        sheet: a workbook's sheet, by name or by number from 1.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     options = Options(
         columns=columns,

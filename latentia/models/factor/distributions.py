@@ -26,6 +26,10 @@ class PooledLoadings(dist.Distribution):
     Each loading has mean 0 and standard deviation `scale` (a number, or (p,)), with heavy tails.
     Rotation leaves it unchanged. Independent normal loadings instead inflate every factor's
     variance by about p / n, which swamps the data in a wide table.
+
+    Args:
+        scale: a number, or (p,).
+        shape: (p, q). A model sets it to that of its loadings.
     """
 
     arg_constraints: ClassVar[dict[str, constraints.Constraint]] = {"scale": constraints.positive}
@@ -37,14 +41,17 @@ class PooledLoadings(dist.Distribution):
 
     @property
     def df(self) -> int:
+        """The degrees of freedom of Omega's inverse Wishart prior."""
         return self.plain.df(self.event_shape[1])
 
     @property
     def plain(self) -> pooled.PooledLoadings:
+        """This prior in plain arrays, for code that does not import NumPyro."""
         return pooled.PooledLoadings._make([self.scale])
 
     @full_precision_products
     def sample(self, key: Array, sample_shape: tuple[int, ...] = ()) -> Array:
+        """Loadings (*sample_shape, p, q), drawn with the JAX `key`."""
         p, q = self.event_shape
         normals = jax.random.normal(key, (*sample_shape, self.df + p, q))
         pool, rows = normals[..., : self.df, :], normals[..., self.df :, :]
@@ -53,6 +60,7 @@ class PooledLoadings(dist.Distribution):
 
     @full_precision_products
     def log_prob(self, value: Array) -> Array:
+        """The log density (...) of loadings `value` (..., p, q)."""
         require_sound_compiler()
         return self.plain.log_prob(jnp.asarray(value))
 

@@ -53,6 +53,7 @@ class FactorParameters(ModelFit):
 
     @property
     def n_factors(self) -> int:
+        """q, the number of factors."""
         return len(self._structure.factors)
 
     @property

@@ -24,6 +24,7 @@ class Polychoric(Result):
 
     @property
     def n_obs(self) -> float:
+        """The number of rows, or their total weight."""
         return self._pairs.n
 
     @property
