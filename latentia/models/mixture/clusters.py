@@ -29,6 +29,8 @@ _LEAST_BLOCK_HEIGHT = 256
 
 
 Rng = np.random.Generator | None
+# (..., k): the clusters that a learned scale is drawn from, with the others integrated out; or all.
+Held = np.ndarray | None
 Filled = tuple[np.ndarray, np.ndarray]
 
 

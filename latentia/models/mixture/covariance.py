@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 import numpy as np
 
 from latentia.linalg.arrays import Array
-from latentia.models.mixture.clusters import Block, Clusters, Rng, Totals
+from latentia.models.mixture.clusters import Block, Clusters, Held, Rng, Totals
 
 if TYPE_CHECKING:
     import jax
@@ -106,8 +106,11 @@ class Conjugate(Protocol):
     ) -> Clusters:
         """After any step that integrates out what `Totals` are drawn with."""
 
-    def update(self, clusters: Clusters, totals: Totals, rng: Rng) -> Clusters:
-        """Means and shapes drawn from their conditionals or, with no `rng`, at their modes."""
+    def update(self, clusters: Clusters, totals: Totals, rng: Rng, held: Held = None) -> Clusters:
+        """Means and shapes drawn from their conditionals or, with no `rng`, at their modes.
+
+        Clusters that are not `held` must have no rows. They are drawn afresh from the prior.
+        """
 
     def log_density(self, clusters: Clusters) -> np.ndarray:
         """(...), up to a constant, in the coordinates whose modes `update` takes.

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import gammaln
 
-from latentia.models.mixture.clusters import Clusters, Rng, Totals, normal_draw, pooled
+from latentia.models.mixture.clusters import Clusters, Held, Rng, Totals, normal_draw, pooled
 from latentia.models.mixture.covariance import Piece
 from latentia.models.mixture.full import pivots, roots_of, with_inverses
 from latentia.models.mixture.scale import Scale, bartlett, identity, later_halves
@@ -24,10 +24,10 @@ class NormalWishart(NamedTuple):
     ) -> Clusters:
         return clusters
 
-    def update(self, clusters: Clusters, totals: Totals, rng: Rng) -> Clusters:
+    def update(self, clusters: Clusters, totals: Totals, rng: Rng, held: Held = None) -> Clusters:
         precisions = _precisions(clusters)
         move = normal_draw(*self._of_means(clusters, precisions, totals), rng)
-        scale_root = self._scale_root(precisions, rng)
+        scale_root = self._scale_root(precisions, rng, held)
         variances = self.drawn(*self._of_covariances(totals, move, scale_root), rng)
         if self.shared:
             variances = np.broadcast_to(variances, clusters.variances.shape)
@@ -60,9 +60,9 @@ class NormalWishart(NamedTuple):
         """Half the degrees of freedom."""
         return self.scale.shape + (len(self.center) - 1) / 2
 
-    def scale_matrix(self, clusters: Clusters, rng: Rng) -> np.ndarray:
+    def scale_matrix(self, clusters: Clusters, rng: Rng, held: Held = None) -> np.ndarray:
         """B (..., 1, d, d), given the clusters."""
-        root = self._scale_root(_precisions(clusters), rng)
+        root = self._scale_root(_precisions(clusters), rng, held)
         return root.mT @ root
 
     def drawn(self, shape: np.ndarray, root: np.ndarray, rng: Rng) -> np.ndarray:
@@ -72,8 +72,8 @@ class NormalWishart(NamedTuple):
         squares = rng.standard_gamma(shape[..., None] - later_halves(len(self.center)))
         return with_inverses(root @ with_inverses(bartlett(squares, rng))[..., 1, :, :])
 
-    def _scale_root(self, precisions: np.ndarray, rng: Rng) -> np.ndarray:
-        return self.scale.root(precisions[..., :1, :, :] if self.shared else precisions, rng)
+    def _scale_root(self, precisions: np.ndarray, rng: Rng, held: Held = None) -> np.ndarray:
+        return self.scale.root(precisions[..., :1, :, :] if self.shared else precisions, rng, held)
 
     def _of_means(
         self, clusters: Clusters, precisions: np.ndarray, totals: Totals

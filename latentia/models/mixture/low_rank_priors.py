@@ -4,10 +4,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentia.models.mixture.clusters import Clusters, Rng, Totals, normal_draw, pooled
+from latentia.models.mixture.clusters import Clusters, Held, Rng, Totals, normal_draw, pooled
 from latentia.models.mixture.covariance import Piece
 from latentia.models.mixture.low_rank import LowRank, errors_after, joined
-from latentia.models.mixture.scale import Scale, bartlett, identity, later_halves, log_inverse_gamma
+from latentia.models.mixture.scale import (
+    Scale,
+    bartlett,
+    held_sum,
+    identity,
+    later_halves,
+    log_inverse_gamma,
+)
 from latentia.models.plain_priors import InverseGamma
 
 # Of r, where by default a loading is N(0, r psi) for its column's noise variance psi.
@@ -28,7 +35,7 @@ class Regressions(NamedTuple):
     ) -> Clusters:
         return clusters
 
-    def update(self, clusters: Clusters, totals: Totals, rng: Rng) -> Clusters:
+    def update(self, clusters: Clusters, totals: Totals, rng: Rng, held: Held = None) -> Clusters:
         (loadings, noise), q = self._own(clusters), self.form.q
         precision = totals.mass / noise + self.spread**-2
         pull = (totals.residuals - np.vecdot(totals.grams[..., q, :q], loadings)) / noise
@@ -36,12 +43,18 @@ class Regressions(NamedTuple):
         if rng is not None:
             pull += rng.standard_normal(pull.shape) * np.sqrt(precision)
         move = pull / precision
-        means, ratio = clusters.means + move, self._ratio(loadings, noise, rng)
+        means, ratio = clusters.means + move, self._ratio(loadings, noise, rng, held)
+        rates = None if held is None else self.scale.rates(noise, rng, held)
+        if q and held is not None and rng is not None and not self.form.shared:
+            # Loadings are drawn given the noise, which the rates no longer were.
+            fresh = rates / rng.standard_gamma(self.scale.shape, noise.shape).clip(1e-100)
+            noise = np.where(held[..., None], noise, fresh)
         if q:
             cross = totals.cross[..., :q] - totals.grams[..., q, :q] * move[..., None]
             pull = self._pooled(cross, 2) / noise[..., None]
             loadings = normal_draw(self._of_loadings(totals, noise, ratio), pull, rng)
-        shape, rate = self._of_noise(totals, loadings, move, self.scale.rates(noise, rng), ratio)
+        rates = self.scale.rates(noise, rng) if rates is None else rates
+        shape, rate = self._of_noise(totals, loadings, move, rates, ratio)
         if ratio is not None:
             shape += q / 2
         noise = rate / (shape if rng is None else rng.standard_gamma(shape).clip(1e-100))
@@ -85,9 +98,11 @@ class Regressions(NamedTuple):
         own = clusters.variances[..., : 1 if self.form.shared else None, :, :]
         return own[..., :-1], own[..., -1]
 
-    def _ratio(self, loadings: np.ndarray, noise: np.ndarray, rng: Rng) -> np.ndarray | None:
+    def _ratio(
+        self, loadings: np.ndarray, noise: np.ndarray, rng: Rng, held: Held = None
+    ) -> np.ndarray | None:
         is_learned = self.form.q and self.loading_sds is None
-        return loading_ratio(loadings, noise, rng) if is_learned else None
+        return loading_ratio(loadings, noise, rng, held) if is_learned else None
 
     def _loading_variances(self, noise: np.ndarray, ratio: np.ndarray | None) -> np.ndarray:
         return ratio * noise if self.loading_sds is None else self.loading_sds**2
@@ -147,9 +162,12 @@ class Regressions(NamedTuple):
         return pooled(values, self.form.shared, -1 - later_axes)
 
 
-def loading_ratio(loadings: np.ndarray, noise: np.ndarray, rng: Rng) -> np.ndarray:
+def loading_ratio(
+    loadings: np.ndarray, noise: np.ndarray, rng: Rng, held: Held = None
+) -> np.ndarray:
     """r (..., 1, 1) given `loadings` (..., k, d, q); with no `rng`, the mode of its logarithm."""
-    squares = (np.vecdot(loadings, loadings) / noise).sum(axis=(-2, -1), keepdims=True)
-    shape = RATIO_PRIOR.concentration + loadings.size / squares.size / 2
+    k, by_column = held_sum(np.vecdot(loadings, loadings) / noise, held)
+    squares, (d, q) = by_column.sum(axis=-1, keepdims=True), loadings.shape[-2:]
+    shape = RATIO_PRIOR.concentration + k * d * q / 2
     gamma = shape if rng is None else rng.standard_gamma(shape, squares.shape)
     return (RATIO_PRIOR.rate + squares / 2) / gamma

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import gammaln
 
 from latentia.linalg.arrays import Array
-from latentia.models.mixture.clusters import Rng
+from latentia.models.mixture.clusters import Held, Rng
 
 VARIANCE_SHAPE, RATE_SHAPE = 2.5, 0.5
 TYPICAL_SHARE = 0.25  # of a column's variance
@@ -30,10 +30,10 @@ class StatedScale(NamedTuple):
     def in_units(self, unit: np.ndarray) -> "StatedScale":
         return self._replace(rate=self.rate * unit**2)
 
-    def rates(self, variances: np.ndarray, rng: Rng) -> np.ndarray:
+    def rates(self, variances: np.ndarray, rng: Rng, held: Held = None) -> np.ndarray:
         return self.rate[None]
 
-    def root(self, precisions: np.ndarray, rng: Rng) -> np.ndarray:
+    def root(self, precisions: np.ndarray, rng: Rng, held: Held = None) -> np.ndarray:
         return np.sqrt(self.rate) * np.eye(precisions.shape[-1])
 
     def log_density(self, rates: np.ndarray) -> float:
@@ -76,20 +76,20 @@ class LearnedScale(NamedTuple):
         shape = RATE_SHAPE + extra
         return shape, shape / (VARIANCE_SHAPE + extra) / self.typical
 
-    def rates(self, variances: np.ndarray, rng: Rng) -> np.ndarray:
+    def rates(self, variances: np.ndarray, rng: Rng, held: Held = None) -> np.ndarray:
         """b (..., 1, d) given `variances` (..., k, d); with no `rng`, the mode of its logarithm."""
         shape, rate = self.gamma()
-        rate = rate + (1 / variances).sum(axis=-2, keepdims=True)
-        shape += VARIANCE_SHAPE * variances.shape[-2]
-        return gamma_above(shape, self.floor * rate, rng) / rate
+        k, total = held_sum(1 / variances, held)
+        rate = rate + total
+        return gamma_above(shape + VARIANCE_SHAPE * k, self.floor * rate, rng) / rate
 
-    def root(self, precisions: np.ndarray, rng: Rng) -> np.ndarray:
+    def root(self, precisions: np.ndarray, rng: Rng, held: Held = None) -> np.ndarray:
         """T (..., 1, d, d) given `precisions` (..., k, d, d); with no `rng`, its mode."""
-        k, d = precisions.shape[-3:-1]
-        shape, rate = self.gamma((d - 1) / 2)
-        shape += k * (VARIANCE_SHAPE + (d - 1) / 2)
-        total = precisions.sum(axis=-3, keepdims=True) + rate * identity(d)
-        lower = np.linalg.cholesky(total)
+        *lead, d, _ = precisions.shape
+        prior_shape, rate = self.gamma((d - 1) / 2)
+        k, total = held_sum(precisions.reshape(*lead, d * d), held)
+        shape = prior_shape + k * (VARIANCE_SHAPE + (d - 1) / 2)
+        lower = np.linalg.cholesky(total.reshape(*lead[:-1], 1, d, d) + rate * identity(d))
         shapes = shape if rng is None else shape - later_halves(d)
         squares = gamma_above(shapes, self.floor * lower.diagonal(0, -2, -1) ** 2, rng)
         return bartlett(squares, rng) @ np.linalg.inv(lower)
@@ -115,6 +115,16 @@ class LearnedScale(NamedTuple):
 
 
 Scale: TypeAlias = StatedScale | LearnedScale
+
+
+def held_sum(values: np.ndarray, held: Held) -> tuple[int | np.ndarray, np.ndarray]:
+    """How many clusters count, and the sum (..., 1, d) of their `values` (..., k, d).
+
+    A shared shape has k = 1, and always counts.
+    """
+    if held is None or values.shape[-2] == 1:
+        return values.shape[-2], values.sum(axis=-2, keepdims=True)
+    return held.sum(axis=-1)[..., None, None], held[..., None, :] @ values
 
 
 def gamma_above(shape: float | np.ndarray, low: np.ndarray, rng: Rng) -> np.ndarray:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import logsumexp
 
-from latentia.models.mixture.clusters import TINY, Clusters, Rng, Totals, pooled
+from latentia.models.mixture.clusters import TINY, Clusters, Held, Rng, Totals, pooled
 from latentia.models.mixture.covariance import Piece
 from latentia.models.mixture.scale import Scale, log_inverse_gamma
 
@@ -29,7 +29,7 @@ class NormalGamma(NamedTuple):
     ) -> Clusters:
         return clusters
 
-    def update(self, clusters: Clusters, totals: Totals, rng: Rng) -> Clusters:
+    def update(self, clusters: Clusters, totals: Totals, rng: Rng, held: Held = None) -> Clusters:
         variances = clusters.variances[..., None]
         precision = totals.mass / variances + self.spread**-2
         pull = totals.residuals / variances + (self.center - clusters.means) / self.spread**2
@@ -40,8 +40,8 @@ class NormalGamma(NamedTuple):
         if rng is not None:
             # A vague prior on an empty cluster can give a gamma variate of exactly zero.
             gamma = np.maximum(rng.standard_gamma(gamma), 1e-100)
-        drawn = (self._rate(clusters, rng) + self._pooled(totals.about(move).squares) / 2) / gamma
-        variances = np.broadcast_to(drawn, clusters.weights.shape)
+        rate = self._rate(clusters, rng, held) + self._pooled(totals.about(move).squares) / 2
+        variances = np.broadcast_to(rate / gamma, clusters.weights.shape)
         return Clusters(clusters.weights, clusters.means + move, variances)
 
     def log_density(self, clusters: Clusters) -> np.ndarray:
@@ -84,9 +84,9 @@ class NormalGamma(NamedTuple):
     def _own(self, clusters: Clusters) -> np.ndarray:
         return clusters.variances[..., : 1 if self.shared else None]
 
-    def _rate(self, clusters: Clusters, rng: Rng) -> np.ndarray:
+    def _rate(self, clusters: Clusters, rng: Rng, held: Held = None) -> np.ndarray:
         """b, (..., 1)."""
-        return self.scale.rates(self._own(clusters)[..., None], rng)[..., 0]
+        return self.scale.rates(self._own(clusters)[..., None], rng, held)[..., 0]
 
     def _pooled(self, values: np.ndarray) -> np.ndarray:
         return pooled(values, self.shared, -1)

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentia.models.mixture.clusters import Clusters, Rng, Totals
+from latentia.models.mixture.clusters import Clusters, Held, Rng, Totals
 from latentia.models.mixture.covariance import Conjugate, Piece
 from latentia.models.mixture.student import Student, StudentBlock
 from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, StudentTails
@@ -51,7 +51,7 @@ class WithTails(NamedTuple):
             logs, height, stride = np.where(moves, [logs + move, new, back], [logs, height, stride])
         return self.form.together(own, PRIOR_SHIFT + np.exp(logs) + 0 * df)
 
-    def update(self, clusters: Clusters, totals: Totals, rng: Rng) -> Clusters:
+    def update(self, clusters: Clusters, totals: Totals, rng: Rng, held: Held = None) -> Clusters:
         own, df = self.form.apart(clusters)
         if rng is None and not self.form.df:
             excess = np.maximum(df - PRIOR_SHIFT, _LEAST_EXCESS)
@@ -59,7 +59,7 @@ class WithTails(NamedTuple):
             bend = df * (PRIOR_RATE + PRIOR_SHAPE * PRIOR_SHIFT / excess**2)
             df = self.form.climbed(df, totals.tails + np.stack([slope, bend], -1) / df.shape[-1])
             df = np.maximum(df, PRIOR_SHIFT + _LEAST_EXCESS)
-        return self.form.together(self.normal.update(own, totals, rng), df)
+        return self.form.together(self.normal.update(own, totals, rng, held), df)
 
     def log_density(self, clusters: Clusters) -> np.ndarray:
         own, df = self.form.apart(clusters)
