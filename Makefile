@@ -3,7 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test test-long test-calibration lint notebooks evidence benchmarks
+.PHONY: demo test test-long test-calibration lint manual notebooks evidence benchmarks
 
 demo: $(VENV)/.has-core
 	$(BIN)/latentia factor latentia/data/examples/holzinger_swineford.csv \
@@ -26,6 +26,10 @@ lint: $(VENV)/.has-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+manual: $(VENV)/.has-docs
+	rm -rf build/manual
+	$(BIN)/python -m sphinx --quiet --fail-on-warning --conf-dir manual docs build/manual
 
 notebooks: $(VENV)/.has-notebooks
 	$(BIN)/python notebooks/run.py

@@ -3,7 +3,6 @@
 import argparse
 import inspect
 import json
-import re
 from pathlib import Path
 from unittest import mock
 
@@ -69,14 +68,9 @@ def surface():
 
 
 def documented():
-    """The part of the surface whose names are in the manual, with each kind of result once."""
-    text = "".join(
-        page.read_text("utf-8") for page in [ROOT / "README.md", *ROOT.glob("docs/*.md")]
-    )
-    words = {"()", *re.findall(r"\w+", text), *re.findall(r"--[\w-]+", text)}
+    """The surface, all of which the manual's reference shows, with each kind of result once."""
     shown = {}
-    for owner, found in surface().items():
-        names = {name: own for name, own in found.items() if name in words}
+    for owner, names in surface().items():
         if not (owner.startswith("result.") and names in shown.values()):
             shown[owner] = names
     return shown

@@ -1,0 +1,1 @@
+"""What builds docs/ and the docstrings into a site."""
