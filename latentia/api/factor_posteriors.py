@@ -190,6 +190,7 @@ def _posterior(
     parameters, rivals = reported
     outcome = Outcome(parameters, rivals=rivals, supported=target.supported)
     of_engine |= {"priors": target.described, "_how": draws.how, "_stats": draws.stats}
+    of_engine["_log_priors"] = target.log_priors
     if draws.state is not None:
         of_engine["_continuation"] = Continuation.of(
             draws,

@@ -171,6 +171,7 @@ def _posterior(data: Standardized, draws: Draws, findings: list[Finding]) -> Gau
         _how=draws.how,
         _stats={},
         _prior=_prior_of(data),
+        _log_priors=partial(saturated.log_priors, data.center, data.scale),
         _continuation=Continuation.of(draws, run_on, None, evidence_of, family="gaussian"),
     )
     return diagnosed(posterior)

@@ -10,11 +10,11 @@ from latentia.errors import check_count
 # Okabe and Ito's colours, less the yellow that is faint on white.
 COLOURS = ("#0072B2", "#D55E00", "#009E73", "#CC79A7", "#E69F00", "#56B4E9", "#333333")
 
-# From linear RGB to the cones' responses, and from their cube roots to Oklab (Ottosson, 2020).
+# From linear RGB to the cones' responses, and from their cube roots to the Oklab colour space.
 _TO_CONES = [[0.4122, 0.5363, 0.0514], [0.2119, 0.6807, 0.1074], [0.0883, 0.2817, 0.63]]
 _TO_OKLAB = [[0.2105, 0.7936, -0.0041], [1.978, -2.4286, 0.4506], [0.0259, 0.7828, -0.8087]]
 _LEVELS = 32  # of each channel; more candidates than a mixture may have clusters
-_LIGHTNESS = (0.36, 0.82)  # darker colours all look black, and lighter ones fade on white
+_LIGHTNESS = (0.36, 0.78)  # darker colours all look black, and lighter ones fade on white
 _MOST_CHROMA = 0.21  # so that later colours do not outshine the first
 
 

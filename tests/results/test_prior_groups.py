@@ -37,7 +37,7 @@ def test_the_full_gaussians_prior_is_in_the_datas_units(X):
 
 
 def test_a_long_table_is_simulated_for_fewer_draws(X, monkeypatch):
-    monkeypatch.setattr("latentia.results.posterior._PRIOR_CELLS", 7 * X.size)
+    monkeypatch.setattr("latentia.results.export._PRIOR_CELLS", 7 * X.size)
     groups = lt.FullGaussian().fit_mcmc(X, **QUICK).to_arviz(prior=True)
     assert (groups["prior"].sizes["draw"], groups["prior_predictive"].sizes["draw"]) == (500, 7)
 

@@ -15,6 +15,7 @@ from latentia.inference.factor.alignment import Alike, alike_in_likelihood
 from latentia.inference.factor.density import Prior
 from latentia.inference.factor.loading_modes import LoadingSurface
 from latentia.inference.factor.loadings_density import LoadingDensity, can_write
+from latentia.inference.factor.log_priors import LoadingLogPriors
 from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.factor.regression import Regression
 from latentia.inference.factor.rivals import Mode, Modes, Rival, find_modes
@@ -162,9 +163,17 @@ class LoadingTarget:
         return partial(_prior_draws, self._simulator(), self._to_data_units)
 
     @property
+    def log_priors(self) -> LoadingLogPriors:
+        rows = self.data.tail_df is None, np.zeros(self.data.p, int)
+        return LoadingLogPriors(self.structure, self.priors, *self._units, *rows)
+
+    @property
+    def _units(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        return self.scale, self.data.center - self.origin, self.regression.turn.diagonal()
+
+    @property
     def _to_data_units(self) -> Callable[[Arrays], Arrays]:
-        shift, per_predictor = self.data.center - self.origin, self.regression.turn.diagonal()
-        return partial(_in_data_units, self.scale, shift, per_predictor)
+        return partial(_in_data_units, *self._units)
 
     def _simulator(self) -> BoundModel:
         arguments = {"x": None, "priors": self.priors, "anchors": None, "origin": self.origin}

@@ -15,12 +15,14 @@ from latentia.inference.density import SweptDensity
 from latentia.inference.factor import augmentation
 from latentia.inference.factor.alignment import Alike
 from latentia.inference.factor.centred import centred
+from latentia.inference.factor.log_priors import of_points
 from latentia.inference.factor.path_modes import PathSurface
 from latentia.inference.factor.paths_density import PathDensity
 from latentia.inference.factor.per_sd import per_sd
 from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.factor.rivals import Modes, Rival, find_modes
 from latentia.inference.hmc import Augmentation, HamiltonianSampler
+from latentia.inference.log_priors import of_tails
 from latentia.inference.svi import Minibatches, batch_size_for, compiled
 from latentia.inference.whitening import Start, climbed
 from latentia.linalg.arrays import Array, Arrays
@@ -78,6 +80,12 @@ class PathTarget:
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:
         return self._prior_draws
+
+    def log_priors(self, arrays: Arrays) -> Arrays:
+        terms = of_points(self.paths, self._priors, arrays["parameters"][0])
+        if self.data.tail_df is None:
+            terms |= of_tails(self._priors.tail_df, arrays["tail_df"][0])
+        return terms
 
     def obstacle(self) -> str | None:
         return None if self._priors.tail_df is None else "the default prior on tail_df"

@@ -7,6 +7,7 @@ from latentia.inference.chains import Run
 from latentia.inference.density import Density
 from latentia.inference.factor.alignment import Alike
 from latentia.inference.factor.rivals import Rival
+from latentia.inference.log_priors import LogPriors
 from latentia.inference.run_length import Sampler
 from latentia.inference.svi import Minibatches
 from latentia.inference.whitening import Start
@@ -40,6 +41,10 @@ class Target(Protocol):
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:
         """From a number of draws and a seed, to a result's arrays."""
+
+    @property
+    def log_priors(self) -> LogPriors:
+        """Of a result's arrays."""
 
     def obstacle(self) -> str | None:
         """What its own sampler needs and lacks, if anything."""

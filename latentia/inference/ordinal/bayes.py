@@ -11,6 +11,7 @@ import numpy as np
 
 from latentia.inference.density import Density
 from latentia.inference.factor.bayes import LoadingTarget
+from latentia.inference.factor.log_priors import LoadingLogPriors
 from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.ordinal.answers import distinct_rows
 from latentia.inference.svi import Minibatches, compiled
@@ -58,6 +59,10 @@ class ItemLoadingTarget(LoadingTarget):
 
     def minibatches(self, size: int | None) -> Minibatches | None:
         return item_minibatches(self.model(), self._coded, self.table.counts, size)
+
+    @property
+    def log_priors(self) -> LoadingLogPriors:
+        return super().log_priors._replace(sizes=self.sizes)
 
     def _simulator(self) -> BoundModel:
         return self._bound(x=None)

@@ -6,9 +6,11 @@ import numpy as np
 
 from latentia.inference.density import SweptDensity
 from latentia.inference.factor.gibbs import threshold_obstacle
+from latentia.inference.factor.log_priors import of_points
 from latentia.inference.factor.paths_bayes import PathTarget, with_codes
 from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.factor.rivals import Rival
+from latentia.inference.log_priors import summed
 from latentia.inference.ordinal.augmentation import ItemDraws
 from latentia.inference.ordinal.bayes import distinct, item_minibatches, repeated, with_thresholds
 from latentia.inference.ordinal.paths_density import ItemPathDensity
@@ -50,6 +52,16 @@ class ItemPathTarget(PathTarget):
             np.where(is_item, 0.0, self.data.center),
             np.where(is_item, 1.0, self.data.scale),
         )
+
+    def log_priors(self, arrays: Arrays) -> Arrays:
+        paths, scale, owners = self.paths, self.scale, self._sets.owners
+        drawn = self.problem.as_drawn(paths, arrays)
+        both = np.hstack([drawn["parameters"][0], drawn["thresholds"][0]]) @ scale.centring.T
+        points, thresholds = np.hsplit(both, [paths.size])
+        thresholds -= self._sets.origins(paths, paths.matrices(points).mean)[:, *owners]
+        cuts = thresholds / np.sqrt(paths.residual_variances(points)[:, *owners])
+        terms = of_points(scale.held, self._priors, scale.to_probit(points[:, scale.kept]))
+        return terms | {"thresholds": summed(self.thresholds, cuts)}
 
     def obstacle(self) -> str | None:
         return threshold_obstacle(self.thresholds)

@@ -102,7 +102,7 @@ def resolve(
     priors: FactorPriors, paths: Paths, center: np.ndarray, scale: np.ndarray
 ) -> tuple[PathPriors, dict[str, str]]:
     """For columns with these means and spreads. Also each prior in words."""
-    (center, scale), plan = reference_units(priors, center, scale), plan_of(paths)
+    center, scale = reference_units(priors, center, scale)
     given, unit, origin = given_priors(priors), paths.units(scale), np.zeros(paths.size)
     defaults, families, words = _defaults(paths, center, scale), {}, {}
     stated, is_absolute = priors.by_label or {}, priors.units == "absolute"
@@ -128,7 +128,7 @@ def resolve(
         said = f"{describe_prior(stated[label])} on {paths.describe(term)}"
         words[label_site(label)] = f"{said}, {in_units}"
     check_prior_shape("tail_df", priors.tail_df, ())
-    is_factors = paths.entries.row[paths.leaders[plan.covariances]] >= paths.p
+    is_factors = _is_of_factors(paths)
     concentrations = [_concentration(name, given.get(name, 1.0)) for name in _CORRELATIONS]
     words |= {_CORRELATIONS[k]: f"LKJ({concentrations[k]:g})" for k in np.unique(is_factors * 1)}
     if "cross_loadings" in given:
@@ -140,10 +140,7 @@ def resolve(
         raise ValueError(
             f"This model has no free parameter for the prior on {min(unused)}. Leave it out."
         )
-    shapes, own = np.array(concentrations)[is_factors * 1], plan.places >= 0
-    # A partial correlation narrows the later entries of its row, and those of that row's column.
-    narrowed = own.sum(2, keepdims=True) - own.cumsum(2) + own.sum(1)[..., None]
-    shapes[plan.places[own]] += narrowed[own] / 2
+    shapes = np.array(concentrations)[is_factors * 1] + _extra_shapes(plan_of(paths))
     variances = paths.variable_units(scale) ** 2
     knee = paths.units(scale) / unit
     by_label = {label: plain(prior) for label, prior in stated.items()}
@@ -165,6 +162,12 @@ def sites_of(paths: Paths, priors: PathPriors) -> list[Site]:
         own = priors.by_label[label], np.ones(1, bool), np.array([term.parameter])
         sites.append(Site(label_site(label), _family(term, paths)[0], *own))
     return sites
+
+
+def correlation_priors(paths: Paths, priors: PathPriors) -> tuple[np.ndarray, np.ndarray]:
+    """For each partial correlation: the name of its LKJ prior, and that one's concentration."""
+    names = np.array(_CORRELATIONS)[_is_of_factors(paths) * 1]
+    return names, priors.shapes - _extra_shapes(plan_of(paths))
 
 
 def correlations(plan: Plan, matrix: Array, partials: Array) -> Array:
@@ -279,6 +282,20 @@ def _blocks(plan: Plan, matrix: Array) -> Array:
     blocks = blocks * both + identity * ~both
     spread = (blocks * identity).sum(axis=-1) ** 0.5
     return blocks / (spread[..., None, :] * spread[..., None])
+
+
+def _is_of_factors(paths: Paths) -> np.ndarray:
+    """For each of the plan's `covariances`."""
+    return paths.entries.row[paths.leaders[plan_of(paths).covariances]] >= paths.p
+
+
+def _extra_shapes(plan: Plan) -> np.ndarray:
+    """What each partial's Beta has beyond LKJ's concentration, so that the density is LKJ's."""
+    extra, own = np.zeros(len(plan.covariances)), plan.places >= 0
+    # A partial correlation narrows the later entries of its row, and those of that row's column.
+    narrowed = own.sum(2, keepdims=True) - own.cumsum(2) + own.sum(1)[..., None]
+    extra[plan.places[own]] = narrowed[own] / 2
+    return extra
 
 
 def _concentration(name: str, prior: Any) -> float:

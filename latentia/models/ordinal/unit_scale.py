@@ -135,7 +135,8 @@ class UnitScale:
     def to_probit(self, point: np.ndarray) -> np.ndarray:
         """The inverse of `from_probit`."""
         powers = sum(level.shrinks + level.ends for level in self.levels)
-        return point * np.exp(np.log(self.full(point)[self.noises]) @ powers / -2)[self.kept]
+        logs = np.log(self.full(point)[..., self.noises])
+        return point * np.exp(logs @ powers / -2)[..., self.kept]
 
     def at_zero(self, point: np.ndarray) -> np.ndarray:
         """Points of `paths` followed by their thresholds, with the settled intercepts made 0."""

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import logsumexp
 
 from latentia.checks.diagnosis import Monitored
-from latentia.checks.factors import misfit_findings, vanishing_noise_findings
+from latentia.checks.factors import AXES_CODE, misfit_findings, vanishing_noise_findings
 from latentia.checks.findings import Finding, in_group
 from latentia.checks.indices import drawn_indices
 from latentia.checks.predictive import PredictiveCheck, checked_columns
@@ -148,6 +148,22 @@ class FactorPosterior(Posterior, FactorFit):
             return self._conditionals(self._split(self._draw(numbers[some])))
 
         return factors_in_blocks(under, len(numbers), values, self.n_factors, rng)
+
+    def _standardized_loadings(self, arrays: Arrays) -> Arrays:
+        if not self.n_factors:
+            return {}
+        name, shape = "standardized_loadings", arrays["loadings"].shape
+        flat = {key: x.reshape(shape[0] * shape[1], *x.shape[2:]) for key, x in arrays.items()}
+        by_group = [model.standardized_draws(name) for model in self._split(flat)]
+        return {name: self._joined(by_group, axis=1).reshape(shape)}
+
+    def _log_prior_terms(self) -> Arrays:
+        if self._criterion is not None and any(x.code == AXES_CODE for x in self.findings):
+            raise ValueError(
+                "log_prior=True needs the loadings on the axes that their prior fixed, and rotate "
+                "has left those. Export the posterior before rotating it."
+            )
+        return super()._log_prior_terms()
 
     def _defined(self, points: np.ndarray) -> np.ndarray:
         return defined_values(self._paths, self._paths.values(points))

@@ -13,6 +13,8 @@ from latentia.checks.predictive import CHECKED_ROWS
 from latentia.data.table import BLOCK_CELLS, Columns, Data, Table
 from latentia.data.weights import as_repeated
 from latentia.errors import listing
+from latentia.inference.factor.alignment import implied_variances
+from latentia.inference.mixture.log_priors import mixture_log_priors
 from latentia.models.mixture.clusters import Clusters, pooled
 from latentia.models.mixture.priors import MixturePriors
 from latentia.models.mixture.shapes import Shape, clusters_from
@@ -89,6 +91,12 @@ class MixturePosterior(Posterior, MixtureFit):
             drawn[labels == cluster] = z[labels[:, rows] == cluster]
         return drawn
 
+    def _standardized_loadings(self, arrays: Arrays) -> Arrays:
+        if "loadings" not in arrays:
+            return {}
+        sds = np.sqrt(implied_variances(arrays))
+        return {"standardized_loadings": arrays["loadings"] / sds[..., None]}
+
     def _lone_rows(self) -> dict[int, Hashable]:
         """For each cluster that holds one row and no more, that row's label."""
         if not len(small := np.flatnonzero(self.n_obs * self._means["weights"] < _SMALL_CLUSTER)):
@@ -130,6 +138,7 @@ def from_run(
         _how=draws.how,
         _stats=draws.stats,
         _prior=prior_of(shape, bayes),
+        _log_priors=partial(mixture_log_priors, shape, bayes.priors, bayes.center, bayes.unit),
         **fields,
     )
     return diagnosed(fit)
