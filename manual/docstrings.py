@@ -11,6 +11,8 @@ def as_markup(app, what, name, thing, options, lines):
     """An indented block outside a section or a list is an equation, and is shown as it stands."""
     if lines and re.match(r"\w+\(.*\)$|Alias for field", lines[0]):  # written by Python
         lines.clear()
+    # A list of arguments that share a description may run over several lines.
+    text = re.sub(r"^    [\w, ]+,\n[\w,\s]+:", _on_one_line, "\n".join(lines), flags=re.MULTILINE)
     marked, prose, may_indent, in_equation = [], [], False, False
 
     def end_prose():
@@ -18,7 +20,7 @@ def as_markup(app, what, name, thing, options, lines):
         marked.extend(escaped("\n".join(prose)).split("\n") if prose else [])
         prose.clear()
 
-    for line in lines:
+    for line in text.split("\n"):
         if line.startswith(" ") and not may_indent:
             if not in_equation:
                 end_prose()
@@ -35,6 +37,10 @@ def as_markup(app, what, name, thing, options, lines):
         (marked if in_equation else prose).append(line)
     end_prose()
     lines[:] = marked
+
+
+def _on_one_line(match):
+    return "    " + " ".join(match[0].split())
 
 
 def with_result(app, what, name, thing, options, signature, annotation):
