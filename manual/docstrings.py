@@ -37,6 +37,10 @@ def as_markup(app, what, name, thing, options, lines):
         (marked if in_equation else prose).append(line)
     end_prose()
     lines[:] = marked
+    # Napoleon takes what stands before a colon there for a type, so it is given an empty one.
+    for at, line in enumerate(marked):
+        if (what == "property" and at == 0) or (at and marked[at - 1] == "Returns:"):
+            lines[at] = re.sub(r"^ *(?=\S)", r"\g<0>: ", line)
 
 
 def _on_one_line(match):

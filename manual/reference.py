@@ -41,6 +41,8 @@ def public(module):
 
 def members(cls):
     """The public methods, properties and fields that latentia gives a class, by any ancestor."""
+    if any(base.__module__.startswith("numpyro") for base in cls.__mro__):
+        return []  # it has those of any distribution
     names = {
         name
         for base in filter(is_ours, cls.__mro__)
@@ -129,12 +131,16 @@ def _first_sentence(thing):
 
 
 def escaped(text):
-    """Outside backticks, a docstring's `*`, `|` and `_` are mathematics, and not markup."""
+    """Outside backticks, a docstring's `*`, `|` and `_` are mathematics, and "v." starts no list."""
 
     def replace(match):
-        return rf"\ ``{match[1]}``\ " if match[1] else f"\\{match[0]}"
+        if not match[1]:
+            return f"\\{match[0]}"
+        # Markup must be set apart from a word by a space, which a backslash hides.
+        before, after = text[: match.start()][-1:], text[match.end() :][:1]
+        return "\\ " * bool(before.strip()) + f"``{match[1]}``" + "\\ " * bool(after.strip())
 
-    return re.sub(r"`([^`]+)`|[*|\\]|_(?!\w)", replace, text)
+    return re.sub(r"`([^`]+)`|[*|\\]|_(?!\w)|(?<=\b\w)\.(?!\S)", replace, text)
 
 
 def _page(full, thing):

@@ -87,8 +87,8 @@ def test_a_docstring_keeps_its_mathematics():
     lines = ["The density of `x_i`:", "    a*b |x|", "for a*b.", "", "Args:", "    x: |x| * 2."]
     docstrings.as_markup(None, "function", "f", None, None, lines)
     assert "\n".join(lines) == (
-        "The density of \\ ``x_i``\\ :\n\n::\n\n    a*b |x|\n\nfor a\\*b.\n\n"
-        "Args:\n    x: \\|x\\| \\* 2."
+        "The density of ``x_i``\\ :\n\n::\n\n    a*b |x|\n\nfor a\\*b\\.\n\n"
+        "Args:\n    x: \\|x\\| \\* 2\\."
     )
 
 
