@@ -131,7 +131,7 @@ def _first_sentence(thing):
 
 
 def escaped(text):
-    """Outside backticks, a docstring's `*`, `|` and `_` are mathematics, and "v." starts no list."""
+    """Outside backticks, a docstring's `*`, `|` and `_` are no markup, and "v." starts no list."""
 
     def replace(match):
         if not match[1]:
@@ -163,8 +163,19 @@ def _member(cls, name):
     is_argument = cls not in results().values() and name in inspect.signature(cls).parameters
     if is_argument or name in _attributes(cls):
         return None
-    inherited = (_attributes(base).get(name) for base in filter(is_ours, cls.__mro__))
-    return (0, name), f".. attribute:: {name}\n\n   {escaped(next(filter(None, inherited), ''))}\n"
+    bases = list(filter(is_ours, cls.__mro__))
+    texts = [_attributes(base).get(name) for base in bases] + [_comment(x, name) for x in bases]
+    return (0, name), f".. attribute:: {name}\n\n   {escaped(next(filter(None, texts), ''))}\n"
+
+
+_source = cache(inspect.getsource)
+
+
+def _comment(cls, field):
+    """What stands beside a field in the source."""
+    if field in inspect.get_annotations(cls):
+        found = re.search(rf"^    {field}: .*?  # (?!type:|noqa)(.*)", _source(cls), re.MULTILINE)
+        return found and found[1]
 
 
 def _attributes(cls):

@@ -187,7 +187,7 @@ class _FactorModel(Model):
                 rows repeated.
             num_warmup: the iterations that each chain discards. By default the sampler chooses.
             thin: keep one iteration in so many. By default the sampler chooses.
-            target_accept: the share of proposals that HMC and NUTS aim to accept.
+            target_accept: NUTS's aim, by default 0.85. Giving it selects NUTS.
             progress: show a bar if it takes long.
             keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """

@@ -14,7 +14,10 @@ _ROUNDING = 1e-6  # in chi-square a row
 
 @dataclass(frozen=True)
 class LikelihoodRatio:
-    """`chisq` is the difference of the fits' plain chi-squares / `scaling_factor` + `shift`."""
+    """A test of two nested models, with `df` degrees of freedom and its `pvalue`.
+
+    `chisq` is the difference of the fits' plain chi-squares / `scaling_factor` + `shift`.
+    """
 
     chisq: float
     df: int

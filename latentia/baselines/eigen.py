@@ -17,6 +17,8 @@ _PADDED = 128
 
 
 class Eigenpairs(NamedTuple):
+    """Eigenvalues (k,), and their eigenvectors as columns (n, k)."""
+
     values: jax.Array  # (k,), largest first
     vectors: jax.Array  # (n, k), orthonormal columns
 

@@ -12,6 +12,8 @@ from latentia.linalg.compiling import jit
 
 
 class KernelAxes(NamedTuple):
+    """The `eigenvalues` (k,), the `scores` (n, k), and the `coefficients` that score new rows."""
+
     eigenvalues: jax.Array  # (k,), of H K H
     scores: jax.Array  # (n, k)
     coefficients: jax.Array  # (n, k); centred kernel rows times these are their scores

@@ -14,6 +14,8 @@ from latentia.runtime import full_precision_products
 
 
 class PrincipalAxes(NamedTuple):
+    """The `mean` (p,), the `components` (k, p) and the variance along each (k,)."""
+
     mean: jax.Array  # (p,)
     components: jax.Array  # (k, p), orthonormal rows
     explained_variance: jax.Array  # (k,), with divisor n - 1

@@ -42,10 +42,15 @@ class Lengths(NamedTuple):
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Diagnosis:
-    """`reasons` say why the fit should not be trusted, and what to try; `notes` only inform.
+    """The three verdicts on a posterior.
+
+    `reasons` say why the fit should not be trusted, and what to try; `notes` only inform.
 
     `ok` needs all three verdicts: `sampled`, `identified` and `fits`.
     `table` has the largest R-hat and the smallest bulk ESS of each group of quantities.
+
+    Attributes:
+        divergences: their number, or None if they were not checked.
     """
 
     findings: list[Finding]

@@ -110,7 +110,11 @@ def texts(findings: Iterable[Finding], *severities: Severity) -> list[str]:
 
 
 class Checked:
-    """A base for dataclasses that have the field `findings`."""
+    """A base for dataclasses that have the field `findings`.
+
+    Attributes:
+        findings: a list of `lt.Finding`: what to know before relying on the result.
+    """
 
     findings: list[Finding]
 

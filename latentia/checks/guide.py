@@ -11,7 +11,10 @@ _GOOD_K, _FEWEST_DRAWS = 0.7, 100
 
 @dataclass(frozen=True, repr=False)
 class GuideCheck(Checked):
-    """`pareto_k` is the tail index of the importance ratios. Below 0.5 the guide is very close."""
+    """Whether SVI's guide is close to the posterior. `ok` needs a `pareto_k` of at most 0.7.
+
+    `pareto_k` is the tail index of the importance ratios. Below 0.5 the guide is very close.
+    """
 
     pareto_k: float
     ok: bool

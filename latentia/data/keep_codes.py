@@ -55,5 +55,6 @@ def takes_keep_codes(function: Callable[Arguments, Outcome]) -> Callable[Argumen
         with keeping_codes(options.get("keep_codes", False)):
             return function(*arguments, **options)
 
-    call.__doc__ = function.__doc__ and f"{inspect.cleandoc(function.__doc__)}\n\n{_DOC}"
+    if function.__doc__ and "keep_codes:" not in function.__doc__:
+        call.__doc__ = f"{inspect.cleandoc(function.__doc__)}\n\n{_DOC}"
     return call

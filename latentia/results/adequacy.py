@@ -27,7 +27,16 @@ from latentia.views import Spectrum, Tables, Training, View
 @stored("adequacy")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Adequacy(Result):
-    """The Kaiser-Meyer-Olkin measure, and Bartlett's test that all correlations are zero."""
+    """The Kaiser-Meyer-Olkin measure, and Bartlett's test that all correlations are zero.
+
+    Attributes:
+        n_obs: the number of rows, or their total weight.
+        kmo, kmo_per_variable: of the table, and of each column (p,). 0.6 is the usual bar.
+        bartlett_chisq, bartlett_df, bartlett_pvalue: the test. NaN if the likelihood has no
+            maximum.
+        correlation_eigenvalues: (p,), largest first.
+        squared_multiple_correlations: (p,), of each column with all the others.
+    """
 
     n_obs: int
     kmo: float

@@ -30,7 +30,12 @@ from latentia.runtime import shows_progress
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Extensible(ModelFit):
-    """The base of `Posterior`. Its family's `run_on` and `evidence_of`, in `api/`, do the work."""
+    """The base of `Posterior`. Its family's `run_on` and `evidence_of`, in `api/`, do the work.
+
+    Attributes:
+        sampler: the engine that made the draws, such as "gibbs". After `from_draws`, "own".
+        priors: those that the fit used, in words.
+    """
 
     sampler: Literal["gibbs", "hmc", "nuts", "svi", "own"]
     priors: dict[str, str]  # as they were used

@@ -31,7 +31,9 @@ _COINCIDES = {
 @stored("invariance")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Invariance(Result):
-    """`table` has a row for each step, and `fits` its fit. Differences are from the step before.
+    """The steps of measurement invariance, from `lt.invariance`.
+
+    `table` has a row for each step, and `fits` its fit. Differences are from the step before.
 
     `strained` is the step's new equality with the largest score statistic, `strain`. For items,
     `deferred` lists by step what stays free because the item has no scale common to the groups.

@@ -43,6 +43,9 @@ class ModelFit(Result):
     """A family subclasses this; its results then mix in `MaximumLikelihood` or `Posterior`.
 
     Hooks take `draws`: the parameters with one leading axis, of length 1 for a point estimate.
+
+    Attributes:
+        n_obs: the number of rows, or their total weight.
     """
 
     n_obs: int  # rows with at least one observed cell; 0 if the parameters were given
@@ -364,7 +367,13 @@ class InformationCriteria(ModelFit):
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class MaximumLikelihood(InformationCriteria):
-    """`log_likelihood` is the total over rows, with constants, in the data's units."""
+    """`log_likelihood` is the total over rows, with constants, in the data's units.
+
+    Attributes:
+        log_likelihood: the total over rows.
+        converged: whether the search ended at an optimum.
+        n_parameters: how many are free.
+    """
 
     log_likelihood: float
     converged: bool

@@ -27,6 +27,15 @@ class Reliability(Result):
 
     If `ordinal`, alpha and the items' statistics are of polychoric correlations, alpha has no
     interval, and omega is categorical omega.
+
+    Attributes:
+        n_obs: the number of rows, or their total weight.
+        alpha, alpha_interval: Cronbach's alpha, and Feldt's interval.
+        alpha_standardized: alpha of the correlations.
+        alpha_if_dropped: (p,), alpha without each item.
+        item_rest_correlations: (p,), of each item with the sum of the others.
+        omega_total, omega_interval: McDonald's omega from one factor. It needs three items.
+        reverse, ordinal: as they were given.
     """
 
     n_obs: float
@@ -96,7 +105,13 @@ class Reliability(Result):
 @stored("scale_scores")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class ScaleScores(Result):
-    """Each row's mean answer on each scale, and a `table` of the scales' reliabilities."""
+    """Each row's mean answer on each scale, and a `table` of the scales' reliabilities.
+
+    Attributes:
+        n_obs: the number of rows, or their total weight.
+        table: by scale, n_items, n_scored, mean, sd, alpha, alpha_standardized and omega_total.
+        min_answered, ordinal: as they were given.
+    """
 
     n_obs: int
     table: pd.DataFrame

@@ -54,7 +54,9 @@ _QUICK_GAP_CELLS = 10**6
 @stored("factor_estimate")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FactorEstimate(InformationCriteria, FactorFit):
-    """`heywood` lists the columns whose noise variance is on its lower bound.
+    """A factor model's point estimate, from `fit_ml` or `fit_wls`.
+
+    `heywood` lists the columns whose noise variance is on its lower bound.
 
     As in lavaan, `n_parameters`, `aic` and `bic` count the means only with groups, with ordinal
     items (whose thresholds count too), or if the syntax has `~ 1`.

@@ -54,7 +54,9 @@ _DRAWS_FOR_FINDINGS = 100
 @stored("factor_posterior")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class FactorPosterior(Posterior, FactorFit):
-    """`interval` takes any of its arrays, such as "standardized_loadings" or "covariance".
+    """A factor model's posterior, from `fit_mcmc`, `fit_svi` or `from_draws`.
+
+    `interval` takes any of its arrays, such as "standardized_loadings" or "covariance".
 
     Scores and imputations of ordinal items average over 250 of the draws.
 

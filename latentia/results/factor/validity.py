@@ -19,7 +19,13 @@ from latentia.views import format_number
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Validity:
-    """Of the k factors that have two columns or more. Groups stand one below another."""
+    """Of the k factors that have two columns or more. Groups stand one below another.
+
+    Attributes:
+        ave: (k,), the share of its columns' summed variances that a factor explains.
+        composite_reliability: (k,), its share in the variance of their sum.
+        htmt, htmt2: (k, k), the heterotrait-monotrait ratios of arithmetic and geometric means.
+    """
 
     ave: pd.Series  # (k,), the average variance extracted
     composite_reliability: pd.Series  # (k,)
