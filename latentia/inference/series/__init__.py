@@ -1,0 +1,1 @@
+"""Maximum likelihood and the posterior of a factor model of time series."""

@@ -1,0 +1,1 @@
+"""Factor models of time series: autoregressions, conditioning and the NumPyro model."""

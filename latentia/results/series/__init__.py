@@ -1,0 +1,1 @@
+"""Results of a factor model of time series."""
