@@ -18,6 +18,7 @@ from .api.nested import likelihood_ratio_test as likelihood_ratio_test
 from .api.scales import reliability as reliability
 from .api.scales import scale_scores as scale_scores
 from .api.selection import select as select
+from .api.series import DynamicFactorAnalysis as DynamicFactorAnalysis
 from .checks.findings import Finding as Finding
 from .data.datasets import load_example as load_example
 from .data.files.matrix import read_matrix as read_matrix

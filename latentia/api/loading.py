@@ -54,7 +54,7 @@ def _evidence_of(request: EvidenceRequest) -> Sequence[Evidence]:
 
 def _family(model: dict[str, Any]) -> ModuleType:
     """The samplers are imported only once they are wanted."""
-    from latentia.api import factor_posteriors, gaussian, mixture
+    from latentia.api import factor_posteriors, gaussian, mixture, series_fits
 
     families = {"factor": factor_posteriors, "gaussian": gaussian, "mixture": mixture}
-    return families[model["family"]]
+    return (families | {"series": series_fits})[model["family"]]

@@ -7,3 +7,4 @@ from .gaussian import latent_posterior as latent_posterior
 from .mixture.model import membership_probabilities as membership_probabilities
 from .mixture.model import mixture_model as mixture_model
 from .ordinal.model import ordinal_model as ordinal_model
+from .series.model import dynamic_factor_model as dynamic_factor_model

@@ -17,6 +17,9 @@ from latentia.results.mixture.posterior import MixturePosterior
 from latentia.results.omitted import OmittedRows
 from latentia.results.ordinal.polychoric import Polychoric
 from latentia.results.scales import Reliability, ScaleScores
+from latentia.results.series.estimate import SeriesEstimate
+from latentia.results.series.fit import SeriesFit
+from latentia.results.series.posterior import SeriesPosterior
 
 # The class that each tag in a file opens as. A class may move or be renamed; its tag stays.
 # The baselines are given by name, since their modules import JAX.
@@ -42,6 +45,9 @@ CLASSES: dict[str, type | str] = {
     "reliability": Reliability,
     "row_means": RowMeans,
     "scale_scores": ScaleScores,
+    "series": SeriesFit,
+    "series_estimate": SeriesEstimate,
+    "series_posterior": SeriesPosterior,
     "spectral_clustering": "latentia.results.spectral:SpectralFit",
 }
 

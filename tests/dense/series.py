@@ -22,7 +22,9 @@ def autocovariances(transitions, covariance, n):
 
 def _over_time(lagged):
     n = len(lagged)
-    return np.block([[lagged[t - s] if t >= s else lagged[s - t].T for s in range(n)] for t in range(n)])
+    return np.block(
+        [[lagged[t - s] if t >= s else lagged[s - t].T for s in range(n)] for t in range(n)]
+    )
 
 
 class Joint:

@@ -95,7 +95,9 @@ def test_draws_have_the_dense_moments(q, m, r):
 
     def check(draws, places, given):
         mean, covariance = joint.conditioned(given)
-        assert_drawn_from(draws.reshape(count, -1), mean[places], covariance[np.ix_(places, places)])
+        assert_drawn_from(
+            draws.reshape(count, -1), mean[places], covariance[np.ix_(places, places)]
+        )
 
     series = Series(rows, q, process.orders, True)
     check(many.simulate(7, rng), cells, rows[:0])

@@ -29,6 +29,7 @@ _PATHS = lt.FactorAnalysis(
 )
 _GROUPED = lt.FactorAnalysis(factors=_CFA.factors, group="half", equal=["loadings", "intercepts"])
 _ITEMS, _LINKED = ["x1", "x2", "x4"], "a =~ x1 + x2 + x3; b =~ x4 + x5 + x6; x1 ~~ x4"
+_SERIES = lt.DynamicFactorAnalysis(2, noise_lags=1, rotation="oblimin")
 KINDS = {
     "factor_given": lambda: lt.FactorAnalysis(1).with_parameters(ROWS.std().to_frame(), 0.5, 3.0),
     "factor_ml": lambda: _FA.fit_ml(GAPPY),
@@ -96,6 +97,11 @@ KINDS = {
     "mixture_factor_mcmc": lambda: lt.GaussianMixture(2, covariance="factor", n_factors=2).fit_mcmc(
         GAPPY, **_SHORT
     ),
+    "series_given": lambda: _SERIES.with_parameters(
+        _FA.fit_ml(ROWS).loadings, 0.5, 3.0, transition=0.6, noise_autocorrelations=0.2
+    ),
+    "series_ml": lambda: _SERIES.fit_ml(GAPPY),
+    "series_mcmc": lambda: _SERIES.fit_mcmc(GAPPY, num_warmup=20, **_SHORT),
     "row_means": lambda: _with_means_by_row(),
 }
 

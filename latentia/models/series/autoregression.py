@@ -20,6 +20,7 @@ from latentia.linalg.small import cholesky
 PullBack = Callable[[np.ndarray], np.ndarray]
 
 _HALVINGS, _TAYLOR_TERMS = 6, 10
+_NEAR_ONE = 1 - 1e-12
 
 
 def prior_scales(lags: int) -> np.ndarray:
@@ -55,10 +56,7 @@ def filters_of(partials: Array) -> tuple[Array, PullBack]:
 def filters_from(autocovariances: np.ndarray) -> np.ndarray:
     """From Cov(z_t, z_t-h) for h from 0 to m, (..., m + 1, q, q). NaN if no process has those."""
     *lead, count, q, _ = autocovariances.shape
-    toeplitz = np.empty((*lead, count, q, count, q))
-    for later, earlier in zip(*np.tril_indices(count)):
-        toeplitz[..., later, :, earlier, :] = autocovariances[..., later - earlier, :, :]
-        toeplitz[..., earlier, :, later, :] = autocovariances[..., later - earlier, :, :].mT
+    toeplitz = _toeplitz(autocovariances)
     root = cholesky(toeplitz.reshape(*lead, count * q, count * q))
     by_time = np.linalg.inv(root).reshape(toeplitz.shape)
     filters = np.zeros(toeplitz.shape)
@@ -68,18 +66,20 @@ def filters_from(autocovariances: np.ndarray) -> np.ndarray:
 
 
 def partials_of(autocovariances: np.ndarray) -> np.ndarray:
-    """The inverse of `autocovariances_of(filters_of(partials))`, for one process."""
-    m, q = len(autocovariances) - 1, autocovariances.shape[-1]
-    partials = np.zeros((m, q, q))
-    forward = backward = np.eye(q, (m + 1) * q)
-    lagged = [*autocovariances[:0:-1].mT, *autocovariances]
-    joint = np.block([[lagged[m + j - i] for j in range(m + 1)] for i in range(m + 1)])
-    for order in range(m):
+    """The inverse of `autocovariances_of(filters_of(partials))`."""
+    *lead, count, q, _ = autocovariances.shape
+    joint = _toeplitz(autocovariances.mT).reshape(*lead, count * q, count * q)
+    partials, forward = np.zeros((*lead, count - 1, q, q)), np.eye(q, count * q)
+    backward = forward
+    for order in range(count - 1):
         backward = _shifted(backward, q)
-        left, values, right = np.linalg.svd(forward @ joint @ backward.T)
-        partials[order] = left * np.arctanh(values.clip(max=1 - 1e-12)) @ right
-        both = _hyperbolic_turns(partials[order])[0] @ np.vstack([forward, backward])
-        forward, backward = both[:q], both[q:]
+        left, values, right = np.linalg.svd(forward @ joint @ backward.mT)
+        partials[..., order, :, :] = (
+            left * np.arctanh(values.clip(max=_NEAR_ONE))[..., None, :] @ right
+        )
+        turns = _hyperbolic_turns(partials[..., order, :, :])[0]
+        both = turns @ np.concatenate([forward, backward], axis=-2)
+        forward, backward = both[..., :q, :], both[..., q:, :]
     return partials
 
 
@@ -93,7 +93,9 @@ def regressions_of(filters: Array) -> tuple[Array, Array]:
 def transitions_of(filters: Array) -> Array:
     """A_1 to A_m (..., m, q, q), in z_t = sum_h A_h z_t-h + innovation."""
     *lead, count, q, _ = filters.shape
-    return regressions_of(filters[..., -1, :, :])[0].reshape(*lead, q, count - 1, q).swapaxes(-2, -3)
+    return (
+        regressions_of(filters[..., -1, :, :])[0].reshape(*lead, q, count - 1, q).swapaxes(-2, -3)
+    )
 
 
 def autocovariances_of(filters: Array) -> Array:
@@ -147,6 +149,16 @@ def simulate(filters: Array, normals: Array) -> Array:
         states = xp.concatenate([states[..., :reach, :], later], axis=-2)
         step, reach = step @ step, 2 * reach
     return states[..., :q]
+
+
+def _toeplitz(autocovariances: np.ndarray) -> np.ndarray:
+    """(..., m + 1, q, m + 1, q): the covariance of so many periods, the earliest first."""
+    *lead, count, q, _ = autocovariances.shape
+    toeplitz = np.empty((*lead, count, q, count, q))
+    for later, earlier in zip(*np.tril_indices(count)):
+        toeplitz[..., later, :, earlier, :] = autocovariances[..., later - earlier, :, :]
+        toeplitz[..., earlier, :, later, :] = autocovariances[..., later - earlier, :, :].mT
+    return toeplitz
 
 
 def _shifted(filters: Array, by: int) -> Array:

@@ -25,13 +25,8 @@ class Process(NamedTuple):
     @classmethod
     def of(cls, draws: Arrays) -> "Process":
         """From a result's arrays, each (k, ...)."""
-        k, p, q = draws["loadings"].shape
-        first = draws.get("factor_correlations", np.broadcast_to(np.eye(q), (k, q, q)))
-        later = draws.get("factor_autocorrelations", np.zeros((k, 0, q, q)))
-        factors = np.concatenate([first[:, None], later], axis=1)
-        later = draws.get("noise_autocorrelations", np.zeros((k, p, 0)))
-        noise = np.concatenate([np.ones((k, p, 1)), later], axis=2)
-        noise = (noise * draws["noise_variances"][..., None])[..., None, None]
+        factors, noise = _autocorrelations(draws)
+        noise = noise * draws["noise_variances"][..., None, None, None]
         return cls(draws["mean"], draws["loadings"], *map(ar.filters_from, (factors, noise)))
 
     @property
@@ -57,6 +52,14 @@ class Free(NamedTuple):
     noise_variances: np.ndarray  # (k, p), of the noise itself and not of its innovations
     factor_partials: np.ndarray  # (k, m, q, q)
     noise_partials: np.ndarray  # (k, p, r)
+
+    @classmethod
+    def of(cls, draws: Arrays) -> "Free":
+        """The inverse of `reported`, for uncorrelated factors."""
+        factors, noise = map(ar.partials_of, _autocorrelations(draws))
+        return cls(
+            draws["mean"], draws["loadings"], draws["noise_variances"], factors, noise[..., 0, 0]
+        )
 
     def process(self) -> tuple[Process, Callable[[Process], "Free"]]:
         """Also what takes a gradient back. That in the variances is in their logarithms."""
@@ -90,3 +93,13 @@ class Free(NamedTuple):
             filters = ar.filters_of(self.noise_partials[..., None, None])[0]
             found["noise_autocorrelations"] = ar.autocovariances_of(filters)[..., 1:, 0, 0]
         return found
+
+
+def _autocorrelations(draws: Arrays) -> tuple[np.ndarray, np.ndarray]:
+    """From lag 0: the factors' (k, m + 1, q, q), and the noise's (k, p, r + 1, 1, 1)."""
+    k, p, q = draws["loadings"].shape
+    first = draws.get("factor_correlations", np.broadcast_to(np.eye(q), (k, q, q)))
+    later = draws.get("factor_autocorrelations", np.zeros((k, 0, q, q)))
+    noise = [np.ones((k, p, 1)), draws.get("noise_autocorrelations", np.zeros((k, p, 0)))]
+    factors = np.concatenate([first[:, None], later], axis=1)
+    return factors, np.concatenate(noise, axis=2)[..., None, None]

@@ -51,9 +51,11 @@ class Series:
     `every_gap` is wanted.
     """
 
-    def __init__(self, values: np.ndarray, q: int, orders: Orders, every_gap: bool = False) -> None:
+    def __init__(
+        self, values: np.ndarray, q: int, orders: tuple[int, int], every_gap: bool = False
+    ) -> None:
         (n, p), (m, r) = values.shape, orders
-        self.shape, self.orders = (n, p, q), orders
+        self.shape, self.orders = (n, p, q), Orders(m, r)
         self._seen = seen = np.ascontiguousarray(~np.isnan(values.T))
         self._values = np.ascontiguousarray(np.where(seen, values.T, 0.0))
         self._has_gaps, self._constant = not seen.all(), -LOG_TWO_PI / 2 * seen.sum()
@@ -72,7 +74,9 @@ class Series:
         self._both_seen = np.array([seen & _lagged(seen, lag) for lag in range(r + 1)])
         self._mixed, self._gappy = self._links(is_unknown, places)
         later = self._factor_places[:, None]
-        earlier = np.array([_lagged(self._factor_places + 1, lag) - 1 for lag in range(max(m, r) + 1)])
+        earlier = np.array(
+            [_lagged(self._factor_places + 1, lag) - 1 for lag in range(max(m, r) + 1)]
+        )
         rows, columns = np.broadcast_arrays(earlier[:, None], later)
         same_time = self._factor_places.T[self._unknown[1]]
         # The last pairs have no precision, but imputation reads their covariance.
@@ -157,7 +161,9 @@ class Series:
         pulls = _times(noise, centred)
         right = np.empty((k, self._band.size))
         factors = np.zeros((k, max(m, r) + 1, q * q, n))
-        factors[:, : m + 1] = self._factor_terms.band(process.factor_filters).reshape(k, m + 1, -1, n)
+        factors[:, : m + 1] = self._factor_terms.band(process.factor_filters).reshape(
+            k, m + 1, -1, n
+        )
         entries, seen_noise = [factors], noise
         if has_unknown:
             right[:, self._noise_places] = -pulls[:, *self._unknown]

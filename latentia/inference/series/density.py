@@ -1,0 +1,110 @@
+"""The density of `series_model` with anchors, and its gradient, in NumPy."""
+
+from typing import Any
+
+import numpy as np
+
+from latentia.inference.density import Evaluated, flattened, inside_only
+from latentia.linalg.arrays import Arrays
+from latentia.models.factor.sites import ResolvedPriors
+from latentia.models.plain_priors import Normal
+from latentia.models.series.autoregression import prior_scales
+from latentia.models.series.process import Free
+from latentia.models.series.smoothing import Series
+
+
+class SeriesDensity:
+    """A `SweptDensity` for a `series` less `origin`, made at the sites' `values`.
+
+    The loadings are lower triangular once the `anchors` are put first. Their diagonal and the noise
+    variances are positive, so a point holds their logarithms.
+    """
+
+    def __init__(
+        self,
+        series: Series,
+        priors: ResolvedPriors,
+        anchors: np.ndarray,
+        origin: np.ndarray,
+        values: Arrays,
+    ) -> None:
+        (_, p, q), (m, r) = series.shape, series.orders
+        self._series, self._origin = series, origin
+        self._priors: Any = priors
+        self._on_factors = Normal(0.0, prior_scales(m)[:, None, None])
+        self._on_noise = Normal(0.0, prior_scales(r))
+        order = np.append(anchors, np.delete(np.arange(p), anchors))
+        below, factor = np.tril_indices(p, -1, q)
+        self._diagonal, self._free = (anchors, np.arange(q)), (order[below], factor)
+        # The Jacobians of the logarithm, and of L = T Q (Leung and Drton).
+        self._powers = np.arange(q, 0.0, -1)
+        self.layout = self._unconstrained_sites(values)
+        ends = np.cumsum([site.size for site in self.layout.values()])
+        self._parts = list(map(slice, [0, *ends], ends))
+
+    def unconstrained(self, values: Arrays) -> np.ndarray:
+        return flattened(self._unconstrained_sites(values))
+
+    def evaluate(self, points: np.ndarray) -> Evaluated:
+        parameters, log_prior = self.with_prior(points)
+        free, priors, k = Free(**parameters), self._priors, len(points)
+        process, pull_back = free._replace(mean=free.mean - self._origin).process()
+        heights, slopes = self._series.with_gradient(process)
+        by, variances = pull_back(slopes), free.noise_variances
+        by_loadings = by.loadings + _or_nan(
+            priors.loadings.slope, free.loadings, free.loadings.shape
+        )
+        parts = [
+            (by_loadings * free.loadings)[:, *self._diagonal] + self._powers,
+            by_loadings[:, *self._free],
+            by.mean + priors.mean.slope(free.mean),
+            by.noise_variances + priors.noise_variances.slope(variances) * variances + 1,
+            (by.factor_partials + self._on_factors.slope(free.factor_partials)).reshape(k, -1),
+            (by.noise_partials + self._on_noise.slope(free.noise_partials)).reshape(k, -1),
+        ]
+        return Evaluated(-(heights + log_prior), -np.concatenate(parts, axis=1), parameters)
+
+    def gradient(self, points: np.ndarray) -> np.ndarray:
+        return inside_only(self.evaluate(points))
+
+    def with_prior(self, points: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        k, priors, (_, p, q) = len(points), self._priors, self._series.shape
+        log_diagonal, below, mean, log_noise, factors, noise = (
+            points[:, part].reshape(k, *site.shape)
+            for part, site in zip(self._parts, self.layout.values())
+        )
+        loadings, variances = np.zeros((k, p, q)), np.exp(log_noise)
+        loadings[:, *self._diagonal], loadings[:, *self._free] = np.exp(log_diagonal), below
+        terms = [
+            _or_nan(priors.loadings.log_prob, loadings, (k,)),
+            log_diagonal * self._powers,
+            priors.mean.log_prob(mean) + priors.noise_variances.log_prob(variances) + log_noise,
+            self._on_factors.log_prob(factors),
+            self._on_noise.log_prob(noise),
+        ]
+        log_prior = np.concatenate([term.reshape(k, -1) for term in terms], axis=1).sum(axis=1)
+        return Free(mean, loadings, variances, factors, noise)._asdict(), log_prior
+
+    def given(self, x: Any) -> "SeriesDensity":
+        raise NotImplementedError("A series has no moments to draw.")
+
+    def _unconstrained_sites(self, values: Arrays) -> Arrays:
+        (_, p, q), (m, r) = self._series.shape, self._series.orders
+        return {
+            "anchor_loadings": np.log(values.get("anchor_loadings", np.zeros(0))),
+            "free_loadings": values.get("free_loadings", np.zeros(0)),
+            "mean": values["mean"],
+            "noise_variances": np.log(values["noise_variances"]),
+            "factor_partials": values.get("factor_partials", np.zeros((m, q, q))),
+            "noise_partials": values.get("noise_partials", np.zeros((p, r))),
+        }
+
+
+def _or_nan(function: Any, loadings: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """A path may stray to loadings so large that the pooled prior's algebra fails."""
+    try:
+        return function(loadings)
+    except np.linalg.LinAlgError:
+        if len(loadings) == 1:
+            return np.full(shape, np.nan)
+        return np.concatenate([_or_nan(function, x[None], (1, *shape[1:])) for x in loadings])
