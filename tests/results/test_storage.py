@@ -215,7 +215,7 @@ def test_a_fit_saved_without_rows_answers_alike_or_says_why_not(path, tmp_path):
                 assert_allclose(found, expected, rtol=1e-12, atol=1e-11)
             except lt.DataError as error:
                 reasons = ("rows=False", "indices are not defined", "against its saturated model")
-                assert any(reason in str(error) for reason in reasons)
+                assert any(reason in str(error) for reason in (*reasons, "not for a time series"))
 
 
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")

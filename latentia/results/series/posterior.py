@@ -12,6 +12,7 @@ from latentia.checks.factors import misfit_findings, vanishing_noise_findings
 from latentia.checks.findings import Finding
 from latentia.checks.predictive import CHECKED_ROWS, PredictiveCheck, checked_columns
 from latentia.data.table import Data, Table
+from latentia.errors import DataError
 from latentia.models.series.process import Process
 from latentia.models.series.smoothing import Series
 from latentia.results.elpd import Pointwise
@@ -56,7 +57,7 @@ class SeriesPosterior(Posterior, SeriesFit):
         return Posterior.predictive_check(latest, n_draws, seed, progress=progress)
 
     def _pointwise(self) -> Pointwise:
-        raise ValueError(
+        raise DataError(
             "loo() is not for a time series: a row that is left out is all but known from its "
             "neighbours. Use model.cross_validate(X), which scores each row from those before it, "
             "or score_samples on later rows."
