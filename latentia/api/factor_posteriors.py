@@ -26,6 +26,7 @@ from latentia.models.factor.paths_priors import require_priors_exist
 from latentia.models.factor.priors import has_path_priors
 from latentia.models.factor.refusals import REFUSALS
 from latentia.results.continuation import Continuation, Earlier, joined
+from latentia.results.evidence import Evidence, EvidenceRequest
 from latentia.results.extensible import run_until_mixed
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.posterior import FactorPosterior
@@ -62,6 +63,14 @@ def run_on(earlier: Earlier) -> FactorPosterior:
         reported = _reported_together(problem, target, earlier.draws.parameters, draws.parameters)
         own = {"sampler": earlier.sampler, "criterion": earlier.model["criterion"]}
         return _posterior(problem, target, draws, reported, findings, **own)
+
+
+def evidence_of(request: EvidenceRequest) -> list[Evidence]:
+    from latentia.api.factor_evidence import evidences
+
+    with _precision():
+        problem = problem_again(request.rows, request.model, request.priors)
+        return evidences(problem, target_of(problem), request)
 
 
 def _precision() -> AbstractContextManager[None]:
@@ -196,6 +205,7 @@ def _posterior(
             draws,
             run_on,
             problem.priors,
+            evidence_of,
             family="factor",
             tail_df=problem.data.tail_df,
             rotation=problem.rotation,

@@ -19,6 +19,8 @@ from latentia.data.weights import Weights, require_whole
 from latentia.errors import DataError, check_count
 from latentia.inference import saturated
 from latentia.inference.chains import Arrays, Draws, Length, Run, collect, describe_run
+from latentia.inference.evidence.estimate import estimates, require_few_enough
+from latentia.inference.evidence.saturated import SaturatedJoint
 from latentia.inference.standardized import Standardized, standardize
 from latentia.models.factor.priors import FactorPriors
 from latentia.results.continuation import Continuation, Earlier, joined
@@ -129,7 +131,9 @@ def run_on(earlier: Earlier) -> GaussianPosterior:
 def evidence_of(request: EvidenceRequest) -> list[Evidence]:
     data = standardize(request.rows, "evidence")
     if data.has_gaps:
-        raise DataError("A full covariance has an evidence only for complete rows.")
+        require_few_enough(data.p * (data.p + 3) // 2)
+        joint = SaturatedJoint(data, request.parameters)
+        return [Evidence(*found) for found in estimates(joint, *request.options)]
     return [
         Evidence(saturated.log_evidence(data, scale) + data.log_jacobian, 0.0, "the closed form")
         for scale in request.prior_scales

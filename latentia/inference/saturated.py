@@ -1,5 +1,6 @@
 """The Gaussian with an unrestricted covariance, with or without gaps, on standardised columns."""
 
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -24,7 +25,7 @@ _CHI_SQUARE_LEFT = 1e-4  # about what a search that ends on the ridge may still 
 _LEAST_COEFFICIENT = 1e-3
 _ROWS_A_COEFFICIENT = 2  # with fewer, the error of a regression outweighs its residual variance
 # The conjugate prior: covariance ~ InverseWishart(p + 2, I), mean ~ N(0, covariance / weight).
-_PRIOR_MEAN_WEIGHT = 0.01
+PRIOR_MEAN_WEIGHT = 0.01
 
 
 class Saturated(NamedTuple):
@@ -314,8 +315,8 @@ def conjugate_draws(
     n: float, average: np.ndarray, scatter: np.ndarray, count: int, rng: np.random.Generator
 ) -> Arrays:
     """From the posterior given n complete rows; with n = 0, from the prior."""
-    p, weight = len(average), n + _PRIOR_MEAN_WEIGHT
-    scatter = scatter + np.eye(p) + np.outer(average, average) * n * _PRIOR_MEAN_WEIGHT / weight
+    p, weight = len(average), n + PRIOR_MEAN_WEIGHT
+    scatter = scatter + np.eye(p) + np.outer(average, average) * n * PRIOR_MEAN_WEIGHT / weight
     factors = bartlett_factors(rng, n + p + 2, p, count)
     roots = np.linalg.solve(factors, np.linalg.cholesky(scatter).T).mT
     errors = np.matvec(roots, rng.standard_normal((count, p)))
@@ -324,13 +325,22 @@ def conjugate_draws(
 
 def log_evidence(data: Standardized, prior_scale: float = 1.0) -> float:
     """log p(standardised rows), all complete, if the prior's scale matrix is `prior_scale`^2 I."""
-    n, p, weight = data.n, data.p, data.n + _PRIOR_MEAN_WEIGHT
+    n, p, weight = data.n, data.p, data.n + PRIOR_MEAN_WEIGHT
     average, scatter = _Rows(data.summary, *_incomplete(data)).moments(np.zeros((0, p)))
-    scatter += np.outer(average, average) * n * _PRIOR_MEAN_WEIGHT / weight
+    scatter += np.outer(average, average) * n * PRIOR_MEAN_WEIGHT / weight
     log_det = np.linalg.slogdet(scatter + prior_scale**2 * np.eye(p)).logabsdet
     before = multigammaln((p + 2) / 2, p) - (p + 2) * p * np.log(prior_scale)
     after = multigammaln((n + p + 2) / 2, p) - (n + p + 2) / 2 * log_det
-    return float(after - before + p / 2 * (np.log(_PRIOR_MEAN_WEIGHT / weight) - n * np.log(np.pi)))
+    return float(after - before + p / 2 * (np.log(PRIOR_MEAN_WEIGHT / weight) - n * np.log(np.pi)))
+
+
+def log_likelihoods(data: Standardized, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
+    """(k,), of the standardised rows under each of k means and covariances."""
+    rows, found = _Rows(data.summary, *_incomplete(data)), np.full(len(means), -np.inf)
+    for k, own in enumerate(zip(means, covariances)):
+        with suppress(np.linalg.LinAlgError):
+            found[k] = rows.expect(*own)[0]
+    return found
 
 
 def _incomplete(data: Standardized) -> tuple[np.ndarray, np.ndarray]:

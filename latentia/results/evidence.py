@@ -36,6 +36,11 @@ class EvidenceRequest(NamedTuple):
     aimed_error: float
     seed: int
 
+    @property
+    def options(self) -> tuple[tuple[float, ...], bool, float, int]:
+        """As `inference.evidence.estimate.estimates` takes them."""
+        return self.prior_scales, self.has_mixed, self.aimed_error, self.seed
+
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Evidence(Checked):

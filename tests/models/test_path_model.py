@@ -114,8 +114,8 @@ def test_the_priors_and_the_density_are_those_of_fit_mcmc(sites, extra):
     )
     assert target.paths.holds_means == (not extra)
     # At the likelihood's maximum, where the priors are not lost beside it.
-    values = site_values(target.paths, target._priors, target.modes.comparable[0].point)
-    theirs = density(target.model().with_arguments(priors=target._priors), values)
+    values = site_values(target.paths, target.priors, target.modes.comparable[0].point)
+    theirs = density(target.model().with_arguments(priors=target.priors), values)
     values = {f"raw_{name}": value for name, value in values.items()}
     ours = density(path_model, values, ROWS, SYNTAX + extra, priors=PRIORS)
     # Theirs is of standardised columns.

@@ -66,8 +66,8 @@ class PathTarget:
         priors = for_columns(
             problem.priors, self.data.columns, problem.items, self.paths.n_predictors
         )
-        self._priors, self.described = resolve(
-            priors, self._with_priors[0], self.data.center, self.data.scale
+        self.priors, self.described = resolve(
+            priors, self.with_priors[0], self.data.center, self.data.scale
         )
         if self.data.tail_df is None:
             stated = priors.tail_df
@@ -88,7 +88,7 @@ class PathTarget:
         return terms
 
     def obstacle(self) -> str | None:
-        return None if self._priors.tail_df is None else "the default prior on tail_df"
+        return None if self.priors.tail_df is None else "the default prior on tail_df"
 
     def suits_sweeps(self) -> bool:
         return not augmentation.fills_much(self._forms)
@@ -107,7 +107,7 @@ class PathTarget:
             # The passes draw all else, so the sweep has these sites alone.
             values = self._sweep_values(centres[0]) | auxiliary
             density = self._centred(self._moments_density(first, values, run.num_chains))
-        held, kept = self._with_priors
+        held, kept = self.with_priors
         density = per_sd(density, held, self._fitted_priors, centres[0][kept])
         # The likelihood's maxima can lie far out, where only the prior would bring a chain back.
         firsts = (density.unconstrained(self._sweep_values(own) | auxiliary) for own in centres)
@@ -130,7 +130,7 @@ class PathTarget:
         return self._bound(observed_model, x, self._fitted_priors)
 
     def start(self) -> Start:
-        sizes = site_sizes(self._with_priors[0], self._fitted_priors, self.data.scale)
+        sizes = site_sizes(self.with_priors[0], self._fitted_priors, self.data.scale)
         return Start(self._values(self._centres(1)[0]), self.data.n, sizes)
 
     def chain_starts(self, num_chains: int) -> list[Arrays]:
@@ -161,7 +161,7 @@ class PathTarget:
         return self.problem.reported(self.paths, drawn), rivals
 
     @property
-    def _with_priors(self) -> tuple[Paths, np.ndarray]:
+    def with_priors(self) -> tuple[Paths, np.ndarray]:
         """The model whose parameters have priors, and where those are in a point."""
         return self.paths, np.arange(self.paths.size)
 
@@ -182,7 +182,7 @@ class PathTarget:
 
     def _cheap_width(self, draws: Augmentation | None) -> int:
         """How many chains can move in step before their work passes NumPy's cost for its calls."""
-        if not can_write(self._priors):
+        if not can_write(self.priors):
             return 1
         work: float = len(self._blocks.n) * (self.paths.p + 1) ** 3 + self.paths.size**2
         work += 0 if draws is None else draws.pass_work / draws.paths_a_pass / _STEPS_A_PASS
@@ -209,11 +209,11 @@ class PathTarget:
         return {"parameters": self._centres(1)[0][None]}
 
     def _centred(self, density: SweptDensity) -> SweptDensity:
-        (held, kept), mode = self._with_priors, self._centres(1)[0]
+        (held, kept), mode = self.with_priors, self._centres(1)[0]
         return centred(density, held, self._fitted_priors, mode[kept], self._group_sizes)
 
     def _moments_density(self, moments: BlockMoments, values: Arrays, width: int) -> SweptDensity:
-        if not can_write(self._priors):
+        if not can_write(self.priors):
             return compiled(self._moments_model(moments), values, width)
         return self._written_density(moments, values)
 
@@ -229,7 +229,7 @@ class PathTarget:
     def _simulator(self) -> BoundModel:
         from latentia.models.factor.paths_model import rows_model
 
-        return self._bound(rows_model, None, self._priors)
+        return self._bound(rows_model, None, self.priors)
 
     def _bound(
         self, function: Callable[..., dict[str, Array]], x: object, priors: PathPriors
@@ -280,15 +280,15 @@ class PathTarget:
 
         A factor's is higher if the variance is most of its own, so that its site is like an sd.
         """
-        paths, mode, (_, kept) = self.paths, self._centres(1)[0], self._with_priors
+        paths, mode, (_, kept) = self.paths, self._centres(1)[0], self.with_priors
         precision = (
-            paths.information_at(mode, self._group_sizes).diagonal()[kept] * self._priors.unit**2
+            paths.information_at(mode, self._group_sizes).diagonal()[kept] * self.priors.unit**2
         )
-        knee = np.maximum(precision, self._priors.knee**-2) ** -0.5
+        knee = np.maximum(precision, self.priors.knee**-2) ** -0.5
         row, col, group = (part[paths.leaders] for part in paths.entries[:3])
         totals = np.maximum(paths.matrices(mode).variances[group, row], 1e-300)
         like_sd = np.where((row == col) & (row >= paths.p), mode**2 / totals, 0) / _KNEES_OF_AN_SD
-        return self._priors._replace(knee=np.maximum(knee, like_sd[kept] / self._priors.unit))
+        return self.priors._replace(knee=np.maximum(knee, like_sd[kept] / self.priors.unit))
 
     @cached_property
     def _surface(self) -> PathSurface:
@@ -306,8 +306,8 @@ class PathTarget:
     def _signed_modes(self) -> tuple[np.ndarray, list[int]]:
         """The comparable modes' points, and the parameters whose signs the prior chose."""
         points = np.array([mode.point for mode in self.modes.comparable])
-        (held, kept), gains = self._with_priors, np.zeros(self.paths.size)
-        gains[kept] = sign_gains(held, self._priors, points[0, kept])
+        (held, kept), gains = self.with_priors, np.zeros(self.paths.size)
+        gains[kept] = sign_gains(held, self.priors, points[0, kept])
         if not gains.any():
             return points, []
         pinned = np.flatnonzero(gains).tolist()

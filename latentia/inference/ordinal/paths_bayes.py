@@ -104,7 +104,7 @@ class ItemPathTarget(PathTarget):
         return np.concatenate([table.counts for table in self.tables])
 
     @property
-    def _with_priors(self) -> tuple[Paths, np.ndarray]:
+    def with_priors(self) -> tuple[Paths, np.ndarray]:
         return self.scale.held, self.scale.kept
 
     def _is_inside(self, drawn: Arrays) -> np.ndarray:
@@ -143,7 +143,7 @@ class ItemPathTarget(PathTarget):
         return BoundModel(item_moments_model, options, arguments | {"thresholds": self.thresholds})
 
     def _simulator(self) -> BoundModel:
-        return self._of_items(x=None, priors=self._priors)
+        return self._of_items(x=None, priors=self.priors)
 
     def _of_items(self, **arguments: object) -> BoundModel:
         from latentia.models.ordinal.paths_model import item_paths_model

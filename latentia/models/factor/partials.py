@@ -69,3 +69,9 @@ class Cholesky:
             slope = room[..., j] * root[..., j : j + 1, j]
             held[..., j] = self.solved[..., j] * by_z(by_correlation - held)[..., j] / slope
         return by_z(by_correlation - held), held
+
+
+def partials_of(roots: np.ndarray) -> np.ndarray:
+    """The reverse of `Cholesky.factor`, below the diagonal of `roots` (..., k, k)."""
+    left = 1 - np.cumsum(roots**2, axis=-1) + roots**2
+    return roots / np.sqrt(np.maximum(left, _LEAST_LEFT**2))

@@ -14,7 +14,7 @@ from scipy.sparse.csgraph import connected_components
 
 from latentia.linalg.arrays import Array, Arrays, namespace
 from latentia.models.factor.labels import labelled_terms
-from latentia.models.factor.partials import Cholesky
+from latentia.models.factor.partials import Cholesky, partials_of
 from latentia.models.factor.paths import Paths
 from latentia.models.factor.priors import (
     MEAN_SCALE,
@@ -64,9 +64,13 @@ class Site(NamedTuple):
     power: int = 1  # a parameter is this power of its draw
 
     @property
+    def is_variance(self) -> bool:
+        return self.family in _VARIANCES
+
+    @property
     def is_bent(self) -> bool:
         """On a log scale, a variance that may be zero makes a long ridge with its loading."""
-        if self.family not in _VARIANCES or self.power != 1:
+        if not self.is_variance or self.power != 1:
             return False
         if isinstance(self.prior, Plain):
             return True
@@ -175,9 +179,41 @@ def correlations(plan: Plan, matrix: Array, partials: Array) -> Array:
     is_drawn = plan.places >= 0
     if plan.members.shape[1] <= 2 or not is_drawn.any():
         return partials
-    z = plan.cholesky.completed(partials[plan.places] * is_drawn, _blocks(plan, matrix))
+    z = plan.cholesky.completed(partials[..., plan.places] * is_drawn, _blocks(plan, matrix))
     root = plan.cholesky.factor(z)[0]
-    return namespace(z).where(plan.tied, partials, (root @ root.mT).ravel()[plan.entries])
+    found = (root @ root.mT).reshape(*partials.shape[:-1], plan.places.size)[..., plan.entries]
+    return namespace(z).where(plan.tied, partials, found)
+
+
+def with_covariances(paths: Paths, points: np.ndarray, partials: np.ndarray) -> np.ndarray:
+    """`points` (k, d), with the covariances that `partials` and their other entries give."""
+    plan, points = plan_of(paths), points.copy()
+    if len(plan.covariances):
+        spreads = _spreads(paths, points)
+        points[:, plan.covariances] = partials * spreads
+        points[:, plan.covariances] = (
+            correlations(plan, paths.residuals(points), partials) * spreads
+        )
+    return points
+
+
+def partials_at(paths: Paths, point: np.ndarray) -> np.ndarray:
+    """The reverse, for any leading axes."""
+    plan = plan_of(paths)
+    partials, own = point[..., plan.covariances] / _spreads(paths, point), plan.places >= 0
+    if own.any():
+        blocks = _blocks(plan, paths.residuals(point)) + JITTER * plan.cholesky.identity
+        partials[..., plan.places[own]] = partials_of(np.linalg.cholesky(blocks))[..., own]
+    return partials
+
+
+def _spreads(paths: Paths, point: np.ndarray) -> np.ndarray:
+    """For each of the `Plan.covariances`, the product of its two ends' standard deviations."""
+    row, col, group = (
+        part[paths.leaders[plan_of(paths).covariances]] for part in paths.entries[:3]
+    )
+    variances = paths.residual_variances(point)
+    return np.sqrt(variances[..., group, row] * variances[..., group, col])
 
 
 def is_proper(paths: Paths, point: Array) -> Array:
@@ -192,22 +228,14 @@ def is_proper(paths: Paths, point: Array) -> Array:
 
 def site_values(paths: Paths, priors: PathPriors, point: np.ndarray) -> Arrays:
     """The inverse of `sample_point`."""
-    plan, (row, col, group, *_) = plan_of(paths), paths.entries
-    drawn, matrix = (point - priors.origin) / priors.unit, np.asarray(paths.residuals(point))
-    values = {}
+    drawn, values = (point - priors.origin) / priors.unit, {}
     for site in sites_of(paths, priors):
         values[site.name] = drawn[site.parameters] ** (1 / site.power)
         if site.is_bent:
             knees = (drawn / priors.knee)[site.parameters]
             values[site.name] = knees + np.log(-np.expm1(-knees))
-    if len(plan.covariances):
-        first, own = paths.leaders[plan.covariances], plan.places >= 0
-        ends = [matrix[group[first], end[first], end[first]] for end in (row, col)]
-        partials = point[plan.covariances] / np.sqrt(ends[0] * ends[1])
-        root = np.linalg.cholesky(_blocks(plan, matrix) + JITTER * np.eye(own.shape[1]))
-        left = 1 - np.cumsum(root**2, axis=-1) + root**2
-        partials[plan.places[own]] = root[own] / np.sqrt(left[own])
-        values["partials"] = (1 + partials) / 2
+    if len(plan_of(paths).covariances):
+        values["partials"] = (1 + partials_at(paths, point)) / 2
     return values
 
 

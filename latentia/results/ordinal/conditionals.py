@@ -14,6 +14,7 @@ from latentia.models.ordinal.cuts import Responses, categories_of, edges_of, has
 from latentia.models.ordinal.grid import MOST_FACTORS, Grid, features
 from latentia.models.ordinal.propagation import TOLERANCE, Cells
 from latentia.models.ordinal.quadrature import Factors, Quadrature, n_directions
+from latentia.models.ordinal.remainder import log_densities_and_remainders
 from latentia.models.ordinal.shared_sites import Draws, SharedSites
 from latentia.results.factor.conditionals import Conditionals
 from latentia.runtime import slices
@@ -67,6 +68,12 @@ class ItemConditionals(Conditionals):
         repeats = np.flatnonzero(first[places] != np.arange(len(rows)))
         densities[:, repeats] = densities[:, first[places[repeats]]]
         return densities
+
+    def with_remainders(self, values: np.ndarray, draw: int) -> np.ndarray:
+        """(2, m): under one draw, the propagated log densities, and most of what those lack."""
+        rows = self._rows(values)
+        blocks = (self._cells(rows[some], draw) for some in slices(len(rows), 2**12 // self.p))
+        return np.hstack(list(map(log_densities_and_remainders, blocks)))
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """(m, p, k): of each category of an item, if it were asked of the row afresh."""
