@@ -1,6 +1,5 @@
 """The Gaussian with an unrestricted covariance, with or without gaps, on standardised columns."""
 
-from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
@@ -332,15 +331,6 @@ def log_evidence(data: Standardized, prior_scale: float = 1.0) -> float:
     before = multigammaln((p + 2) / 2, p) - (p + 2) * p * np.log(prior_scale)
     after = multigammaln((n + p + 2) / 2, p) - (n + p + 2) / 2 * log_det
     return float(after - before + p / 2 * (np.log(PRIOR_MEAN_WEIGHT / weight) - n * np.log(np.pi)))
-
-
-def log_likelihoods(data: Standardized, means: np.ndarray, covariances: np.ndarray) -> np.ndarray:
-    """(k,), of the standardised rows under each of k means and covariances."""
-    rows, found = _Rows(data.summary, *_incomplete(data)), np.full(len(means), -np.inf)
-    for k, own in enumerate(zip(means, covariances)):
-        with suppress(np.linalg.LinAlgError):
-            found[k] = rows.expect(*own)[0]
-    return found
 
 
 def _incomplete(data: Standardized) -> tuple[np.ndarray, np.ndarray]:

@@ -4,9 +4,10 @@ import numpy as np
 from scipy.special import multigammaln
 
 from latentia.inference.evidence.joint import Integral
-from latentia.inference.saturated import PRIOR_MEAN_WEIGHT, log_likelihoods
+from latentia.inference.saturated import PRIOR_MEAN_WEIGHT
 from latentia.inference.standardized import Standardized
 from latentia.linalg.arrays import LOG_TWO_PI, Arrays
+from latentia.models.factor.gaps import Gaps
 
 
 class SaturatedJoint:
@@ -20,7 +21,16 @@ class SaturatedJoint:
 
     def __init__(self, data: Standardized, parameters: Arrays) -> None:
         self._data, self._lower = data, np.tril_indices(data.p)
-        self.work = 100_000 + 10.0 * (len(data.incomplete) + data.p) * data.p**2
+        gaps = data.observation
+        assert isinstance(gaps, Gaps)
+        of_row, observed, _ = map(np.asarray, gaps.patterns)
+        # For each pattern: its cells, how many rows have it, and a few [rows, ones] like those.
+        self._patterns = [
+            (seen, size, gaps.rows[of_row == k], gaps.ones[of_row == k])
+            for k, (seen, size) in enumerate(zip(observed, gaps.sizes))
+        ]
+        self._patterns.append((np.ones(data.p, bool), *gaps.complete[:3]))
+        self.work = 1_000 * len(self._patterns) + (len(gaps.rows) + 4.0 * data.p) * data.p**2
         covariances = parameters["covariance"] / np.outer(data.scale, data.scale)
         self._root = np.linalg.cholesky(covariances.mean(axis=(0, 1)))
         inverse = np.linalg.inv(self._root)
@@ -41,8 +51,18 @@ class SaturatedJoint:
         return wishart + normal + jacobian + np.log(self._root.diagonal()) @ np.arange(2, p + 2)
 
     def log_likelihood(self, points: np.ndarray) -> np.ndarray:
+        """A pattern's precision is that of all the cells, less what its missing ones explain."""
         means, roots = self._means_and_roots(points)
-        return log_likelihoods(self._data, means, roots @ roots.mT) + self._data.log_jacobian
+        inverses = np.linalg.inv(roots)
+        precisions = inverses.mT @ inverses
+        deviances = 2 * self._data.n * np.log(np.linalg.diagonal(roots)).sum(axis=1)
+        for seen, size, rows, ones in self._patterns:
+            centred = (rows - ones[:, None] * means[:, None]) * seen
+            pulls, of_missing = centred @ precisions, precisions[:, ~seen][..., ~seen]
+            explained = pulls[..., ~seen] @ np.linalg.inv(of_missing) * pulls[..., ~seen]
+            deviances += (pulls * centred).sum(axis=(1, 2)) - explained.sum(axis=(1, 2))
+            deviances += size * (seen.sum() * LOG_TWO_PI + np.linalg.slogdet(of_missing).logabsdet)
+        return self._data.log_jacobian - deviances / 2
 
     def log_mass(self, scale: float, aim: float, rng: np.random.Generator) -> Integral:
         return Integral(0.0, 0.0)

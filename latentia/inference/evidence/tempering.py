@@ -13,8 +13,10 @@ from latentia.runtime import progress_bar
 
 _ISLANDS = 16
 _FEWEST, _MOST_NUMBERS = 64, 2**22  # particles of an island; numbers in all particles
-_KEPT = 0.5  # the share of the effective sample size that a rise in t keeps
-_ACCEPTED, _FORGOTTEN, _MOST_MOVES = 0.3, 1.5, 60
+# The share of the effective sample size that a rise in t keeps. With more, and so more moves, the
+# particles find thin arms of the posterior that q misses; that is done where points are cheap.
+_KEPT, _KEPT_IF_CHEAP, _CHEAP_POINT = 0.55, 0.85, 20_000
+_ACCEPTED, _FORGOTTEN, _MOST_MOVES = 0.3, 2.0, 60
 _MOST_TRIES = 1_000  # draws from q for each that the prior allows
 _CHEAP_WORK = 3e8  # until this is spent, it aims at half of the error asked for
 _OVERRUN = 3  # times the work allowed, after which even a first run is given up
@@ -72,6 +74,7 @@ class _Run:
         self._joint, self._reference, self._scale, self._rng = joint, reference, scale, rng
         self._d, self._n_turns = len(reference.mean), n_turns
         self._steps = {"points": 0.7, "turns": 0.7}
+        self._kept = _KEPT_IF_CHEAP if joint.work < _CHEAP_POINT else _KEPT
         self.spent = 0.0
 
     def log_estimates(self, size: int, most_work: float) -> np.ndarray | None:
@@ -83,7 +86,7 @@ class _Run:
             weights = particles[:, -1].reshape(_ISLANDS, size)
             if self.spent > most_work or np.isinf(weights.max(axis=1)).any():
                 return None
-            rise = _next_rise(weights, 1 - t)
+            rise = _next_rise(weights, 1 - t, self._kept)
             totals = totals + logsumexp(rise * weights, axis=1) - np.log(size)
             if rise == 1 - t:
                 return totals
@@ -142,11 +145,11 @@ class _Run:
         return float(moves.mean())
 
 
-def _next_rise(log_weights: np.ndarray, most: float) -> float:
-    """The largest rise in t, up to `most`, that keeps enough of the effective sample size."""
+def _next_rise(log_weights: np.ndarray, most: float, kept: float) -> float:
+    """The largest rise in t, up to `most`, that keeps that share of the effective sample size."""
     centred = log_weights[np.isfinite(log_weights)] - log_weights.max()
     rise = most
-    while (weights := np.exp(rise * centred)).mean() ** 2 < _KEPT * np.mean(weights**2):
+    while (weights := np.exp(rise * centred)).mean() ** 2 < kept * np.mean(weights**2):
         rise *= 0.9
     return rise
 
