@@ -41,5 +41,4 @@ def joint_of(
         return PathJoint(target, *own)
     assert isinstance(target, LoadingTarget)
     require_few_enough(target.prior.free.sum() + 2 * target.data.p)
-    sizes = np.zeros(target.data.p, int) if problem.items is None else problem.items.sizes
-    return LoadingJoint(target, sizes, *own)
+    return LoadingJoint(target, *own)

@@ -305,7 +305,7 @@ def log_priors(center: np.ndarray, scale: np.ndarray, arrays: Arrays) -> Arrays:
     mean = (arrays["mean"][0] - center) / scale
     precision = np.linalg.inv(arrays["covariance"][0] / np.outer(scale, scale))
     log_det = np.linalg.slogdet(precision).logabsdet
-    distances = _PRIOR_MEAN_WEIGHT * np.vecdot(mean, np.matvec(precision, mean))
+    distances = PRIOR_MEAN_WEIGHT * np.vecdot(mean, np.matvec(precision, mean))
     of_covariance = (2 * len(scale) + 3) * log_det - np.linalg.trace(precision)
     return {"mean": (log_det - distances) / 2, "covariance": of_covariance / 2}
 

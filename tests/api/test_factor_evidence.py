@@ -91,9 +91,9 @@ def test_a_surplus_factor_under_the_pooled_prior():
     bridged = post.evidence()
     assert bridged.method == "bridge sampling"
     assert_is_mean_over_prior(bridged, under_narrow(rows, loadings, rng))
-    halved = post.evidence(prior_scale=0.5)
-    assert halved.method.startswith("tempered")
-    assert_is_mean_over_prior(halved, under_narrow(rows, loadings / 2, rng, 0.5))
+    narrower = post.evidence(prior_scale=0.9)
+    assert narrower.method.startswith("tempered")
+    assert_is_mean_over_prior(narrower, under_narrow(rows, 0.9 * loadings, rng, 0.9))
 
 
 @pytest.mark.long

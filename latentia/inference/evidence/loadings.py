@@ -15,7 +15,6 @@ from latentia.inference.evidence.priors import (
     partials_log_prior,
     tail_log_prior,
 )
-from latentia.inference.factor.alignment import uncorrelated_loadings
 from latentia.inference.factor.bayes import LoadingTarget
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.partials import Cholesky, partials_of
@@ -39,21 +38,14 @@ class _Parts(NamedTuple):
 
 
 class LoadingJoint:
-    """A `Joint`. `sizes` (p,) are the items' categories, and 0 for other columns."""
+    """A `Joint`. `parameters` are the posterior's draws, as its result holds them."""
 
     def __init__(
-        self,
-        target: LoadingTarget,
-        sizes: np.ndarray,
-        parameters: Arrays,
-        likelihood: OfArrays,
-        work: float,
+        self, target: LoadingTarget, parameters: Arrays, likelihood: OfArrays, work: float
     ) -> None:
-        self._target, self._priors, self._sizes = target, target.priors, sizes
-        self._likelihood, self.work, self._is_plain = likelihood, work, sizes == 0
-        self._scale = np.where(self._is_plain, target.scale, 1.0)
-        self._shift = np.where(self._is_plain, target.data.center - target.origin, 0.0)
-        self._owners = has_cut(sizes).nonzero()[0]
+        self._target, self._priors, self._units = target, target.priors, target.log_priors
+        self._likelihood, self.work, self._is_plain = likelihood, work, self._units.sizes == 0
+        self._owners = has_cut(self._units.sizes).nonzero()[0]
         self._free, self._is_tied = target.prior.free, target.structure.noise.tied
         self._below = np.tril_indices(q := self._free.shape[1], -1)
         self._cholesky = Cholesky(np.zeros((1, q, q), bool))
@@ -62,7 +54,7 @@ class LoadingJoint:
 
         lead = parameters["mean"].shape[:2]
         draws = {name: x.reshape(np.prod(lead), *x.shape[2:]) for name, x in parameters.items()}
-        parts = self._coordinates(draws)
+        parts = self._coordinates(self._units.in_prior_units(draws))
         self._ends = list(accumulate(part.shape[1] for part in parts))[:-1]
         points = np.hstack(parts)
         self._reflections = Reflections.of(self._sign_masks(points.shape[1]), points)
@@ -95,21 +87,22 @@ class LoadingJoint:
         return total + self._of_cuts(parts.cuts, scale)
 
     def log_likelihood(self, points: np.ndarray) -> np.ndarray:
-        parts, scale = self._parts(points), self._scale
+        parts, scale = self._parts(points), np.where(self._is_plain, self._units.scale, 1.0)
         mean, noise = np.zeros((len(points), len(scale))), np.ones((len(points), len(scale)))
         loadings = self._loadings(parts)
         mean[:, self._is_plain], noise[:, self._is_plain] = parts.mean, self._noise(parts, loadings)
         if parts.angles.size:
             loadings = loadings @ self._roots(parts.angles)
         arrays = {
-            "mean": self._shift + scale * mean,
+            "mean": self._units.shift * self._is_plain + scale * mean,
             "loadings": scale[:, None] * loadings,
             "noise_variances": scale**2 * noise,
         }
         if parts.log_df.size:
             arrays["tail_df"] = np.exp(parts.log_df[:, 0])
-        if parts.regressions.size:
-            arrays["coefficients"] = parts.regressions.reshape(*mean.shape, -1) * self._per_slope
+        if self._priors.coefficients is not None:
+            units = self._priors.coefficients.units * np.outer(scale, self._units.per_predictor)
+            arrays["coefficients"] = parts.regressions.reshape(-1, *units.shape) * units
         return self._likelihood(arrays | ({"thresholds": parts.cuts} if parts.cuts.size else {}))
 
     def log_mass(self, scale: float, aim: float, rng: np.random.Generator) -> Integral:
@@ -117,12 +110,9 @@ class LoadingJoint:
 
     def _coordinates(self, draws: Arrays) -> _Parts:
         """It also lays the coordinates of exploratory loadings along these draws."""
-        count, is_plain = len(draws["mean"]), self._is_plain
-        nothing = np.zeros((count, 0))
-        units = np.where(is_plain, self._scale, np.sqrt(draws["noise_variances"]))
-        noise, angles = draws["noise_variances"] / units**2, nothing
+        loadings, noise = draws["loadings"], draws["noise_variances"]
+        angles = nothing = np.zeros((len(noise), 0))
         if self._target.structure.symmetry == "rotation":
-            loadings = uncorrelated_loadings(draws) / units[..., None]
             self._triangles = Triangles.of(loadings, noise)
             entries = self._triangles.coordinates(loadings)
             loadings = self._triangles.loadings(entries)
@@ -133,24 +123,18 @@ class LoadingJoint:
                 others = strengths.sum(axis=1, keepdims=True) - strengths
                 self._traded = np.mean(1 / (1 + others), axis=0)
         else:
-            loadings = draws["loadings"] / units[..., None]
             entries = loadings[:, self._free]
             roots = np.linalg.cholesky(draws["factor_correlations"])
             angles = np.arctanh(partials_of(roots)[:, *self._below])
-        spreads = np.sqrt(noise + np.vecdot(loadings**2, self._traded))[:, is_plain]
-        regressions = cuts = nothing
-        if self._priors.coefficients is not None:
-            regressions = draws["coefficients"] / self._per_slope * (self._scale / units)[..., None]
-        if len(owners := self._owners):
-            cuts = (draws["thresholds"] - draws["mean"][:, owners]) / units[:, owners]
+        spreads = np.sqrt(noise + np.vecdot(loadings**2, self._traded))[:, self._is_plain]
         return _Parts(
             entries,
             angles,
-            ((draws["mean"] - self._shift) / self._scale)[:, is_plain],
+            draws["mean"][:, self._is_plain],
             spreads[:, :1] if self._is_tied else spreads,
-            np.log(draws["tail_df"])[:, None] if self._target.data.tail_df is None else nothing,
-            regressions.reshape(count, -1),
-            cuts,
+            np.log(draws["tail_df"])[:, None] if self._units.estimates_df else nothing,
+            draws.get("regressions", nothing).reshape(len(noise), -1),
+            draws.get("thresholds", nothing),
         )
 
     def _sign_masks(self, d: int) -> np.ndarray:
@@ -159,13 +143,6 @@ class LoadingJoint:
         row, col = self._below
         own = np.hstack([self._free.nonzero()[1] == factors, (row == factors) | (col == factors)])
         return np.pad(own, [(0, 0), (0, d - own.shape[1])]) if len(own) else np.zeros((0, d), bool)
-
-    @property
-    def _per_slope(self) -> np.ndarray:
-        """(p, k): the coefficients, in the data's units, for a draw of 1."""
-        assert self._priors.coefficients is not None
-        per_predictor = self._target.regression.turn.diagonal()
-        return self._priors.coefficients.units * np.outer(self._scale, per_predictor)
 
     def _parts(self, points: np.ndarray) -> _Parts:
         return _Parts(*np.split(points, self._ends, axis=1))
@@ -214,5 +191,5 @@ class LoadingJoint:
             return 0.0
         prior = Entries.of_location(self._priors.thresholds, np.ones(cuts.shape[1], bool))
         is_ordered = (np.diff(cuts)[:, np.diff(self._owners) == 0] > 0).all(axis=1)
-        orders = gammaln(self._sizes[~self._is_plain]).sum()
+        orders = gammaln(self._units.sizes[~self._is_plain]).sum()
         return np.where(is_ordered, prior.log_prob(cuts, scale) + orders, -np.inf)

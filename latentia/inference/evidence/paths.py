@@ -148,7 +148,7 @@ class ItemPathJoint(PathJoint):
         self, target: ItemPathTarget, parameters: Arrays, likelihood: OfArrays, work: float
     ) -> None:
         self._scale, self._sizes = target.scale, target.items.sizes
-        self._sets = ThresholdSets.of(target.paths)
+        self._sets, self._on_probit_scale = ThresholdSets.of(target.paths), target.on_probit_scale
         every = np.ones(len(self._sets.leaders), bool)
         self._on_cuts = Entries.of_location(plain(target.thresholds), every)
         # (item, cut), for each number of categories: the thresholds that are drawn in order.
@@ -165,15 +165,12 @@ class ItemPathJoint(PathJoint):
         return np.asarray(is_inside(self._scale, self._sizes, point, free))
 
     def _parted(self, drawn: Arrays) -> tuple[np.ndarray, np.ndarray]:
-        both = np.hstack([drawn["parameters"], drawn["thresholds"]])
-        both = both @ self._scale.centring.T if len(self._scale.means) else both
-        point, thresholds = np.split(both, [self._paths.size], axis=1)
-        cuts = (thresholds - self._origins(point)) / self._noise_sds(point)
-        return self._scale.to_probit(point[:, self._scale.kept]), cuts
+        return self._on_probit_scale(drawn)
 
     def _drawn(self, points: np.ndarray) -> Arrays:
         point, free = self._on_unit_scale(points)
-        return {"parameters": point, "thresholds": free + self._origins(point)}
+        origins = self._sets.origins(self._paths, self._paths.matrices(point).mean)
+        return {"parameters": point, "thresholds": free + origins[:, *self._sets.owners]}
 
     def _of_rest(self, rest: np.ndarray, scale: float) -> np.ndarray:
         orders = sum(len(own) * gammaln(own.shape[1] + 1) for own in self._ordered)
@@ -188,14 +185,8 @@ class ItemPathJoint(PathJoint):
     def _on_unit_scale(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Points of the model, and the thresholds less their origins."""
         point = np.asarray(self._scale.full(self._scale.from_probit(self._held_points(points))))
-        return point, points[:, self._held.size :] * self._noise_sds(point)
-
-    def _noise_sds(self, point: np.ndarray) -> np.ndarray:
-        return np.sqrt(self._paths.residual_variances(point)[:, *self._sets.owners])
-
-    def _origins(self, point: np.ndarray) -> np.ndarray:
-        origins = self._sets.origins(self._paths, self._paths.matrices(point).mean)
-        return np.asarray(origins[:, *self._sets.owners])
+        noise = self._paths.residual_variances(point)[:, *self._sets.owners]
+        return point, points[:, self._held.size :] * np.sqrt(noise)
 
 
 def _entries(site: Site) -> Entries:

@@ -11,7 +11,7 @@ from latentia.models.factor.paths import Paths
 from latentia.models.factor.paths_priors import (
     PathPriors,
     correlation_priors,
-    site_values,
+    partials_at,
     sites_of,
 )
 from latentia.models.factor.sites import ResolvedPriors, is_lkj
@@ -32,37 +32,49 @@ class LoadingLogPriors(NamedTuple):
 
     def __call__(self, arrays: Arrays) -> Arrays:
         priors, is_item = self.priors, self.sizes > 0
-        draws = {name: values[0] for name, values in arrays.items()}
-        # An item's priors are on the scale where its noise has variance 1.
-        units = np.where(is_item, np.sqrt(draws["noise_variances"]), self.scale)
-        terms = self._of_factors(draws, units)
+        draws = self.in_prior_units({name: values[0] for name, values in arrays.items()})
+        terms = self._of_factors(draws)
         if not is_item.all():
             noise, mask = self.structure.noise, None if self.structure.noise.tied else ~is_item
-            variances = np.asarray(noise.free(draws["noise_variances"] / self.scale**2))
+            variances = np.asarray(noise.free(draws["noise_variances"]))
             if priors.noise_sds is None:
                 terms["noise_variances"] = summed(priors.noise_variances, variances, mask)
             else:
                 terms["noise_sds"] = summed(priors.noise_sds, np.sqrt(variances), mask)
-            terms["mean"] = summed(priors.mean, (draws["mean"] - self.shift) / self.scale, ~is_item)
+            terms["mean"] = summed(priors.mean, draws["mean"], ~is_item)
         if is_item.any():
-            owners = has_cut(self.sizes).nonzero()[0]
-            cuts = (draws["thresholds"] - draws["mean"][:, owners]) / units[:, owners]
-            terms["thresholds"] = summed(priors.thresholds, cuts)
+            terms["thresholds"] = summed(priors.thresholds, draws["thresholds"])
         if priors.coefficients is not None:
-            prior, own_units = priors.coefficients
-            slopes = draws["coefficients"] / units[..., None] / self.per_predictor
-            terms["regressions"] = summed(prior, slopes / own_units)
+            terms["regressions"] = summed(priors.coefficients.prior, draws["regressions"])
         return terms | (of_tails(priors.tail_df, draws["tail_df"]) if self.estimates_df else {})
 
-    def _of_factors(self, draws: Arrays, units: np.ndarray) -> Arrays:
-        priors, free = self.priors, self.structure.free
+    def in_prior_units(self, draws: Arrays) -> Arrays:
+        """From a result's arrays (draw, ...). Any coefficients give the site "regressions"."""
+        # An item's priors are on the scale where its noise has variance 1.
+        units = np.where(self.sizes > 0, np.sqrt(draws["noise_variances"]), self.scale)
+        # Draws were turned only in ways that the prior is indifferent to, obliqueness apart.
+        turns = self.structure.symmetry == "rotation"
+        loadings = uncorrelated_loadings(draws) if turns else draws["loadings"]
+        found = {
+            "loadings": loadings / units[..., None],
+            "noise_variances": draws["noise_variances"] / units**2,
+            "mean": (draws["mean"] - self.shift) / self.scale,
+        }
+        if len(owners := has_cut(self.sizes).nonzero()[0]):
+            cuts = draws["thresholds"] - draws["mean"][:, owners]
+            found["thresholds"] = cuts / units[:, owners]
+        if self.priors.coefficients is not None:
+            slopes = draws["coefficients"] / units[..., None] / self.per_predictor
+            found["regressions"] = slopes / self.priors.coefficients.units
+        return draws | found
+
+    def _of_factors(self, draws: Arrays) -> Arrays:
+        priors, free, loadings = self.priors, self.structure.free, draws["loadings"]
         if not free.size:
             return {}
         if self.structure.symmetry == "rotation":
-            # Draws were turned only in ways that the prior is indifferent to, obliqueness apart.
-            loadings = uncorrelated_loadings(draws) / units[..., None]
             return {"loadings": summed(priors.loadings, loadings)}
-        loadings, correlations = draws["loadings"] / units[..., None], draws["factor_correlations"]
+        correlations = draws["factor_correlations"]
         terms = {"loadings": summed(priors.loadings, loadings, free)}
         if priors.cross_loadings is not None and not free.all():
             terms["cross_loadings"] = summed(priors.cross_loadings, loadings, ~free)
@@ -84,6 +96,5 @@ def of_points(paths: Paths, priors: PathPriors, points: np.ndarray) -> Arrays:
     # LKJ's density is det^(concentration - 1), and det is the product of each 1 - partial^2.
     logs = np.zeros((len(points), len(names)))
     if not np.allclose(concentrations, 1):
-        shares = np.array([site_values(paths, priors, point)["partials"] for point in points])
-        logs = (concentrations - 1) * np.log(4 * shares * (1 - shares))
+        logs = (concentrations - 1) * np.log1p(-(partials_at(paths, points) ** 2))
     return terms | {str(name): logs[:, names == name].sum(axis=1) for name in np.unique(names)}

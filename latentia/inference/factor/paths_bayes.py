@@ -82,9 +82,9 @@ class PathTarget:
         return self._prior_draws
 
     def log_priors(self, arrays: Arrays) -> Arrays:
-        terms = of_points(self.paths, self._priors, arrays["parameters"][0])
+        terms = of_points(self.paths, self.priors, arrays["parameters"][0])
         if self.data.tail_df is None:
-            terms |= of_tails(self._priors.tail_df, arrays["tail_df"][0])
+            terms |= of_tails(self.priors.tail_df, arrays["tail_df"][0])
         return terms
 
     def obstacle(self) -> str | None:

@@ -53,14 +53,19 @@ class ItemPathTarget(PathTarget):
             np.where(is_item, 1.0, self.data.scale),
         )
 
-    def log_priors(self, arrays: Arrays) -> Arrays:
+    def on_probit_scale(self, drawn: Arrays) -> tuple[np.ndarray, np.ndarray]:
+        """What has priors: points (k, d) of `scale.held`, and the free thresholds (k, t)."""
         paths, scale, owners = self.paths, self.scale, self._sets.owners
-        drawn = self.problem.as_drawn(paths, arrays)
-        both = np.hstack([drawn["parameters"][0], drawn["thresholds"][0]]) @ scale.centring.T
+        both = np.hstack([drawn["parameters"], drawn["thresholds"]]) @ scale.centring.T
         points, thresholds = np.hsplit(both, [paths.size])
         thresholds -= self._sets.origins(paths, paths.matrices(points).mean)[:, *owners]
         cuts = thresholds / np.sqrt(paths.residual_variances(points)[:, *owners])
-        terms = of_points(scale.held, self._priors, scale.to_probit(points[:, scale.kept]))
+        return scale.to_probit(points[:, scale.kept]), cuts
+
+    def log_priors(self, arrays: Arrays) -> Arrays:
+        drawn = self.problem.as_drawn(self.paths, arrays)
+        points, cuts = self.on_probit_scale({name: values[0] for name, values in drawn.items()})
+        terms = of_points(self.scale.held, self.priors, points)
         return terms | {"thresholds": summed(self.thresholds, cuts)}
 
     def obstacle(self) -> str | None:
