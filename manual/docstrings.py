@@ -53,4 +53,5 @@ def with_result(app, what, name, thing, options, signature, annotation):
         return "", None
     names = {cls: full for full, cls in results().items()}
     shown = [f"~{names[cls]}" for cls in returned(thing) if cls in names]
+    signature = signature and re.sub(r", _\w+=[^,)]*", "", signature)
     return signature, " | ".join(shown) or None
