@@ -16,7 +16,8 @@ from latentia.inference.factor.alignment import implied_variances
 from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.foreign import ForeignRun, OwnRun
 from latentia.linalg.arrays import Arrays
-from latentia.models.factor.model import GIVEN_DF, GIVEN_MEAN, MEAN_OVER_ROWS
+from latentia.models.factor.model import GIVEN_MEAN, MEAN_OVER_ROWS
+from latentia.models.tails import GIVEN_DF
 from latentia.results.factor.posterior import FactorPosterior, with_row_means
 
 
@@ -78,7 +79,7 @@ def _parameters(run: ForeignRun, problem: FactorProblem) -> Arrays:
     elif "factor_correlations" in run:
         raise DataError("The run had a pattern of loadings. Give the model the same factors=.")
     if df is None:
-        found["tail_df"] = run.take_positive("tail_df", ())
+        found["tail_df"] = run.tail_df()
     elif "tail_df" in run or GIVEN_DF in run:
         drawn = run.take("tail_df" if "tail_df" in run else GIVEN_DF, ())
         if not np.allclose(drawn, df):

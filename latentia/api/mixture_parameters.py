@@ -72,7 +72,7 @@ def of_run(shape: Shape, k: int, mcmc: OwnRun, table: Table) -> tuple[Draws, lis
         parameters[name] = np.repeat(drawn, k // drawn.shape[2], axis=2)
     _require_positive(parameters)
     if shape.df != np.inf:
-        parameters["tail_df"] = np.full(run.lead, shape.df or run.take_positive("tail_df", ()))
+        parameters["tail_df"] = np.full(run.lead, shape.df or run.tail_df())
     form, center = shape.covariance, np.vecmat(weights, means)
     within = form.diagonal(clusters_from(form, parameters).variances)
     spread = np.vecmat(weights, (means - center[..., None, :]) ** 2 + within)

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from latentia.errors import DataError, counted, listing
 from latentia.inference.chains import Draws
+from latentia.models.tails import GIVEN_DF
 
 # NumPyro's names for a sampler's statistics, and ArviZ's.
 _STATISTICS = {
@@ -74,6 +75,10 @@ class ForeignRun:
         if (values := self.take(name, shape)).min() <= 0:
             raise DataError(f"The draws of {name!r} must be positive.")
         return values
+
+    def tail_df(self) -> np.ndarray:
+        """(chain, draw): what the model was given, if the user sampled that, or its own site."""
+        return self.take_positive(GIVEN_DF if GIVEN_DF in self else "tail_df", ())
 
     def draws(self, parameters: dict[str, np.ndarray]) -> Draws:
         stats = {

@@ -30,6 +30,12 @@ def namespace(*values: object) -> ModuleType:
     return sys.modules["jax.numpy"]
 
 
+def is_traced(*values: object) -> bool:
+    """Whether any of `values` has no number yet, as one that a user's NumPyro model samples."""
+    tracer = getattr(sys.modules.get("jax.core"), "Tracer", ())
+    return any(isinstance(value, tracer) for value in values)
+
+
 def as_floats(*values: "ArrayLike | Array") -> tuple[ModuleType, list[Array]]:
     """The `namespace` of `values`, and each of them as one of its floating-point arrays."""
     xp = namespace(*values)

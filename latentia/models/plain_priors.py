@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias, Union
 import numpy as np
 from scipy.special import gammaln
 
-from latentia.linalg.arrays import LOG_TWO_PI, Array, namespace
+from latentia.linalg.arrays import LOG_TWO_PI, Array, is_traced, namespace
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -98,7 +98,8 @@ def plain(prior: Any) -> Any:
     kind = _BY_NAME.get(type(prior).__name__)
     if kind is None or not type(prior).__module__.startswith("numpyro."):
         return prior
-    return kind._make(np.asarray(getattr(prior, name), float) for name in kind._fields)
+    arguments = (getattr(prior, name) for name in kind._fields)
+    return kind._make(x if is_traced(x) else np.asarray(x, float) for x in arguments)
 
 
 def as_numpyro(prior: Any) -> Any:

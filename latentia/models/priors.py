@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from numbers import Real
 from typing import TYPE_CHECKING, Any, Literal, get_args
 
 import numpy as np
@@ -10,6 +11,7 @@ import numpy as np
 from latentia.data.scatter import Gathered, scatter_of
 from latentia.data.table import Columns, as_frame
 from latentia.errors import DataError, listing
+from latentia.linalg.arrays import is_traced
 from latentia.models.plain_priors import Prior, shape_of
 
 if TYPE_CHECKING:
@@ -28,10 +30,25 @@ def check_prior(name: str, prior: object, positive: bool = False) -> None:
         raise TypeError(f"The prior on {name} must be a NumPyro distribution, not {prior!r}.")
     if prior.support.is_discrete:
         raise ValueError(f"The prior on {name} must be continuous, not {describe_prior(prior)}.")
-    if positive and np.min(getattr(prior.support, "lower_bound", -np.inf)) < 0:
+    least = getattr(prior.support, "lower_bound", -np.inf)
+    if positive and not is_traced(least) and np.min(least) < 0:
         raise ValueError(
             f"The prior on {name} must be on positive values; {describe_prior(prior)} is not."
         )
+
+
+def is_number(value: Any) -> bool:
+    """Whether a prior is given as one number, a concentration, which may be a sampled one."""
+    return isinstance(value, Real) or getattr(value, "shape", None) == ()
+
+
+def as_number(value: Any) -> Any:
+    """A float, unless it is being traced."""
+    return value if is_traced(value) else float(value)
+
+
+def describe_number(value: Any) -> str:
+    return "sampled" if is_traced(value) else f"{value:g}"
 
 
 def check_prior_shape(name: str, prior: Prior | None, shape: tuple[int, ...]) -> None:
@@ -92,6 +109,8 @@ def describe_prior(prior: Any) -> str:
     """`Normal(loc=0, scale=1)`; a parameter that varies by entry is shown as its range."""
 
     def shown(value: np.ndarray) -> str:
+        if is_traced(value):
+            return "sampled"
         low, high = np.min(value), np.max(value)
         return f"{low:.3g}" if low == high else f"{low:.3g} to {high:.3g}"
 

@@ -1,17 +1,24 @@
 """NumPyro sites that every family shares, and the two ways to state a prior on a spread."""
 
+from collections.abc import Callable
 from contextlib import suppress
+from functools import wraps
 from importlib import import_module
+from typing import Any, TypeVar, cast
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro import handlers, primitives
 
-from latentia.linalg.arrays import Array
+from latentia.linalg.arrays import Array, is_traced
 from latentia.models import plain_priors
 from latentia.models.plain_priors import Prior, as_numpyro
-from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
+from latentia.models.tails import GIVEN_DF, PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, checked_df
+
+Model = TypeVar("Model", bound=Callable[..., Any])
 
 # ArviZ 1.x leaves a lazy stand-in for NumPyro. A subpackage imported through it is run twice, and
 # the second copy lacks this attribute, which `numpyro.factor` needs.
@@ -82,6 +89,29 @@ def _is_given(name: str) -> bool:
         elif isinstance(handler, handlers.do) and site["name"] in (handler.data or {}):
             return True
     return site["value"] is not None
+
+
+def takes_sampled_df(model: Model) -> Model:
+    """Let a public `model` take as `tail_df` a value that the user's own model has drawn.
+
+    Its degrees of freedom are then a site, as if to be estimated, that is held and hidden.
+    """
+
+    @wraps(model)
+    def call(*arguments: Any, **options: Any) -> Any:
+        if not isinstance(df := options.get("tail_df"), jax.Array):
+            return model(*arguments, **options)
+        if df.ndim > len(plate_shape()):
+            raise ValueError(f"tail_df must be one number for a table; got shape {df.shape}.")
+        for value in [1.0] if is_traced(df) else np.ravel(np.asarray(df)).tolist():
+            checked_df(options.get("tails", "normal"), value)
+        if getattr(options.get("priors"), "tail_df", None) is not None:
+            raise ValueError("A prior on tail_df needs tails='student', with tail_df left out.")
+        held = {"tail_df": numpyro.deterministic(GIVEN_DF, df * 1.0)}
+        with handlers.block(hide=["tail_df"]), handlers.substitute(data=held):
+            return model(*arguments, **options | {"tail_df": None})
+
+    return cast(Model, call)
 
 
 def sample_tail_df(prior: dist.Distribution | None, given: float | None) -> dict[str, Array]:

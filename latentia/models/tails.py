@@ -10,6 +10,7 @@ from latentia.errors import check_choice
 from latentia.linalg.arrays import Array, namespace
 
 TailName = Literal["normal", "student"]
+GIVEN_DF = "given_tail_df"  # what a NumPyro model's `tail_df=` leaves in a trace
 DF_RANGE = (0.5, 200.0)  # that maximum likelihood searches
 # The default prior, v - 2 ~ Gamma(2, rate 0.1), under which a covariance exists.
 PRIOR_SHIFT, PRIOR_SHAPE, PRIOR_RATE = 2.0, 2.0, 0.1
@@ -88,7 +89,7 @@ def tails_with(df: "Array | None") -> Tails:
     return NormalTails() if df is None else StudentTails(df)
 
 
-def checked_df(tails: TailName, tail_df: float | None) -> float | None:
+def checked_df(tails: TailName, tail_df: Array | float | None) -> float | None:
     """Both options as one: the degrees of freedom, infinite if normal and None if estimated."""
     if check_choice("tails", tails, get_args(TailName)) == "normal":
         if tail_df is not None:

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg
 
-from latentia.linalg.arrays import Array, Arrays
+from latentia.linalg.arrays import Array, Arrays, is_traced
 from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.pooled import PooledLoadings
 from latentia.models.factor.priors import POOLED_SCALE
@@ -86,6 +86,9 @@ def is_rotation_invariant(prior: Prior | PooledLoadings) -> bool:
     """Whether L and L Q have the same density for every rotation Q."""
     if isinstance(prior, PooledLoadings):
         return True
-    if not isinstance(prior := plain(prior), Normal) or np.any(np.asarray(prior.loc)):
+    prior = plain(prior)
+    if not isinstance(prior, Normal) or is_traced(prior.loc) or np.any(np.asarray(prior.loc)):
         return False
+    if is_traced(prior.scale):
+        return np.shape(prior.scale)[-1:] in ((), (1,))
     return not np.ptp(np.atleast_2d(prior.scale), axis=-1).any()

@@ -24,16 +24,22 @@ from latentia.models.factor.priors import FactorPriors, for_columns, require_sui
 from latentia.models.factor.sites import ResolvedPriors, resolve
 from latentia.models.factor.structure import Structure
 from latentia.models.priors import columns_in
-from latentia.models.sites import plate_shape, sample_array, sample_tail_df, sample_variances
-from latentia.models.tails import TailName, checked_df
+from latentia.models.sites import (
+    plate_shape,
+    sample_array,
+    sample_tail_df,
+    sample_variances,
+    takes_sampled_df,
+)
+from latentia.models.tails import GIVEN_DF, TailName, checked_df
 from latentia.runtime import full_precision_products
 
 # What `mean=` leaves in a trace, each (p,): itself, or if it varies by row, its average.
 GIVEN_MEAN, MEAN_OVER_ROWS = "given_mean", "mean_over_rows"
-GIVEN_DF = "given_tail_df"
 
 
 @full_precision_products
+@takes_sampled_df
 def factor_model(
     x: ArrayLike | Gathered | None = None,
     n_factors: int | None = None,
@@ -46,7 +52,7 @@ def factor_model(
     shape: tuple[int, int] | None = None,
     gaps: bool | None = None,
     tails: TailName = "normal",
-    tail_df: float | None = None,
+    tail_df: Array | float | None = None,
     mean: ArrayLike | None = None,
 ) -> dict[str, Array]:
     """z ~ N(0, Phi), x | z ~ N(mean + L z, Psi); so x ~ N(mean, L Phi L' + Psi).
@@ -64,7 +70,7 @@ def factor_model(
             the rotation, speeds NUTS up and leaves the posterior of L L' as it was.
         gaps: whether x may hold NaN. It is looked up if x is a constant and assumed if not.
         tails: "student" divides each row's covariance by its own u ~ Gamma(v/2, rate v/2).
-        tail_df: v. If left out, it is the site "tail_df".
+        tail_df: v, which may be a value that you sample. If left out, it is the site "tail_df".
         mean: (p,), or (n, p) for a mean for each row, in place of the site "mean".
 
     Returns the sites "mean" (p,), "loadings" (p, q), "noise_variances" (p,), or () if shared, and

@@ -6,7 +6,6 @@ of their values no valid matrix, the prior is cut off.
 """
 
 from functools import lru_cache
-from numbers import Real
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -28,7 +27,14 @@ from latentia.models.factor.refusals import REFUSALS
 from latentia.models.factor.sites import typical_size
 from latentia.models.factor.terms import Term
 from latentia.models.plain_priors import Exponential, Normal, Plain, Prior, as_numpyro, plain
-from latentia.models.priors import check_prior, check_prior_shape, describe_prior
+from latentia.models.priors import (
+    as_number,
+    check_prior,
+    check_prior_shape,
+    describe_number,
+    describe_prior,
+    is_number,
+)
 from latentia.runtime import double_precision
 
 _CORRELATIONS = ("residual_correlations", "factor_correlations")
@@ -134,7 +140,8 @@ def resolve(
     check_prior_shape("tail_df", priors.tail_df, ())
     is_factors = _is_of_factors(paths)
     concentrations = [_concentration(name, given.get(name, 1.0)) for name in _CORRELATIONS]
-    words |= {_CORRELATIONS[k]: f"LKJ({concentrations[k]:g})" for k in np.unique(is_factors * 1)}
+    for k in np.unique(is_factors * 1):
+        words[_CORRELATIONS[k]] = f"LKJ({describe_number(concentrations[k])})"
     if "cross_loadings" in given:
         raise ValueError(
             "A prior on cross_loadings needs a model of loadings and correlated factors alone. "
@@ -144,7 +151,8 @@ def resolve(
         raise ValueError(
             f"This model has no free parameter for the prior on {min(unused)}. Leave it out."
         )
-    shapes = np.array(concentrations)[is_factors * 1] + _extra_shapes(plan_of(paths))
+    by_partial = namespace(*concentrations).array(concentrations)[is_factors * 1]
+    shapes = by_partial + _extra_shapes(plan_of(paths))
     variances = paths.variable_units(scale) ** 2
     knee = paths.units(scale) / unit
     by_label = {label: plain(prior) for label, prior in stated.items()}
@@ -327,13 +335,13 @@ def _extra_shapes(plan: Plan) -> np.ndarray:
 
 
 def _concentration(name: str, prior: Any) -> float:
-    if isinstance(prior, Real):
-        return float(prior)
+    if is_number(prior):
+        return as_number(prior)
     import numpyro.distributions as dist
 
     if not isinstance(prior, dist.LKJ | dist.LKJCholesky):
         raise ValueError(f"In this model the prior on {name} must be LKJ, or its concentration.")
-    return float(prior.concentration)
+    return as_number(prior.concentration)
 
 
 def _unlabelled(paths: Paths, terms: dict[str, Term]) -> dict[str, np.ndarray]:

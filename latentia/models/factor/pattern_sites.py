@@ -15,7 +15,7 @@ from latentia.models.factor.sites import (
     typical_size,
 )
 from latentia.models.plain_priors import Normal, Prior
-from latentia.models.priors import check_prior_shape
+from latentia.models.priors import as_number, check_prior_shape
 
 
 class PatternSites(NamedTuple):
@@ -28,7 +28,7 @@ class PatternSites(NamedTuple):
         for name in ("loadings", "cross_loadings"):
             check_prior_shape(name, getattr(priors, name), (p, q))
         if prior is None or is_lkj(prior):
-            return priors._replace(factor_correlations=float(prior or 1))
+            return priors._replace(factor_correlations=as_number(1 if prior is None else prior))
         if prior.shape() != (q, q):
             raise ValueError(
                 f"The prior on factor_correlations has shape {prior.shape()}, not {q, q}."
@@ -36,7 +36,7 @@ class PatternSites(NamedTuple):
         from numpyro.distributions import LKJ, LKJCholesky
 
         if isinstance(prior, LKJ | LKJCholesky):
-            return priors._replace(factor_correlations=float(prior.concentration))
+            return priors._replace(factor_correlations=as_number(prior.concentration))
         return priors
 
     def anchors(self, priors: ResolvedPriors, loadings: np.ndarray) -> None:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, fields, replace
-from numbers import Real
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -15,7 +14,16 @@ from latentia.data.predictors import Predictors, indicator_name
 from latentia.data.sources import in_memory
 from latentia.data.table import Columns, Data, as_frame, is_numeric
 from latentia.errors import check_choice, listing
-from latentia.models.priors import UNITS, Units, check_prior, describe_prior, scaled_positions
+from latentia.linalg.arrays import is_traced
+from latentia.models.priors import (
+    UNITS,
+    Units,
+    check_prior,
+    describe_number,
+    describe_prior,
+    is_number,
+    scaled_positions,
+)
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -101,10 +109,12 @@ class FactorPriors:
         if self.noise_variances is not None and self.noise_sds is not None:
             raise ValueError("Give a prior on noise_variances or on noise_sds, not on both.")
         for name in ("factor_correlations", "residual_correlations"):
-            if not isinstance(prior := getattr(self, name), Real):
+            if not is_number(prior := getattr(self, name)):
                 check_prior(name, prior)
-            elif not float(prior) > 0:
-                raise ValueError(f"The LKJ concentration for {name} must be positive.")
+            elif not is_traced(prior):
+                if not prior > 0:
+                    raise ValueError(f"The LKJ concentration for {name} must be positive.")
+                object.__setattr__(self, name, float(prior))
         if self.by_label is not None:
             object.__setattr__(self, "by_label", _checked_by_label(self.by_label))
 
@@ -139,7 +149,7 @@ class FactorPriors:
             del shown["noise_variances"]
         labelled = {label_site(label): prior for label, prior in (self.by_label or {}).items()}
         for name, prior in (given_priors(self) | labelled).items():
-            text = f"LKJ({prior:g})" if isinstance(prior, Real) else describe_prior(prior)
+            text = f"LKJ({describe_number(prior)})" if is_number(prior) else describe_prior(prior)
             shown[name] = f"{text}, in {self.units} units"
         lines = "".join(f"\n  {name} ~ {text}" for name, text in shown.items())
         return f"FactorPriors (sd is the column's standard deviation){lines}"

@@ -17,7 +17,7 @@ from latentia.data.predictors import Predictors, indicators_among
 from latentia.data.scatter import Gathered, Scatter, scatter_of
 from latentia.data.table import as_frame
 from latentia.errors import DataError, check_count, listing
-from latentia.linalg.arrays import Array, namespace
+from latentia.linalg.arrays import Array, is_traced, namespace
 from latentia.linalg.compiling import require_sound_compiler
 from latentia.models.factor import specification as spec
 from latentia.models.factor.blocks import BlockMoments, Blocks
@@ -43,7 +43,7 @@ from latentia.models.factor.priors import (
 )
 from latentia.models.factor.syntax import Statement
 from latentia.models.factor.terms import ScaleBy
-from latentia.models.sites import derived, plate_shape, sample_tail_df
+from latentia.models.sites import derived, plate_shape, sample_tail_df, takes_sampled_df
 from latentia.models.tails import TailName, checked_df
 from latentia.runtime import full_precision_products
 
@@ -54,6 +54,7 @@ _SITES = ("x", "row", "tail_df", "inside")
 
 
 @full_precision_products
+@takes_sampled_df
 def path_model(
     x: Cells | Gathered | None,
     syntax: str,
@@ -66,7 +67,7 @@ def path_model(
     n_rows: int | None = None,
     gaps: bool | None = None,
     tails: TailName = "normal",
-    tail_df: float | None = None,
+    tail_df: Array | float | None = None,
     weights: ArrayLike | None = None,
 ) -> dict[str, Array]:
     """v = a + A v + G w + e with e ~ N(0, S), for explained columns and factors v, predictors w.
@@ -85,7 +86,7 @@ def path_model(
         n_rows: how many to simulate, if there are no predictors to tell.
         gaps: whether x may hold NaN. It is looked up if x is a constant and assumed if not.
         tails: "student" divides each row's S by its own u ~ Gamma(v/2, rate v/2).
-        tail_df: v. If left out, it is the site "tail_df".
+        tail_df: v, which may be a value that you sample. If left out, it is the site "tail_df".
         weights: (n,), how many times each row counts.
 
     Returns a deterministic site for each parameter that is not fixed, such as "f =~ b", "y ~ w" and
@@ -117,7 +118,7 @@ def path_model(
         return sites
 
     if gaps is None:
-        gaps = data.x is not None and (_is_traced(data.x) or bool(np.isnan(data.x).any()))
+        gaps = data.x is not None and (is_traced(data.x) or bool(np.isnan(data.x).any()))
     as_given = np.zeros((1, paths.p)), np.ones((1, paths.p))
     (law,) = row_laws(paths, point, resolved, as_given, data.predictors, sites.get("tail_df"), gaps)
     # NumPyro takes no scale of 0, so such rows are masked.
@@ -203,7 +204,7 @@ def _read(statements: Sequence[Statement], x: Any, predictors: Any) -> _Data:
     if predictors is None and not isinstance(x, Mapping) and as_frame(x) is None:
         raise ValueError(f"Give predictors=, with the columns {listing(causes)}.")
     labels, known = _cells(x if predictors is None else predictors, causes, "predictors")
-    if not _is_traced(known) and (absent := np.isnan(known).any(axis=0)).any():
+    if not is_traced(known) and (absent := np.isnan(known).any(axis=0)).any():
         raise DataError(
             f"Predictor {listing(Columns(labels).where(absent))} has gaps, and predictors are "
             "taken as known. Leave those rows out, or let the model explain the column."
@@ -249,7 +250,7 @@ def _found(
 
 def _checked_weights(weights: ArrayLike) -> Array:
     counts = _floats(weights)
-    if counts.ndim != 1 or not (_is_traced(counts) or np.all(np.isfinite(counts) & (counts >= 0))):
+    if counts.ndim != 1 or not (is_traced(counts) or np.all(np.isfinite(counts) & (counts >= 0))):
         raise ValueError("weights must be a finite number for each row, and none below zero.")
     return counts
 
@@ -278,7 +279,3 @@ def _require_standardised(data: _Data) -> None:
 
 def _floats(values: Any) -> Array:
     return values if isinstance(values, jax.Array) else np.asarray(values, float)
-
-
-def _is_traced(values: object) -> bool:
-    return isinstance(values, jax.core.Tracer)

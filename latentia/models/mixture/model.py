@@ -22,12 +22,13 @@ from latentia.models.mixture.sites import sites_of
 from latentia.models.mixture.spherical import Spherical
 from latentia.models.plain_priors import as_numpyro
 from latentia.models.priors import columns_in
-from latentia.models.sites import sample_array
+from latentia.models.sites import sample_array, takes_sampled_df
 from latentia.models.tails import TailName, checked_df
 from latentia.runtime import full_precision_products
 
 
 @full_precision_products
+@takes_sampled_df
 def mixture_model(
     x: ArrayLike | None = None,
     n_clusters: int | None = None,
@@ -40,7 +41,7 @@ def mixture_model(
     covariance: CovarianceName = "spherical",
     n_factors: int | None = None,
     tails: TailName = "normal",
-    tail_df: float | None = None,
+    tail_df: Array | float | None = None,
 ) -> dict[str, Array]:
     """c ~ Categorical(w), x | c ~ N(mu_c, Sigma_c); so p(x) = sum_c w_c N(x; mu_c, Sigma_c).
 

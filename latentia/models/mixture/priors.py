@@ -1,8 +1,7 @@
 """Priors as users state them. NumPyro is imported only once a distribution is in hand."""
 
 from dataclasses import dataclass, replace
-from numbers import Real
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -10,8 +9,16 @@ from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.sources import in_memory
 from latentia.data.table import Columns, Data
 from latentia.errors import check_choice
+from latentia.linalg.arrays import is_traced, namespace
 from latentia.models.mixture.scale import RATE_SHAPE, VARIANCE_SHAPE, LearnedScale
-from latentia.models.priors import check_prior, check_prior_shape, describe_prior, scaled_positions
+from latentia.models.priors import (
+    check_prior,
+    check_prior_shape,
+    describe_number,
+    describe_prior,
+    is_number,
+    scaled_positions,
+)
 
 if TYPE_CHECKING:
     from numpyro.distributions import Distribution
@@ -106,7 +113,7 @@ class MixturePriors:
             check_prior(name, getattr(self, name), positive=True)
             check_prior_shape(name, getattr(self, name), (1,))
         check_prior("loadings", prior := self.loadings)
-        if prior is not None and (type(prior).__name__ != "Normal" or prior.shape() or prior.loc):
+        if prior is not None and not _is_one_normal_about_zero(prior):
             raise ValueError("The prior on loadings must be one Normal about 0, for all of them.")
         if self.variances is not None and self.sds is not None:
             raise ValueError("Give a prior on variances or on sds, not on both.")
@@ -126,7 +133,7 @@ class MixturePriors:
 
     def __repr__(self) -> str:
         shown = {
-            "weights": f"Dirichlet({concentration(self):g})",
+            "weights": f"Dirichlet({describe_number(concentration(self))})",
             "means": f"Normal(column mean, {MEAN_SCALE:g} sd)",
             "variances": f"InverseGamma({VARIANCE_SHAPE:g}, b), with b ~ Gamma({RATE_SHAPE:g}) "
             "learned from the clusters",
@@ -142,6 +149,11 @@ class MixturePriors:
         priors = {"means": self.means, "variances": self.variances, "sds": self.sds}
         priors["loadings"] = self.loadings
         return {name: prior for name, prior in priors.items() if prior is not None}
+
+
+def _is_one_normal_about_zero(prior: "Distribution") -> bool:
+    is_one_normal = type(prior).__name__ == "Normal" and not prior.shape()
+    return is_one_normal and (is_traced(prior.loc) or not np.any(np.asarray(prior.loc)))
 
 
 def is_conjugate(priors: MixturePriors, means: bool = True) -> bool:
@@ -177,21 +189,26 @@ def scales_followed(priors: MixturePriors, scales: Scales) -> Scales:
 def concentration(priors: MixturePriors, n_clusters: int | None = None) -> float:
     """Of the symmetric Dirichlet on the weights, checked against `n_clusters` if that is given."""
     prior = 1.0 if priors.weights is None else priors.weights
-    if isinstance(prior, Real):
-        values = np.array([prior], float)
+    values: Any
+    if is_number(prior):
+        values = prior
     else:
         import numpyro.distributions as dist
 
         if isinstance(prior, dist.Beta):
-            values = np.append(prior.concentration1, prior.concentration0)
+            pair = prior.concentration1, prior.concentration0
+            values = (namespace(*pair) if is_traced(*pair) else np).append(*pair)
         elif isinstance(prior, dist.Dirichlet):
-            values = np.array(prior.concentration, float)
+            values = prior.concentration
         else:
             raise TypeError(
                 f"The prior on weights must be a Dirichlet, a Beta or a number: {prior!r}."
             )
         if n_clusters not in (None, size := values.shape[-1]):
             raise ValueError(f"The prior on weights is for {size} clusters, not {n_clusters}.")
+    if is_traced(values):  # as it stands, since nothing can be checked
+        return values
+    values = np.array(values, float, ndmin=1)
     if not 0 < values.min() == values.max() < np.inf:
         raise ValueError(
             "The prior on weights needs one positive concentration for all clusters, since their "
