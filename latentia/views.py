@@ -114,6 +114,8 @@ class Clustering(NamedTuple):
     labels: np.ndarray | None = None  # (n,), of the training rows, if `place` could differ
     gaussians: Gaussians | None = None
     embedding: pd.DataFrame | None = None  # (n, k)
+    similarity: Callable[[Table], np.ndarray] | None = None  # (m, m): that two rows share a cluster
+    counts: pd.DataFrame | None = None  # each count's probability, if their number is unknown
 
 
 class Spectrum(NamedTuple):

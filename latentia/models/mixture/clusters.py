@@ -196,6 +196,19 @@ class Block(ABC):
             cells[own] = cluster.means + self._part(own)._filled(cluster, rng, spread)[0][0].T
         return cells
 
+    def draw_rows(
+        self, clusters: Clusters, labels: np.ndarray, rng: np.random.Generator, u: np.ndarray
+    ) -> np.ndarray:
+        """(chain, m, d), with the gaps drawn given `labels` and precisions `u`, both (chain, m)."""
+        own = np.take_along_axis(self._drawn_residuals(clusters, rng, u), labels[:, None, None], 1)
+        means = np.take_along_axis(clusters.means, labels[..., None], 1)
+        return np.where(self.observed, self.rows, means + own[:, 0].mT)  # type: ignore[arg-type]
+
+    def _drawn_residuals(self, clusters: Clusters, rng: Rng, u: np.ndarray) -> np.ndarray:
+        """(chain, k, d, m)."""
+        centres, drawn = (self._filled(clusters, own, 1.0)[0] for own in (None, rng))
+        return centres + (drawn - centres) / np.sqrt(u)[:, None, None]
+
     def completed(self, cluster: Clusters) -> np.ndarray:
         """(m, d): residuals from one cluster, with those of missing cells drawn by a fixed seed."""
         residuals = np.asarray(self.rows) - cluster.means

@@ -14,7 +14,7 @@ from scipy.linalg.lapack import dtrtri
 from latentia.errors import counted
 from latentia.linalg.arrays import LOG_TWO_PI, Array, namespace
 from latentia.linalg.lowrank import patterns_of
-from latentia.linalg.small import inverted
+from latentia.linalg.small import inverted, lower_inverse
 from latentia.models.mixture.clusters import (
     LONGEST_LEAP_IN_LOGS,
     TINY,
@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 # Shares of a column's variance that the others leave of it: in a flat cluster, and at the least.
 _FLAT, _LEAST_LEFT = 1e-8, 1e-10
 _MOST_COLUMNS_IN_PAIRS, _UNINFORMED = 40, 1e-9
+# Of so many small matrices, one pass over all beats a call of LAPACK for each.
+_MATRICES_TOGETHER, _MOST_COLUMNS_TOGETHER = 96, 6
 
 
 @dataclass(frozen=True)
@@ -242,6 +244,10 @@ class FullBlock(Block):
         """(k, d, m), with each gap drawn under a covariance `spreads` (k, 1, m) times as large."""
         return self._conditioned(flat, rng, spreads).residuals
 
+    def _drawn_residuals(self, clusters: Clusters, rng: Rng, u: np.ndarray) -> np.ndarray:
+        spreads = 1 / u.repeat(clusters.weights.shape[1], axis=0)[:, None]
+        return self.residuals(flattened(clusters), rng, spreads).reshape(*clusters.means.shape, -1)
+
     def _filled(self, clusters: Clusters, rng: Rng, spreads: np.ndarray | float) -> Filled:
         found = self._conditioned(clusters, rng, spreads)
         variances = np.zeros(found.residuals.shape)
@@ -335,6 +341,9 @@ def roots_of(covariances: np.ndarray) -> np.ndarray:
 
 def with_inverses(roots: np.ndarray) -> np.ndarray:
     """(..., 2, d, d), from lower triangular `roots`."""
+    d = roots.shape[-1]
+    if d <= _MOST_COLUMNS_TOGETHER and roots.size >= _MATRICES_TOGETHER * d * d:
+        return np.stack([roots, lower_inverse(roots)], axis=-3)
     both = roots[..., None, :, :].repeat(2, axis=-3)
     for upper in both.reshape(-1, *both.shape[-3:])[:, 1].mT:
         upper[:] = dtrtri(upper, overwrite_c=True)[0]
