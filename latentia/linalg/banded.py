@@ -131,7 +131,7 @@ def _of_tiny_blocks(blocks: np.ndarray) -> np.ndarray:
         inverses[:, i] /= blocks[:, i, i, None]
     gains = -np.einsum("kait,kjat->kijt", inverses, blocks[:, side:])
     sums = np.einsum("kait,kajt->kijt", inverses, inverses)
-    pairs = list(zip(*np.tril_indices(side)))
+    pairs = [(i, j) for i in range(side) for j in range(i + 1)]
     size = len(pairs)
     system, right = np.zeros((k, count, size, 2 * size)), np.empty((k, count, size))
     for row, (i, j) in enumerate(pairs):

@@ -17,7 +17,7 @@ from latentia.linalg.banded import Band, Factored
 from latentia.models.series.process import Orders, Process
 from latentia.runtime import require_memory, slices
 
-_NUMBERS_AT_ONCE = 2**18
+_NUMBERS_AT_ONCE, _LARGEST_REUSED = 2**18, 4_000_000
 
 
 class Smoothed(NamedTuple):
@@ -63,7 +63,7 @@ class Series:
         if r:
             is_held = every_gap | (seen.cumsum(1) > 0) & (seen[:, ::-1].cumsum(1)[:, ::-1] > 0)
         self._noise_terms = _Terms(is_held, r, 1)
-        self._factor_terms = _Terms(np.ones(n, bool), m, q)
+        self._factor_terms = _Terms(np.ones((1, n), bool), m, q)
 
         is_unknown = is_held & ~seen
         sizes = q + is_unknown.sum(axis=0)
@@ -87,6 +87,9 @@ class Series:
         require_memory(100.0 * sizes.sum() * width, "This series", "Use fewer lags or columns.")
         flat = (np.concatenate([part.ravel() for part in side]) for side in zip(*pairs))
         self._band = Band(int(sizes.sum()), *flat)
+        # Once it has freed a block this large, glibc keeps smaller ones for reuse. Otherwise each
+        # gradient's arrays would be mapped afresh, which takes a third of its time.
+        np.empty(_LARGEST_REUSED)
         self._read = [self._band.places(*pair) for pair in pairs]
 
     @cached_property
@@ -154,14 +157,14 @@ class Series:
     def _solve(self, process: Process) -> _Solved:
         (n, _, q), (m, r), loadings = self.shape, self.orders, process.loadings
         k, has_unknown = len(loadings), len(self._noise_places) > 0
-        noise = self._noise_terms.band(process.noise_filters).swapaxes(1, 2)
+        noise = self._noise_terms.band(process.noise_filters)
         centred = self._values - process.mean[..., None]
         if self._has_gaps:
             centred *= self._seen
         pulls = _times(noise, centred)
         right = np.empty((k, self._band.size))
         factors = np.zeros((k, max(m, r) + 1, q * q, n))
-        factors[:, : m + 1] = self._factor_terms.band(process.factor_filters).reshape(
+        factors[:, : m + 1] = self._factor_terms.band(process.factor_filters[:, None]).reshape(
             k, m + 1, -1, n
         )
         entries, seen_noise = [factors], noise
@@ -186,7 +189,7 @@ class Series:
         pulls = _times(solved.noise_band, noise)
         distances = np.vecdot(solved.centred.reshape(k, -1), pulls.reshape(k, -1))
         height = self._constant - (distances + solved.gaussians.log_dets) / 2
-        height += np.linalg.slogdet(process.factor_filters[..., :q])[1] @ self._factor_terms.counts
+        height += np.linalg.slogdet(process.factor_filters[..., :q])[1] @ self._factor_terms.counts[0]
         leading = np.log(process.noise_filters[..., 0, 0]).reshape(k, -1)
         return height + leading @ self._noise_terms.counts.ravel(), noise, pulls
 
@@ -211,21 +214,24 @@ class Series:
         spread[:, 0] /= 2
         spread = spread.sum(axis=1).reshape(k, p, q, q)
         by_loadings += pulls @ solved.factors.mT - np.matvec(spread + spread.mT, loadings)
+        # What spills from one column into the next meets a weight of zero.
+        by_lag, noise = products.reshape(k, r + 1, -1), noise.reshape(k, -1)
         for lag in range(min(r + 1, n)):
-            products[:, lag, :, lag:] += noise[..., lag:] * noise[..., : n - lag]
+            by_lag[:, lag, lag:] += noise[:, lag:] * noise[:, : n * p - lag]
         means, of_factors = solved.factors, of_factors[:, : m + 1]
         for lag in range(min(m + 1, n)):
             of_factors[:, lag, ..., lag:] += means[:, :, None, lag:] * means[:, None, :, : n - lag]
+        of_factors = of_factors.reshape(k, -1, 1, n)
         return height, Process(
-            pulls.sum(axis=2),
+            pulls @ np.ones(n),
             by_loadings,
-            self._factor_terms.gradient(process.factor_filters, of_factors.reshape(k, -1, n)),
-            self._noise_terms.gradient(process.noise_filters, products.swapaxes(1, 2)),
+            self._factor_terms.gradient(process.factor_filters[:, None], of_factors)[:, 0],
+            self._noise_terms.gradient(process.noise_filters, products),
         )
 
 
 class _Terms:
-    """The terms of an autoregression's log density, in the periods that it `is_held` (..., n).
+    """The terms of an autoregression's log density, in the periods that it `is_held` (p, n).
 
     The band is linear in the products W_o' W_o of the filters: their block (i, i + d) adds to
     Q[d, s] if period s + i has the order o.
@@ -241,13 +247,19 @@ class _Terms:
         self._to_band, self._is_inside, self._from_band = _gathers(lags, q)
 
     def band(self, filters: np.ndarray) -> np.ndarray:
-        """(..., (m + 1) q q, n)."""
-        products = (filters.mT @ filters).reshape(*filters.shape[:-3], -1)
-        return (products.take(self._to_band, axis=-1) * self._is_inside) @ self._weights
+        """(k, (m + 1) q q, p, n), from the filters (k, p, ...) of p series."""
+        (k, p), (_, count, n) = filters.shape[:2], self._weights.shape
+        products = (filters.mT @ filters).reshape(k, p, -1)
+        terms = (products.take(self._to_band, axis=-1) * self._is_inside).transpose(1, 2, 0, 3)
+        band = np.empty((terms.shape[1] * k, p, n))
+        np.matmul(terms.reshape(p, -1, count), self._weights, out=band.swapaxes(0, 1))
+        return band.reshape(-1, k, p, n).swapaxes(0, 1)
 
     def gradient(self, filters: np.ndarray, products: np.ndarray) -> np.ndarray:
         """From E[z_s z_s-d'], laid out as the band. Lags beyond a filter's order get any value."""
-        sums = (products @ self._weights.mT).reshape(*filters.shape[:-3], -1)
+        k, _, p, n = products.shape
+        sums = products.reshape(-1, p, n).swapaxes(0, 1) @ self._weights.mT
+        sums = sums.reshape(p, k, -1).swapaxes(0, 1)
         slopes, q = -(filters @ sums.take(self._from_band, axis=-1)), filters.shape[-2]
         roots = 1 / filters[..., :1] if q == 1 else _inverses(filters[..., :q])
         slopes[..., :q] += self.counts[..., None, None] * roots.mT
@@ -284,9 +296,12 @@ def _inverses(matrices: np.ndarray) -> np.ndarray:
 def _times(band: np.ndarray, values: np.ndarray) -> np.ndarray:
     """The noise's precision (k, r + 1, p, n) times `values` (k, p, n)."""
     found = band[:, 0] * values
+    # A lag's first entries are zero, so the columns can be shifted as one long array.
+    total, cells = found.reshape(-1), values.reshape(-1)
     for lag in range(1, band.shape[1]):
-        found[..., lag:] += band[:, lag, :, lag:] * values[..., :-lag]
-        found[..., :-lag] += band[:, lag, :, lag:] * values[..., lag:]
+        weights = band[:, lag].reshape(-1)[lag:]
+        total[lag:] += weights * cells[:-lag]
+        total[:-lag] += weights * cells[lag:]
     return found
 
 
