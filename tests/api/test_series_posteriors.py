@@ -159,7 +159,9 @@ def test_hmc_agrees_with_nuts_and_svi_is_near():
         for cut in np.quantile(both[0], [0.1, 0.5, 0.9], axis=(0, 1)):
             below = [1.0 * (values < cut) for values in both]
             share = below[0].mean(axis=(0, 1))
-            error = np.sqrt(share * (1 - share) * sum(1 / rhat_and_ess(values)[1] for values in both))
+            error = np.sqrt(
+                share * (1 - share) * sum(1 / rhat_and_ess(values)[1] for values in both)
+            )
             assert (np.abs(below[1].mean(axis=(0, 1)) - share) < 4 * error).all(), name
     near, exact = model.fit_svi(rows).summary(), ours.summary()
     assert (np.abs(near["mean"] - exact["mean"]) < 0.6 * exact["sd"]).all()
@@ -189,4 +191,6 @@ def test_stated_priors_are_used_and_can_be_checked():
     assert post.to_arviz(prior=True)["prior"]["transition"].std() > 0.5
     assert len(model.prior_predictive_check(rows, 10))
     with pytest.raises(ValueError, match="rotation leaves unchanged"):
-        lt.DynamicFactorAnalysis(2, priors=lt.FactorPriors(loadings=dist.Normal(1, 1))).fit_svi(ROWS)
+        lt.DynamicFactorAnalysis(2, priors=lt.FactorPriors(loadings=dist.Normal(1, 1))).fit_svi(
+            ROWS
+        )

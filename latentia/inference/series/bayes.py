@@ -12,12 +12,13 @@ import numpy as np
 from scipy.special import chdtri
 
 from latentia.inference.chains import Draws, Run
+from latentia.inference.convergence import draws_for_one
 from latentia.inference.density import SweptDensity
 from latentia.inference.factor.loadings_density import can_write
 from latentia.inference.factor.search import gain_from_noise
 from latentia.inference.hmc import HamiltonianSampler
 from latentia.inference.run_length import run_chains
-from latentia.inference.series.density import SeriesDensity
+from latentia.inference.series.density import Evened, SeriesDensity
 from latentia.inference.series.problem import SeriesProblem, in_units
 from latentia.inference.series.search import Optima, maximise
 from latentia.inference.svi import compiled
@@ -34,7 +35,8 @@ from latentia.runtime import double_precision
 
 _SEARCH_STEPS, _LEAST_NOISE, _LARGEST_PARTIAL = 200, 0.05, 2.5
 _RIVAL_GAP, _SAME_PEAK = 3.0, 0.05  # in log-likelihood
-_MOST_IN_STEP = 16
+_MOST_IN_STEP, _WARMUP = 40, 150
+_SLOW = 10.0  # draws for each independent one
 _PARTIALS = "Normal(0, 1 / sqrt(lag)) for the inverse tanh of the partial autocorrelations"
 
 
@@ -82,16 +84,16 @@ class SeriesTarget:
         self, sampler: str, run: Run, target_accept: float | None = None, patient: bool = True
     ) -> Draws:
         """With the parameters as `reported`."""
-        centres = [self._start(free).values for free in self._centres]
-        centres = list(islice(cycle(centres), run.num_chains)) if len(centres) > 1 else []
         if sampler == "nuts":
             from latentia.inference.nuts import run_nuts
 
+            centres = [self._start(at).values for at in self._centres] * (len(self._centres) > 1)
+            centres = list(islice(cycle(centres), run.num_chains))
             options = {"chain_starts": centres, "target_accept": target_accept, **run._asdict()}
             draws = run_nuts(self.model(), self.start(), **options)
         else:
             with double_precision() if "jaxlib" in sys.modules else nullcontext():
-                draws = run_chains(self._sampler(run, centres, patient), run)
+                draws = run_chains(self._sampler(run, patient), run)
         return draws._replace(parameters=self.reported(draws.parameters))
 
     def density(self, width: int) -> SweptDensity:
@@ -100,7 +102,8 @@ class SeriesTarget:
             return compiled(self.model(), values, width)
         series = Series(self.spread * problem.values, problem.structure.q, problem.orders)
         anchors = np.zeros(0, int) if self._anchors is None else self._anchors
-        return SeriesDensity(series, self.priors, anchors, self.origin, values)
+        density = SeriesDensity(series, self.priors, anchors, self.origin, values)
+        return Evened(density, len(problem.values), self.origin, self.spread)
 
     def model(self) -> BoundModel:
         """The NumPyro model, with its rotation fixed."""
@@ -125,15 +128,17 @@ class SeriesTarget:
         options = ("structure", self.problem.structure), ("orders", self.problem.orders)
         return BoundModel(_model, options, {"x": None, "priors": self.priors, "anchors": None})
 
-    def _sampler(self, run: Run, centres: list[Arrays], patient: bool) -> HamiltonianSampler:
+    def _sampler(self, run: Run, patient: bool) -> HamiltonianSampler:
         density, start = self.density(run.num_chains), self.start()
-        modes = (
-            []
-            if run.resume
-            else [climbed(density, start, density.unconstrained(x)) for x in centres]
-        )
+        if isinstance(density, Evened):
+            start = start._replace(sizes={**(start.sizes or {}), "mean": np.ones(())})
+        modes = []
+        if run.resume is None and len(self._centres) > 1:
+            firsts = (density.unconstrained(self._start(at).values) for at in self._centres)
+            modes = [climbed(density, start, first) for first in firsts]
+        starts = list(islice(cycle(modes), run.num_chains))
         width = min(_MOST_IN_STEP, self.problem.series.at_once)
-        return HamiltonianSampler(density, start, run, modes, patient=patient, width=width)
+        return _Sampler(density, start, run, starts, patient=patient, width=width)
 
     @cached_property
     def _optima(self) -> Optima:
@@ -174,6 +179,18 @@ class SeriesTarget:
         if at.noise_partials.size:
             values["noise_partials"] = at.noise_partials
         return Start(values, n, sizes | typical_size("mean", self.priors.mean, self.spread))
+
+
+class _Sampler(HamiltonianSampler):
+    """A gradient costs a pass over the series, so it warms up briefly and seldom starts over."""
+
+    def __init__(self, *arguments: Any, **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.pace = self.pace._replace(warmup=_WARMUP)
+
+    def retune(self, is_slow: bool) -> int:
+        """Draws that are only a little too alike are kept, and the chains then run on."""
+        return super().retune(is_slow and draws_for_one(self._last_stats["u"])[0] > _SLOW)
 
 
 def _model(**arguments: Any) -> dict[str, Array]:

@@ -3,14 +3,20 @@
 from typing import Any
 
 import numpy as np
+from scipy.special import expit
 
 from latentia.inference.density import Evaluated, flattened, inside_only
+from latentia.inference.recoded import Recoded
 from latentia.linalg.arrays import Arrays
+from latentia.models.factor.paths_sites import Pullback
 from latentia.models.factor.sites import ResolvedPriors
 from latentia.models.plain_priors import Normal
 from latentia.models.series.autoregression import prior_scales
 from latentia.models.series.process import Free
 from latentia.models.series.smoothing import Series
+
+_SMALL_NOISE = 0.1  # of a column's variance
+_NEWTON_STEPS = 12
 
 
 class SeriesDensity:
@@ -108,3 +114,62 @@ def _or_nan(function: Any, loadings: np.ndarray, shape: tuple[int, ...]) -> np.n
         if len(loadings) == 1:
             return np.full(shape, np.nan)
         return np.concatenate([_or_nan(function, x[None], (1, *shape[1:])) for x in loadings])
+
+
+class Evened(Recoded):
+    """A `SeriesDensity` of n periods in coordinates in which it is nearer to normal.
+
+    The log of a noise variance that may be zero has a long left tail, which is drawn in. A mean is
+    the less sure the more its noise persists, so it is measured in about its own standard error.
+    """
+
+    def __init__(
+        self, density: SeriesDensity, n: int, origin: np.ndarray, spread: np.ndarray
+    ) -> None:
+        ends = np.cumsum([0, *(site.size for site in density.layout.values())])
+        self._mean, self._noise, _, self._partials = map(slice, ends[2:], ends[3:])
+        self._n, self._origin, self._variances = n, origin, spread**2
+        self._knee = np.log(_SMALL_NOISE * self._variances)
+        super().__init__(density)
+
+    def inner(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray, Pullback]:
+        points, own = u.copy(), u[:, self._noise]
+        depth, share = np.logaddexp(0, -own), expit(-own)
+        points[:, self._noise] = self._knee + own - depth**2 / 2
+        stretch = 1 + depth * share
+        units, by_noise, by_partials = self._units_of_means(points)
+        offsets = units * u[:, self._mean]
+        points[:, self._mean] = self._origin + offsets
+
+        def pull(gradient: np.ndarray) -> np.ndarray:
+            pulled, by_log_units = gradient.copy(), gradient[:, self._mean] * offsets - 1
+            pulled[:, self._mean] *= units
+            pulled[:, self._noise] += by_log_units * by_noise
+            pulled[:, self._noise] *= stretch
+            pulled[:, self._noise] += share * (share + depth * (1 - share)) / stretch
+            lags = (self._partials.stop - self._partials.start) // units.shape[1]
+            pulled[:, self._partials] += (by_log_units * by_partials).repeat(lags, axis=1)
+            return pulled
+
+        return points, np.log(stretch * units).sum(axis=1), pull
+
+    def _outer(self, inner: np.ndarray) -> np.ndarray:
+        u, wanted = inner.copy(), inner[self._noise] - self._knee
+        u[self._mean] = (inner[self._mean] - self._origin) / self._units_of_means(inner[None])[0]
+        own = wanted
+        for _ in range(_NEWTON_STEPS):
+            depth = np.logaddexp(0, -own)
+            own = own - (own - depth**2 / 2 - wanted) / (1 + depth * expit(-own))
+        u[self._noise] = own
+        return u
+
+    def _units_of_means(self, points: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """(k, p), times sqrt(n); and their logs' slopes in the log variance and in each partial."""
+        log_noise = points[:, self._noise]
+        total = points[:, self._partials].reshape(*log_noise.shape, -1).sum(axis=2)
+        # The noise's long-run variance is exp(2 total) times its own, but no more than n times.
+        bounded = expit(2 * total - np.log(self._n))
+        long_run = self._n * bounded * np.exp(log_noise)
+        squares = long_run + self._variances / 2
+        shares = long_run / squares
+        return np.sqrt(squares), shares / 2, shares * (1 - bounded)

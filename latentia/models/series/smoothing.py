@@ -189,7 +189,9 @@ class Series:
         pulls = _times(solved.noise_band, noise)
         distances = np.vecdot(solved.centred.reshape(k, -1), pulls.reshape(k, -1))
         height = self._constant - (distances + solved.gaussians.log_dets) / 2
-        height += np.linalg.slogdet(process.factor_filters[..., :q])[1] @ self._factor_terms.counts[0]
+        height += (
+            np.linalg.slogdet(process.factor_filters[..., :q])[1] @ self._factor_terms.counts[0]
+        )
         leading = np.log(process.noise_filters[..., 0, 0]).reshape(k, -1)
         return height + leading @ self._noise_terms.counts.ravel(), noise, pulls
 
