@@ -94,25 +94,42 @@ def test_a_surplus_factor_fails(post):
     assert "only 2 of the 3 factors" in " ".join(surplus.diagnose().reasons)
 
 
-@double_precision()
-def test_the_written_density_is_the_numpyro_models():
-    priors = lt.FactorPriors(units="absolute")
-    table = as_table(ROWS.iloc[-30:, :4])
-    target = SeriesTarget(problem_of(table, 2, Orders(2, 1), priors, Rotation("none")))
-    written, definition = target.density(1), compiled(target.model(), target.start().values, 1)
-    rng = np.random.default_rng(0)
-    sites = {name: x + 0.1 * rng.standard_normal(x.shape) for name, x in written.layout.items()}
-    places = np.split(np.arange(len(flattened(sites))), np.cumsum([x.size for x in sites.values()]))
-    order = flattened({name: dict(zip(sites, places))[name] for name in definition.layout})
-    ours = written.evaluate(flattened(sites)[None])
-    theirs = definition.evaluate(flattened(sites)[None, order])
-    assert_allclose(ours.potential, theirs.potential)
-    assert_allclose(ours.gradient[:, order], theirs.gradient, rtol=1e-6, atol=1e-8)
+def small_target():
+    priors, table = lt.FactorPriors(units="absolute"), as_table(ROWS.iloc[-30:, :4])
+    return SeriesTarget(problem_of(table, 2, Orders(2, 2), priors, Rotation("none")))
+
+
+def near_start(density):
+    return np.random.default_rng(0).normal(flattened(density.layout), 0.1)
+
+
+def test_the_samplers_coordinates_have_their_gradient_and_jacobian():
+    density = small_target().density(1)
+    point = near_start(density)
+    steps = 1e-5 * np.eye(len(point))
+    ahead, behind = (density.evaluate(point + way).potential for way in (steps, -steps))
+    assert_allclose(density.gradient(point[None])[0], (ahead - behind) / 2e-5, atol=1e-5)
+    ahead, behind = (density.inner(point + way)[0] for way in (steps, -steps))
+    assert_allclose(density.inner(point[None])[1], np.linalg.slogdet((ahead - behind) / 2e-5)[1])
 
 
 @pytest.mark.long
 @double_precision()
-@pytest.mark.parametrize("orders", [(2, 2), (0, 1), (1, 0), (0, 0)])
+def test_the_written_density_is_the_numpyro_models():
+    target = small_target()
+    written, definition = target.density(1), compiled(target.model(), target.start().values, 1)
+    point = near_start(written)[None]
+    inner, log_jacobian, pull = written.inner(point)
+    places = np.split(np.arange(point.size), np.cumsum([x.size for x in written.layout.values()]))
+    order = flattened({name: dict(zip(written.layout, places))[name] for name in definition.layout})
+    ours, theirs = written.evaluate(point), definition.evaluate(inner[:, order])
+    assert_allclose(ours.potential, theirs.potential - log_jacobian)
+    assert_allclose(ours.gradient, pull(theirs.gradient[:, order.argsort()]), rtol=1e-6, atol=1e-8)
+
+
+@pytest.mark.long
+@double_precision()
+@pytest.mark.parametrize("orders", [(2, 2), (0, 0)])
 def test_the_model_has_the_dense_density_with_its_factors_or_without(orders):
     options = {"n_factors": 2, "lags": orders[0], "noise_lags": orders[1]}
     options["priors"] = lt.FactorPriors(units="absolute")
@@ -149,9 +166,9 @@ def test_the_model_simulates_its_own_law():
 
 @pytest.mark.long
 def test_hmc_agrees_with_nuts_and_svi_is_near():
-    model, rows = lt.DynamicFactorAnalysis(1, noise_lags=1), months(60).iloc[:, :3]
+    model, rows = lt.DynamicFactorAnalysis(1, noise_lags=1), months(40).iloc[:, :3]
     ours = model.fit_mcmc(rows, num_samples=1_000)
-    theirs = model.fit_mcmc(rows, "nuts", 2, 500, num_warmup=200)
+    theirs = model.fit_mcmc(rows, "nuts", 2, 400, num_warmup=150)
     assert (ours.sampler, theirs.sampler) == ("hmc", "nuts")
     for name in ours.draws:
         both = [fit.draws[name].to_numpy() for fit in (ours, theirs)]

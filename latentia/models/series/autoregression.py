@@ -143,12 +143,17 @@ def simulate(filters: Array, normals: Array) -> Array:
         first.append((row - coefficients[..., -1, :, :] @ window).mT)
         window = xp.concatenate([row, window[..., :-q, :]], axis=-2)
     shocks = xp.concatenate([*first, shocks[..., len(first) :, :]], axis=-2)
-    states, step, reach = shocks @ xp.eye(q, size), companion_of(coefficients[..., -1, :, :]).mT, 1
-    while reach < n:
+    return accumulated(companion_of(coefficients[..., -1, :, :]), shocks @ xp.eye(q, size))[..., :q]
+
+
+def accumulated(step: Array, shocks: Array) -> Array:
+    """s_t = `step` s_t-1 + `shocks`_t (..., n, size), from s = 0, by doubling."""
+    xp, states, step, reach = namespace(step, shocks), shocks, step.mT, 1
+    while reach < shocks.shape[-2]:
         later = states[..., reach:, :] + states[..., :-reach, :] @ step
         states = xp.concatenate([states[..., :reach, :], later], axis=-2)
         step, reach = step @ step, 2 * reach
-    return states[..., :q]
+    return states
 
 
 def _toeplitz(autocovariances: np.ndarray) -> np.ndarray:
