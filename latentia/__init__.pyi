@@ -1,6 +1,7 @@
 from . import baselines as baselines
 from . import models as models
 from . import plots as plots
+from .api.averaging import average as average
 from .api.baselines import PCA as PCA
 from .api.baselines import KernelPCA as KernelPCA
 from .api.baselines import SpectralClustering as SpectralClustering

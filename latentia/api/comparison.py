@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from latentia.api.refits import made_valid
 from latentia.data.keep_codes import keeping_codes, takes_keep_codes
 from latentia.data.sources import in_memory
 from latentia.data.table import Data, Table
@@ -42,7 +43,9 @@ def compare(
 
     - Posteriors, or results of `loo` or `cross_validate`: elpd, with its standard error `se`, its
       shortfall from the best `elpd_diff` (never negative), that one's standard error `dse`, and
-      stacking weights.
+      stacking weights. Where a posterior's LOO is unreliable, it is refitted without each such
+      row, or if those average more than 10 a fit, all are cross-validated in 10 folds. The
+      column `method` then says which. What cannot be refitted is refused.
     - Maximum-likelihood fits: BIC with every parameter counted, and weights exp(-BIC / 2).
     - With held-out rows `test` (m, p): their log density, for any fits. With PCA or kernel PCA
       among them, the mean squared error of reconstructing those rows instead.
@@ -55,23 +58,27 @@ def compare(
     notes = {name: list(fit.warnings) for name, fit in fits.items()}
     if test is not None:
         fitted = [view_of(fit).data for fit in fits.values() if not isinstance(fit, Elpd)]
-        for training in fitted:
-            test = training.in_numbers(test)
+        for number, training in enumerate(fitted):
+            # The fits have the same items, whose words are numbers once the first has read them.
+            test = (training._replace(items=None) if number else training).in_numbers(test)
         with keeping_codes(any(training.columns.keep_codes for training in fitted[:1])):
             rows = in_memory(test, "compare")
         table, criterion = _on_test_rows(fits, rows.without_empty_rows())
     elif all(_criterion_of(fit) == "BIC" for fit in fits.values()):
         table, criterion = _by_bic(fits), "bic"
     else:
-        scores = _elpds(fits, seed)
+        scores, how = made_valid(fits, _elpds(fits, seed), seed)
         first = next(iter(scores.values()))
         terms = {name: score.elpd_i.to_numpy() for name, score in scores.items()}
         table, criterion = _by_elpd(terms, first.weights), first.method
         if criterion == "loo":
             table["p"] = {name: score.p for name, score in scores.items()}
+        if criterion == "loo" or how:
             table["max_pareto_k"] = {
                 name: np.max(np.asarray(s.pareto_k)) for name, s in scores.items()
             }
+        if how:
+            table["method"] = how
         if any(score.subsampling_se for score in scores.values()):
             table["subsampling_se"] = {name: score.subsampling_se for name, score in scores.items()}
         for name, score in scores.items():
@@ -225,11 +232,19 @@ def _on_test_rows(fits: Mapping[Name, Any], test: Table) -> tuple[pd.DataFrame, 
     if any(isinstance(fit, Elpd) for fit in fits.values()):
         raise ValueError("With test=, pass the fits themselves, not their loo or K-fold results.")
 
+    fitted = (view_of(fit).data for fit in fits.values())
+    predictors = {label for own in fitted for label in own.columns.labels[own.n_modelled :]}
+
     def rows_for(fit: Result) -> Data:
         """A fit to scaled columns would take a `Table` for rows that are scaled already."""
-        if not view_of(fit).data.columns.scaling:
-            return test
-        return test.frame() if test.columns.named else test.values
+        columns, own = view_of(fit).data.columns, test
+        if unused := {label for label in predictors if columns.find(label) is None}:
+            own = test.take_columns(
+                [j for j, x in enumerate(test.columns.labels) if x not in unused]
+            )
+        if not columns.scaling:
+            return own
+        return own.frame() if own.columns.named else own.values
 
     densities = {
         name: fit.score_samples(rows_for(fit)).to_numpy()

@@ -3,7 +3,7 @@
 from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from functools import partial
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import numpy as np
 import pandas as pd
@@ -54,6 +54,7 @@ from latentia.models.factor.specification import (
 from latentia.models.factor.structure import Structure
 from latentia.models.factor.terms import ScaleBy
 from latentia.models.tails import TailName, checked_df
+from latentia.results.extensible import refittable
 from latentia.results.factor.estimate import FactorEstimate
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.posterior import FactorPosterior
@@ -233,17 +234,11 @@ class _FactorModel(Model):
         from latentia.api.factor_posteriors import variational
 
         check_svi_options(batch_size, learning_rate, max_steps)
-        return announced(
-            variational(
-                self._stated.problem(data, weights),
-                batch_size,
-                num_samples,
-                learning_rate=learning_rate,
-                max_steps=max_steps,
-                seed=check_count("seed", seed, 0),
-                progress=progress,
-            )
-        )
+        options: dict[str, Any] = {"batch_size": batch_size, "num_samples": num_samples}
+        options |= {"learning_rate": learning_rate, "max_steps": max_steps}
+        problem, seed = self._stated.problem(data, weights), check_count("seed", seed, 0)
+        posterior = variational(problem, **options, seed=seed, progress=progress)
+        return announced(refittable(posterior, self.fit_svi, **options))
 
     @takes_keep_codes
     def from_draws(

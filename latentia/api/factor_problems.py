@@ -265,7 +265,8 @@ def problem_again(
         groups=groups,
         answers=answers,
         coded=coded,
-        predictors=model["predictors"],
+        # The rows may be fewer than before. A path model's own terms fix its predictors' origin.
+        predictors=model["predictors"] if paths else _with_moments(model["predictors"], groups),
         priors=priors,
         rotation=model["rotation"],
         rotation_asked=model["rotation_asked"],

@@ -36,7 +36,7 @@ from latentia.models.mixture.priors import MixturePriors, concentration, is_conj
 from latentia.models.mixture.shapes import CovarianceName, Shape
 from latentia.models.tails import TailName, checked_df
 from latentia.results.continuation import Continuation, Earlier, joined
-from latentia.results.extensible import run_until_mixed
+from latentia.results.extensible import refittable, run_until_mixed
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import (
     MixtureML,
@@ -181,9 +181,10 @@ class _Mixture(Model):
             max_steps=max_steps,
             progress=progress,
         )
-        return announced(
-            self._posterior(bayes, run, findings, sampler="svi", losses=losses, _settled=settled)
-        )
+        fit = self._posterior(bayes, run, findings, sampler="svi", losses=losses, _settled=settled)
+        options = {"batch_size": batch_size, "num_samples": num_samples}
+        steps = {"learning_rate": learning_rate, "max_steps": max_steps}
+        return announced(refittable(fit, self.fit_svi, **options, **steps))
 
     @takes_keep_codes
     def from_draws(

@@ -245,12 +245,15 @@ def _judged(
     notes = pd.Series({count: " ".join(fit.warnings) for count, fit in shown.items()})
     # A collapsed fit has an infinite BIC, and wins by no criterion.
     eligible = [k for k, fit in shown.items() if getattr(fit, "bic", 0) < np.inf] or list(shown)
-    refused = dict(fits.refused)
+    refused, replaced = dict(fits.refused), []
     if scores is not None:
         with collected_warnings():
             ranking = compare(scores.of(eligible), seed=seed)
-        table = table.join(ranking.filter(["elpd", "elpd_diff", "dse", "max_pareto_k"]))
+        table = table.join(ranking.filter(["elpd", "elpd_diff", "dse", "max_pareto_k", "method"]))
         notes = (notes + " " + ranking["warning"].reindex(notes.index).fillna("")).str.strip()
+        if "method" in ranking and (used := ranking.attrs["criterion"]) != "loo":
+            text = f"LOO is unreliable for many rows, so its column is by cross-validation: {used}."
+            replaced = [warning("loo_replaced", "fit", text)]
         slack = 2 * ranking["dse"] if goal == "structure" else 0
         choices[rule] = int(ranking.index[ranking["elpd_diff"] <= slack].min())
         refused |= {k: f"In scoring it by {rule}: {why}" for k, why in scores.refused.items()}
@@ -261,6 +264,7 @@ def _judged(
         *_unfitted({count: refused[count] for count in asked if count in refused}),
         *_small_weights(family.source),
         *own.findings,
+        *replaced,
         *_doubts(family, table, choices, rule, best),
     ]
     return Selection(best, table, {count: shown[count] for count in rows}, choices, rule, findings)

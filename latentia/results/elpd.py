@@ -1,7 +1,7 @@
 """Expected log predictive density, by Pareto-smoothed importance sampling or held-out folds."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import NamedTuple
 
@@ -39,6 +39,7 @@ class Elpd(Checked):
     findings: list[Finding] = field(default_factory=list)
     weights: pd.Series | None = None
     _items: tuple[Label, ...] = ()  # the columns that have probabilities, and not densities
+    _chosen: np.ndarray | None = None  # the positions of the rows that have a `pareto_k`
 
     @property
     def n_obs(self) -> float:
@@ -88,6 +89,30 @@ def items_of(score: Elpd) -> tuple[Label, ...]:
     return score._items
 
 
+def unreliable_rows(score: Elpd) -> np.ndarray:
+    """The positions of the rows whose Pareto k is too high. Folds have none."""
+    if score.pareto_k is None or score._chosen is None:
+        return np.zeros(0, int)
+    return score._chosen[~(score.pareto_k.to_numpy() <= score.good_k)]
+
+
+def with_exact_terms(score: Elpd, exact: np.ndarray) -> Elpd:
+    """With these terms for its `unreliable_rows`. NaN marks one that has none."""
+    assert score._chosen is not None
+    rows, terms = unreliable_rows(score), score.elpd_i.to_numpy(copy=True)
+    counts = np.ones(len(terms)) if score.weights is None else score.weights.to_numpy()
+    # Rows outside a subsample were shifted by its average term.
+    shift = np.nansum(counts[rows] * (exact - terms[rows])) / counts[score._chosen].sum()
+    terms[np.setdiff1d(np.arange(len(terms)), score._chosen)] += shift
+    terms[rows] = exact
+    return replace(
+        score,
+        elpd_i=pd.Series(terms, score.elpd_i.index, name="elpd_i"),
+        p=float(score.p - shift * counts.sum()),
+        findings=[found for found in score.findings if found.code != "high_pareto_k"],
+    )
+
+
 OfRows = Callable[[np.ndarray], np.ndarray]
 
 
@@ -134,8 +159,8 @@ def psis_loo(fit: Pointwise, subsample: int | None, seed: int, approximate: bool
                 "high_pareto_k",
                 "fit",
                 f"LOO is unreliable for {counted(len(poor), 'row')} with Pareto k above "
-                f"{good_k:.2f} ({listing(poor.index)}). Look at them for outliers, or use "
-                "model.cross_validate.",
+                f"{good_k:.2f} ({listing(poor.index)}). Look at them for outliers. "
+                "lt.compare refits the model without them.",
                 poor.index,
             )
         )
@@ -159,6 +184,7 @@ def psis_loo(fit: Pointwise, subsample: int | None, seed: int, approximate: bool
         subsampling_se,
         found,
         weights_of(table),
+        _chosen=chosen,
     )
 
 

@@ -1,6 +1,8 @@
 """The part of a posterior that knows how it was drawn, and can return to its model."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any, Literal, Self, TypeVar
 
 import numpy as np
@@ -11,7 +13,7 @@ from latentia.data.scaling import Scaling
 from latentia.data.scatter import Scatter
 from latentia.data.table import Table
 from latentia.errors import check_count
-from latentia.inference.chains import Draws, Run
+from latentia.inference.chains import Draws, Length, Run
 from latentia.models.factor.refusals import REFUSALS
 from latentia.results.continuation import Continuation, Earlier, most_spacing, spaced
 from latentia.results.evidence import (
@@ -24,6 +26,7 @@ from latentia.results.evidence import (
     require_proper,
 )
 from latentia.results.model_fit import Arrays, ModelFit
+from latentia.results.storage import NOT_SAVED
 from latentia.results.stored_priors import Priors
 from latentia.runtime import shows_progress
 
@@ -42,6 +45,8 @@ class Extensible(ModelFit):
     _how: str
     _stats: Arrays
     _continuation: Continuation | None = None  # if latentia's own chains drew it
+    # SVI has no chains, so it keeps the call that made it, less the rows and the seed.
+    _refit: Callable[..., Any] | None = field(default=None, metadata=NOT_SAVED)
 
     def diagnose(self) -> Diagnosis:
         raise NotImplementedError
@@ -175,6 +180,39 @@ class Extensible(ModelFit):
         )
         return self._followed_by(kept.run_on(earlier))
 
+    @property
+    def _can_refit(self) -> bool:
+        kept = self._continuation
+        has_priors = kept is not None and (kept.priors is not None or kept.unstored_priors)
+        return self._data is not None and bool(has_priors or self._refit)
+
+    def _refitted(self, rows: Table, seed: int) -> Self:
+        """The same model, engine and run length on other `rows`, with no earlier draw."""
+        if (kept := self._continuation) is None:
+            assert self._refit is not None
+            return self._refit(rows, seed=seed)
+        assert kept.run_on is not None
+        chains, count = next(iter(self._parameters.values())).shape[:2]
+        warmup, thin, _ = Length.after(kept.state, 0)
+        parameters, stats = (
+            {name: values[:, :0] for name, values in arrays.items()}
+            for arrays in (self._parameters, self._stats)
+        )
+        earlier = Earlier(
+            rows,
+            kept.model | self._shown_of_model(),
+            kept.stated_priors(None, "extend(num_samples, priors=model.priors)"),
+            self.sampler,
+            Draws(parameters, stats, self._how),
+            Run(chains, count, warmup, thin, seed, True),
+            count,
+            None,
+        )
+        return kept.run_on(earlier)
+
+    def _verdict_on(self, rows: Table) -> tuple[np.ndarray, bool]:
+        return self._score_table(rows), self.diagnose().sampled
+
     def _sampled_rows(self, method: str) -> Table | Scatter:
         """The rows that the chains ran on, or the moments that stood for them."""
         return self._rows(method)
@@ -192,6 +230,23 @@ class Extensible(ModelFit):
 
 
 Sampled = TypeVar("Sampled", bound=Extensible)
+
+
+def refittable_rows(posterior: Extensible) -> Table | None:
+    """Its training rows, if it can be fitted again to some of them."""
+    return posterior._data if posterior._can_refit else None
+
+
+def held_out_scores(
+    posterior: Extensible, train: Table, test: Table, seed: int
+) -> tuple[np.ndarray, bool]:
+    """The log densities of `test` under a refit to `train`, and whether that one converged."""
+    return posterior._refitted(train, seed)._verdict_on(test)
+
+
+def refittable(posterior: Sampled, fit: Callable[..., Any], **options: object) -> Sampled:
+    """With the method that `fit` it and those `options`, so that other rows can be fitted alike."""
+    return replace(posterior, _refit=partial(fit, **options))
 
 
 def run_until_mixed(posterior: Sampled, progress: bool) -> Sampled:

@@ -4,6 +4,7 @@ from pkgutil import resolve_name
 
 from latentia.results import format1, format2, storage
 from latentia.results.adequacy import Adequacy
+from latentia.results.average import Average
 from latentia.results.continuation import Continuation
 from latentia.results.factor.estimate import FactorEstimate
 from latentia.results.factor.fit import FactorFit
@@ -26,6 +27,7 @@ from latentia.results.series.posterior import SeriesPosterior
 CLASSES: dict[str, type | str] = {
     **storage.PARTS,
     "adequacy": Adequacy,
+    "average": Average,
     "continuation": Continuation,
     "factor": FactorFit,
     "factor_estimate": FactorEstimate,

@@ -102,6 +102,9 @@ KINDS = {
     ),
     "series_ml": lambda: _SERIES.fit_ml(GAPPY),
     "series_mcmc": lambda: _SERIES.fit_mcmc(GAPPY, num_warmup=20, **_SHORT),
+    "average": lambda: lt.average(
+        {"factors": _FA.fit_ml(ROWS), "spheres": _MIXTURE.fit_ml(ROWS)}, test=NEW_ROWS
+    ),
     "row_means": lambda: _with_means_by_row(),
 }
 

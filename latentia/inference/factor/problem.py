@@ -102,6 +102,8 @@ class FactorProblem:
         drawn: Arrays = {x: arrays[x] for x in ("parameters", "tail_df") if x in arrays}
         if "thresholds" in arrays:
             firsts = np.unique(paths.threshold_numbers, return_index=True)[1]
-            flat = arrays["thresholds"].reshape(*arrays["thresholds"].shape[:2], -1)
+            flat = arrays["thresholds"].reshape(
+                *arrays["thresholds"].shape[:2], paths.threshold_numbers.size
+            )
             drawn["thresholds"] = flat[..., firsts]
         return drawn
