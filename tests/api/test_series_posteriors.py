@@ -24,7 +24,7 @@ from latentia.inference.svi import compiled
 from latentia.models import dynamic_factor_model
 from latentia.models.series.process import Orders
 from latentia.runtime import double_precision
-from tests.api.test_series import MODEL, ROWS, TRUTH, months
+from tests.api.test_series import MODEL, ROWS, months
 from tests.dense.series import Joint
 
 pytestmark = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
@@ -189,7 +189,8 @@ def test_a_default_posterior_passes_and_holds_the_truth_without_jax():
     program = """
 import sys, numpy as np
 from tests.api.test_series import MODEL, TRUTH, months
-post = MODEL.fit_mcmc(months(300, 2, gaps=0)).rotate("target", target=TRUTH.standardized_loadings.values)
+post = MODEL.fit_mcmc(months(300, 2, gaps=0))
+post = post.rotate("target", target=TRUTH.standardized_loadings.values)
 repr(post), post.forecast(months(20), 2), MODEL.fit_svi(months(100)).check_guide()
 lower, upper = post.interval("transition", 0.999)
 assert post.diagnose().ok and ((lower < TRUTH.transition) & (TRUTH.transition < upper)).all().all()
