@@ -63,6 +63,22 @@ def test_the_filter_conditions_on_the_rows_so_far(q, m, r):
             assert_allclose(ours[-1, t], theirs[t], atol=1e-9)
 
 
+@pytest.mark.parametrize(("q", "m", "r"), SHAPES)
+def test_runs_of_complete_rows_are_filtered_as_they_are_one_by_one(q, m, r, monkeypatch):
+    free, rows = random_case(q, m, r, False, n=300)
+    rows[[140, 290], [1, 2]] = np.nan
+    process, steps, advance = free.process()[0], [], Filter._advance
+    single = Filter(process)
+    wanted = zip(*(single.run(row[None]) for row in rows))
+    monkeypatch.setattr(Filter, "_advance", lambda *x: steps.append(1) or advance(*x))
+    found = Filter(process).run(rows)
+    for ours, theirs in zip(found, wanted):
+        assert_allclose(ours, np.concatenate(theirs, axis=1), atol=1e-9)
+    assert len(steps) < 250
+    total = Series(rows, q, (m, r)).log_likelihood(process)
+    assert_allclose(found.log_densities.sum(axis=1), total)
+
+
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize(("q", "m", "r"), SHAPES)
 def test_the_gradient_is_that_of_the_likelihood(q, m, r, gaps):
