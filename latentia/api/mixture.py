@@ -37,6 +37,7 @@ from latentia.models.mixture.shapes import CovarianceName, Shape
 from latentia.models.tails import TailName, checked_df
 from latentia.results.continuation import Continuation, Earlier, joined
 from latentia.results.extensible import refittable, run_until_mixed
+from latentia.results.mixture.counts import CountPrior, over_counts
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import (
     MixtureML,
@@ -45,17 +46,20 @@ from latentia.results.mixture.point import (
     from_partition,
 )
 from latentia.results.mixture.posterior import MixturePosterior, described, from_run, prior_of
+from latentia.results.model_fit import ModelFit
 from latentia.runtime import require_memory, shows_progress
 
 if TYPE_CHECKING:
     from latentia.inference.mixture.bayes import Bayes, Relabelled
 
 _SVI_DRAWS = 4_000
+_MOST_IN_A_RANGE = 1_000
+_CONJUGATE = "that needs a Normal prior on means and an InverseGamma on variances"
 _MOST_PRODUCTS = 20  # for each cell, that a block keeps
 
 
 class _Mixture(Model):
-    n_clusters: int
+    n_clusters: int | range
     priors: MixturePriors | None
 
     @property
@@ -63,10 +67,10 @@ class _Mixture(Model):
         raise NotImplementedError
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "n_clusters", check_count("n_clusters", self.n_clusters))
+        object.__setattr__(self, "n_clusters", _checked_counts(self.n_clusters))
         if not isinstance(self.priors, MixturePriors | None):
             raise TypeError(f"priors must be an lt.MixturePriors, not {self.priors!r}.")
-        concentration(self._priors, self.n_clusters)
+        concentration(self._priors, self._most)
         self._shape.require_suitable(self._priors)
 
     def __repr__(self) -> str:
@@ -94,13 +98,14 @@ class _Mixture(Model):
         collection. A row with a weight of 2 in `weights` (n,) counts as two rows; `weights` may
         name a column.
         """
+        k = self._one_count("fit_ml", "lt.select compares counts by their maxima")
         check_count("max_iter", max_iter)
         if n_starts is not None:
             check_count("n_starts", n_starts)
         rows = as_rows(data, "A mixture", weights=weights)
         if fault := self._unidentified(rows.columns):
             raise DataError(fault)
-        problem = prepare(rows, self.n_clusters, self._covariance, seed)
+        problem = prepare(rows, k, self._covariance, seed)
         problem.require_distinct_rows()
         optimum = maximum_likelihood(problem, np.random.default_rng(seed), max_iter, n_starts)
         return announced(from_optimum(self._shape, problem, optimum))
@@ -127,8 +132,15 @@ class _Mixture(Model):
         "auto" is Gibbs if the priors are conjugate, and otherwise NUTS. Chains start in the
         posterior's modes of comparable mass, and `diagnose()` fails unless they move between them.
         `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
+
+        With a range for the count, Gibbs also draws the number of components, and splits and merges
+        clusters. Chains start at different counts, and the result has `count_probabilities`.
         """
         run = Sampling(sampler, num_chains, num_samples, num_warmup, thin, target_accept).checked()
+        if run.sampler == "nuts":
+            self._one_count("NUTS", "leave out sampler and target_accept for Gibbs")
+        if not is_conjugate(self._priors):
+            self._one_count("A prior that Gibbs cannot take", _CONJUGATE)
         if run.sampler == "gibbs" and not is_conjugate(self._priors):
             raise ValueError(
                 "The Gibbs sampler needs a Normal prior on means and an InverseGamma on "
@@ -138,8 +150,9 @@ class _Mixture(Model):
         count, findings = draws_to_keep(num_samples, num_chains, self._size(table))
         length = Run(num_chains, count, num_warmup, thin, seed, progress)
         if run.sampler != "nuts" and is_conjugate(self._priors):
-            bayes = self._bayes(table, seed)
-            name, draws = "gibbs", bayes.gibbs(length)
+            bayes, name = self._bayes(table, seed), "gibbs"
+            k = self.n_clusters
+            draws = bayes.over_counts(k, length) if isinstance(k, range) else bayes.gibbs(length)
         else:
             self._require_gradient_memory(table, len(table) * num_chains, "Use sampler='gibbs'.")
             bayes, name = self._bayes(table, seed), "nuts"
@@ -168,6 +181,7 @@ class _Mixture(Model):
         Each step uses `batch_size` rows, or all. The result has `num_samples` (4,000) draws.
         `diagnose()` fails if it leaves out a mode of comparable mass. `weights` are as for MCMC.
         """
+        self._one_count("fit_svi")
         check_svi_options(batch_size, learning_rate, max_steps)
         table = self._all_rows(data, "fit_svi", weights)
         num_samples, findings = draws_to_keep(num_samples, 1, self._size(table), _SVI_DRAWS)
@@ -198,16 +212,24 @@ class _Mixture(Model):
         if mean is not None:
             raise ValueError("mean= is for factor models; a mixture's rows have their clusters'.")
         table = self._all_rows(data, "from_draws", None)
-        draws, findings = of_run(self._shape, self.n_clusters, mcmc, table)
+        draws, findings = of_run(self._shape, self._one_count("from_draws"), mcmc, table)
         bayes = self._bayes(table, 0)
         return announced(self._posterior(bayes, bayes.adopted(draws), findings, sampler="own"))
 
     def _run_on(self, earlier: Earlier) -> MixturePosterior:
         table, run = earlier.rows, earlier.run
         assert isinstance(table, Table)
+        if earlier.model.get("is_given"):
+            raise ValueError(
+                "These draws are one count's share of a run over counts. Extend that posterior, "
+                f"and ask again: post.extend(num_samples).given({self.n_clusters})."
+            )
         _, findings = draws_to_keep(earlier.total, run.num_chains, self._size(table))
         bayes = self._bayes(table, earlier.model["seed"])
         earlier.require_same_priors(described(self._shape, bayes, self._priors))
+        if isinstance(self.n_clusters, range):
+            together = bayes.over_counts(self.n_clusters, run, earlier.draws.parameters)
+            return self._posterior(bayes, together, findings, sampler=earlier.sampler)
         new = (bayes.gibbs(run) if earlier.sampler == "gibbs" else bayes.nuts(run, None)).draws
         draws = new._replace(
             parameters=joined(earlier.draws.parameters, new.parameters),
@@ -221,9 +243,27 @@ class _Mixture(Model):
     ) -> MixturePosterior:
         found = unidentified_findings(self._unidentified(bayes.table.columns))
         if run.draws.state is not None:
-            model = {"family": "mixture", "options": self._options, "seed": bayes.seed}
+            k = self.n_clusters
+            plain = {"n_clusters": [k.start, k.stop, k.step] if isinstance(k, range) else k}
+            model = {"family": "mixture", "options": self._options | plain, "seed": bayes.seed}
             own["_continuation"] = Continuation.of(run.draws, run_on, self._priors, **model)
-        return from_run(self._shape, bayes, self._priors, run, findings + found, **own)
+        stated = self._shape, bayes, self._priors
+        if isinstance(self.n_clusters, range):
+            return over_counts(*stated, self.n_clusters, run.draws, findings + found, **own)
+        return from_run(*stated, run, findings + found, **own)
+
+    @property
+    def _most(self) -> int:
+        """Of the clusters."""
+        return self.n_clusters[-1] if isinstance(self.n_clusters, range) else self.n_clusters
+
+    def _one_count(self, what: str, hint: str = "") -> int:
+        if isinstance(self.n_clusters, range):
+            raise ValueError(
+                f"{what} needs one count of clusters, not {self.n_clusters}. Give a number, or use "
+                f"fit_mcmc for a posterior over the counts{'; ' * bool(hint)}{hint}."
+            )
+        return self.n_clusters
 
     @property
     def _options(self) -> dict[str, Any]:
@@ -246,18 +286,21 @@ class _Mixture(Model):
     def _covariance(self) -> Covariance:
         return self._shape.covariance
 
-    def _prior_fit(self, table: Table, n_draws: int, seed: int) -> MixtureFit:
-        return prior_of(self._shape, self._bayes(table, seed))(n_draws, seed)
+    def _prior_fit(self, table: Table, n_draws: int, seed: int) -> ModelFit:
+        prior = prior_of(self._shape, self._bayes(table, seed))
+        if isinstance(self.n_clusters, range):
+            return CountPrior(prior, tuple(self.n_clusters))(n_draws, seed)
+        return prior(n_draws, seed)
 
     def _bayes(self, table: Table, seed: int) -> "Bayes":
         from latentia.inference.mixture.bayes import Bayes
 
-        return Bayes.of(table, self.n_clusters, self._covariance, self._priors, seed)
+        return Bayes.of(table, self._most, self._covariance, self._priors, seed)
 
     def _size(self, table: Table) -> int:
         d = len(table.columns)
         each = sum(prod(own) for own in self._shape.sites(d).values())
-        return self.n_clusters * (d + 1 + each * (1 + 2 * (self._shape.name == "full")))
+        return self._most * (d + 1 + each * (1 + 2 * (self._shape.name == "full")))
 
     def _all_rows(self, data: Data, method: str, weights: Weights | None) -> Table:
         table = in_memory(data, method, weights=weights)
@@ -277,7 +320,7 @@ class _Mixture(Model):
         each = 4 + form.unit_free * (form.work(d) if table.has_gaps else d) * (
             1 + self._shape.n_factors
         )
-        n_bytes = 8 * n_rows * (each * self.n_clusters + d)
+        n_bytes = 8 * n_rows * (each * self._most + d)
         require_memory(n_bytes, "The gradient of the likelihood", way_out)
 
 
@@ -289,9 +332,12 @@ class GaussianMixture(_Mixture):
     factors. `shared` gives all clusters one Sigma. Only spheres depend on the columns' units.
     `tails="student"` divides each row's Sigma by its own u ~ Gamma(v/2, rate v/2); v is `tail_df`,
     and is estimated if that is left out. `priors` serve `fit_mcmc` and `fit_svi`.
+
+    A range for `n_clusters`, such as `range(1, 11)`, makes the count unknown to `fit_mcmc`, with
+    each of its numbers as likely beforehand.
     """
 
-    n_clusters: int
+    n_clusters: int | range
     _: KW_ONLY
     covariance: CovarianceName = "full"
     shared: bool = False
@@ -319,7 +365,9 @@ class GaussianMixture(_Mixture):
         own = {"covariances": covariances, "variances": variances, "loadings": loadings}
         own["noise_variances"] = noise_variances
         stated = {name: x for name, x in own.items() if x is not None}
-        return given(self._shape, self.n_clusters, weights, means, stated, columns)
+        return given(
+            self._shape, self._one_count("with_parameters"), weights, means, stated, columns
+        )
 
     @property
     def _shape(self) -> Shape:
@@ -344,9 +392,10 @@ class SphericalMixture(_Mixture):
 
     `shared_variance` gives all clusters one s^2. `priors` serve `fit_mcmc` and `fit_svi`. The
     model depends on the columns' units. Missing cells are left out of each row's likelihood.
+    A range for `n_clusters` makes the count unknown to `fit_mcmc`, as for `GaussianMixture`.
     """
 
-    n_clusters: int
+    n_clusters: int | range
     _: KW_ONLY
     shared_variance: bool = False
     priors: MixturePriors | None = None
@@ -390,9 +439,8 @@ class SphericalMixture(_Mixture):
 
         Clusters keep the order given. Column names come from `columns` or a frame of means.
         """
-        return given(
-            self._shape, self.n_clusters, weights, means, {"variances": variances}, columns
-        )
+        k = self._one_count("with_parameters")
+        return given(self._shape, k, weights, means, {"variances": variances}, columns)
 
     @property
     def _shape(self) -> Shape:
@@ -401,16 +449,30 @@ class SphericalMixture(_Mixture):
         return Shape("spherical", bool(self.shared_variance))
 
     def _whole_problem(self, table: Table, seed: int) -> Problem:
+        k = self._one_count("Clustering by projection or distances")
         table.require_complete("Clustering by projection or distances", "Use fit_ml, which can.")
-        n_bytes = 3 * table.values.nbytes + 32 * len(table) * self.n_clusters
+        n_bytes = 3 * table.values.nbytes + 32 * len(table) * k
         require_memory(n_bytes, "Clustering all rows at once", "Pass a sample, or use fit_ml.")
-        problem = prepare(table, self.n_clusters, self._covariance, seed, size=len(table))
+        problem = prepare(table, k, self._covariance, seed, size=len(table))
         problem.require_distinct_rows()
         return problem
+
+
+def _checked_counts(counts: object) -> int | range:
+    if not isinstance(counts, range):
+        return check_count("n_clusters", counts)
+    if not counts or counts.step < 0 or counts[0] < 1 or counts[-1] > _MOST_IN_A_RANGE:
+        raise ValueError(
+            f"A range for n_clusters must rise from at least 1 to at most {_MOST_IN_A_RANGE}, as "
+            f"range(1, 11) does, not {counts}."
+        )
+    return counts
 
 
 def run_on(earlier: Earlier) -> MixturePosterior:
     """The earlier draws and new ones, relabelled together."""
     options = earlier.model["options"]
+    if isinstance(ends := options["n_clusters"], list):
+        options = options | {"n_clusters": range(*ends)}
     family = GaussianMixture if "covariance" in options else SphericalMixture
     return family(**options, priors=earlier.priors)._run_on(earlier)

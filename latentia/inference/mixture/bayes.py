@@ -13,9 +13,11 @@ import numpy as np
 from latentia.data.table import Table
 from latentia.inference.chains import Draws, Run
 from latentia.inference.mixture.gibbs import ConjugatePrior, GibbsSampler, sweeps_from
+from latentia.inference.mixture.over_counts import CountSampler
 from latentia.inference.mixture.problem import Problem, prepare
-from latentia.inference.mixture.relabel import relabel, rotated
+from latentia.inference.mixture.relabel import relabel, relabel_by_count, rotated
 from latentia.inference.mixture.rivals import Modes, Rival, find_modes
+from latentia.inference.mixture.telescoping import COUNTS, resized
 from latentia.inference.run_length import run_chains
 from latentia.linalg.arrays import Arrays
 from latentia.models.mixture.clusters import Clusters
@@ -95,6 +97,26 @@ class Bayes:
         )
         return self._relabelled(Clusters(**draws.parameters), draws, run.num_chains)
 
+    def over_counts(self, counts: range, run: Run, earlier: Arrays | None = None) -> Relabelled:
+        """With any number of components in `counts`, after the `earlier` draws, if there are any.
+
+        The problem's own count is their largest. Draws with as many clusters are relabelled alike.
+        """
+        sampler = CountSampler(self._shifted(), self.problem, self.conjugate, counts, run)
+        draws = run_chains(sampler, run)
+        parts = [draws.parameters]
+        if earlier is not None:
+            numbers = {name: earlier[name] for name in COUNTS}
+            parts.insert(0, self._in_own_units(earlier)._asdict() | numbers)
+        width = max(part["n_components"].max() for part in parts)
+        parts = [resized(part, width) for part in parts]
+        found = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
+        numbers = {name: found.pop(name) for name in COUNTS}
+        clusters = Clusters(**found)
+        relabel_by_count(clusters, numbers["n_clusters"], self.problem.sample.values, self._form)
+        parameters = self.problem.in_data_units(clusters) | numbers
+        return Relabelled(draws._replace(parameters=parameters), [])
+
     def nuts(self, run: Run, target_accept: float | None) -> Relabelled:
         from latentia.inference.nuts import run_nuts
 
@@ -127,9 +149,7 @@ class Bayes:
 
     def adopted(self, draws: Draws, n_started: int = 0) -> Relabelled:
         """Of a run made elsewhere, or of several end to end, in the data's units."""
-        origin, scale = self.problem.origin, self.problem.scale
-        own = rescaled(draws.parameters, -origin / scale, 1 / scale)
-        return self._relabelled(clusters_from(self._form, own), draws, n_started)
+        return self._relabelled(self._in_own_units(draws.parameters), draws, n_started)
 
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:
@@ -184,6 +204,10 @@ class Bayes:
         """The modes in turn, with at least a row's weight in each cluster."""
         modes = self.modes.clusters.take(np.arange(num_chains) % len(self.modes))
         return modes.weighted(np.maximum(modes.weights, 1 / self.table.n_obs))
+
+    def _in_own_units(self, parameters: Arrays) -> Clusters:
+        origin, scale = self.problem.origin, self.problem.scale
+        return clusters_from(self._form, rescaled(parameters, -origin / scale, 1 / scale))
 
     def _mean_errors(self, clusters: Clusters) -> np.ndarray:
         """(..., k, d or 1), times sqrt(n)."""

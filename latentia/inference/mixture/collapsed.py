@@ -59,7 +59,9 @@ def _given_tails(
         rows = np.take_along_axis(filled, labels[:, None, None], 1)
     # Halved, like the prior's scale.
     residuals = (rows - means) * np.sqrt(u / 2)[:, None, None]
-    scale = prior.scale_matrix(clusters, rng)
+    scale = prior.scale_matrix(
+        clusters, rng, None if clusters.weights.all() else clusters.weights > 0
+    )
 
     def posterior() -> tuple[np.ndarray, np.ndarray]:
         members = indicators(labels, k)
@@ -69,7 +71,7 @@ def _given_tails(
     some = rng.permutation(labels.shape[1])[:_MOST_ROWS]
     shapes, roots = posterior()
     whitened = with_inverses(roots)[:, :, 1] @ residuals[..., some]
-    levels = np.log(clusters.weights) - np.log(roots.diagonal(0, -2, -1)).sum(axis=-1)
+    levels = clusters.log_weights[..., 0] - np.log(roots.diagonal(0, -2, -1)).sum(axis=-1)
     labels[:, some] = _scan(labels[:, some], whitened, shapes, levels, rng)
     return clusters._replace(variances=prior.drawn(*posterior(), rng))
 

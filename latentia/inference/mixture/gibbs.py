@@ -1,4 +1,7 @@
-"""Gibbs sampling: labels, then weights, means and shapes, each from its exact conditional."""
+"""Gibbs sampling: labels, then weights, means and shapes, each from its exact conditional.
+
+With a `Telescope` the number of components is drawn too, between the labels and the rest.
+"""
 
 from collections.abc import Iterator
 from functools import partial, reduce
@@ -12,11 +15,17 @@ from latentia.data.table import Table
 from latentia.data.weights import as_repeated
 from latentia.inference.mixture.collapsed import collapsed_step, is_sticky
 from latentia.inference.mixture.passes import task_slices
+from latentia.inference.mixture.telescoping import Telescope
 from latentia.inference.run_length import Pace
 from latentia.linalg.arrays import Arrays
 from latentia.models.mixture.clusters import Clusters, Totals
 from latentia.models.mixture.covariance import Conjugate, Covariance, Piece
-from latentia.runtime import map_in_threads, progress_bar, require_memory, single_threaded_blas
+from latentia.runtime import (
+    map_in_threads,
+    progress_bar,
+    require_memory,
+    single_threaded_blas,
+)
 
 DEFAULT_WARMUP = 200
 _AIMED_TIME, _MOST_THINNING, _SWEEPS_TO_JUDGE = 2.5, 30, 20
@@ -25,6 +34,8 @@ _MOST_GROWTH = 3.0
 _WATCHED_COLUMNS = 10
 _COST_OF_COLLAPSING = 3  # in plain sweeps
 _SURE, _TURNS = 0.9, 6
+_USUAL_COUNT = 3  # that decides on collapsing, if the count is unknown
+_COPIES_IN_A_MOVE = 20
 
 
 class ConjugatePrior(NamedTuple):
@@ -77,12 +88,13 @@ class GibbsSampler:
         covariance: Covariance,
         rng: np.random.Generator,
         progress: bool,
+        telescope: Telescope | None = None,
     ) -> None:
-        self._sweeps = sweeps_from(rows, starts, prior, covariance, rng)
+        self._sweeps = sweeps_from(rows, starts, prior, covariance, rng, telescope)
         self._last, self._covariance, self._progress = starts, covariance, progress
         n_tasks = len(task_slices(covariance, len(rows), starts))
         most = max(1, _MOST_THINNING // n_tasks**2)
-        if _collapses(rows, starts, prior, covariance):
+        if _collapses(rows, starts, prior, covariance, telescope):
             most //= _COST_OF_COLLAPSING
         self.pace = Pace(DEFAULT_WARMUP, 1, most, _AIMED_TIME, _MOST_GROWTH)
 
@@ -100,15 +112,17 @@ class GibbsSampler:
         return self.watched(self.draw(last, 1)[0])
 
     def draw(self, count: int, thin: int) -> tuple[Arrays, Arrays]:
-        draws = Clusters(*(np.empty((len(part), count, *part.shape[1:])) for part in self._last))
+        draws: Arrays = {}
         with single_threaded_blas(), progress_bar(count * thin, "Sampling", self._progress) as bar:
             for number in range(count):
                 for state in islice(self._sweeps, thin):
                     self._last = state
                     bar.update()
-                for kept, value in zip(draws, self._last):
-                    kept[:, number] = value
-        return draws._asdict(), {}
+                for name, x in self._kept().items():
+                    if not number:
+                        draws[name] = np.empty((len(x), count, *x.shape[1:]), x.dtype)
+                    draws[name][:, number] = x
+        return draws, {}
 
     def watched(self, parameters: Arrays) -> np.ndarray:
         """Some quantities that no relabelling or rotation changes."""
@@ -132,6 +146,9 @@ class GibbsSampler:
     def retune(self, is_slow: bool) -> int:
         return 0
 
+    def _kept(self) -> Arrays:
+        return self._last._asdict()
+
 
 def sweeps_from(
     rows: Table,
@@ -139,6 +156,7 @@ def sweeps_from(
     prior: ConjugatePrior,
     covariance: Covariance,
     rng: np.random.Generator,
+    telescope: Telescope | None = None,
 ) -> Iterator[Clusters]:
     """Endless states of a batch of chains. The rows' weights are whole numbers."""
 
@@ -153,10 +171,14 @@ def sweeps_from(
         n_bytes = 32 * rows.n_obs * covariance.work(len(rows.columns))
         require_memory(n_bytes, "Gibbs on these rows, repeated", "Use fit_svi or fit_ml.")
         rows = as_repeated(rows, round(rows.n_obs), 0)
-    whole = None
-    if _collapses(rows, state, prior, covariance):
+    whole, copies = None, []
+    if telescope is not None:
+        n_bytes = 8 * rows.n_obs * (_COPIES_IN_A_MOVE + len(state.weights)) * len(rows.columns)
+        require_memory(n_bytes, "Splitting clusters of these rows", "Pass a sample, or one count.")
+        copies = pieces(as_repeated(rows, round(rows.n_obs), 0)) if rows.is_weighted else []
+    if _collapses(rows, state, prior, covariance, telescope):
         whole = covariance.block(as_repeated(rows, round(rows.n_obs), 0).values)
-    sure = _sure_rows(rows, state, covariance)
+    sure = _sure_rows(rows, state, covariance) if telescope is None else np.zeros(0, int)
     turns = [pieces(rows.take(some)) for some in np.array_split(sure, _TURNS) if len(sure)]
     rest = rows.take(np.delete(np.arange(len(rows)), sure)) if len(sure) else rows
     parts = [pieces(rest.take(some)) for some in task_slices(covariance, len(rest), state)]
@@ -167,21 +189,30 @@ def sweeps_from(
         if whole is not None:
             state = collapsed_step(state, whole, prior.rest, rng)
         state = prior.rest.refreshed(state, every, rng)
+        if telescope is not None and telescope.is_due():
+            blocks = [block for block, _ in copies or every]
+            yield (state := telescope.update(*telescope.moved(state, blocks, rng), rng))
+            continue
         tasks = zip(parts + turns[turn : turn + 1], generators)
         found = map_in_threads(partial(_label, state), tasks)
         if turns:
             held[turn] = found.pop().about(origin - state.means)
             found.append(reduce(Totals.merge, held).about(state.means - origin))
-        state = prior.update(state, reduce(Totals.merge, found), rng)
+        state = (telescope or prior).update(state, reduce(Totals.merge, found), rng)
         yield state
 
 
 def _collapses(
-    rows: Table, starts: Clusters, prior: ConjugatePrior, covariance: Covariance
+    rows: Table,
+    starts: Clusters,
+    prior: ConjugatePrior,
+    covariance: Covariance,
+    telescope: Telescope | None,
 ) -> bool:
     """Whether sweeps have a `collapsed_step`, which holds all rows' residuals at once."""
     is_small = len(task_slices(covariance, round(rows.n_obs), starts)) == 1
-    return is_small and is_sticky(prior.rest, rows.n_obs, starts.weights.shape[-1])
+    k = starts.weights.shape[-1] if telescope is None else min(telescope.most, _USUAL_COUNT)
+    return is_small and is_sticky(prior.rest, rows.n_obs, k)
 
 
 def _sure_rows(rows: Table, starts: Clusters, covariance: Covariance) -> np.ndarray:

@@ -13,6 +13,7 @@ from latentia.runtime import slices
 _PROBE_ROWS_PER_CLUSTER = 40
 _MEMBERSHIPS_AT_ONCE = 2**17
 _MOST_ROUNDS = 5
+_ROWS_FOR_REFERENCE, _DRAWS_FOR_REFERENCE = 500, 50
 _SETTLED_SHARE = 0.99
 
 
@@ -39,6 +40,19 @@ def relabel(
             break
     final = standard_order(flat.permuted(orders).means.mean(axis=0))
     return draws.permuted(orders[:, final].reshape(shape))
+
+
+def relabel_by_count(
+    draws: Clusters, n_clusters: np.ndarray, rows: np.ndarray, covariance: Covariance
+) -> None:
+    """Relabel in place the clusters of those `draws` that have the same number of them."""
+    probe = covariance.block(rows[:: -(-len(rows) // _ROWS_FOR_REFERENCE)])
+    for k in np.unique(n_clusters[n_clusters > 1]):
+        own = Clusters(*(part[:, :, :k][n_clusters == k] for part in draws))
+        some = own.take(slice(None, None, -(-len(own.weights) // _DRAWS_FOR_REFERENCE)))
+        best = some.take(probe.memberships(some)[1].sum(axis=1).argmax())
+        for whole, part in zip(draws, relabel(own.take(None), rows, best, covariance)):
+            whole[:, :, :k][n_clusters == k] = part[0]
 
 
 def rotated(parameters: Arrays, shared: bool) -> Arrays:

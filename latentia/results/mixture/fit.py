@@ -22,11 +22,12 @@ from latentia.models.mixture.shapes import CovarianceName, Shape, clusters_from
 from latentia.results.factor.fit import FactorFit
 from latentia.results.model_fit import Arrays, Labelled, ModelFit
 from latentia.results.storage import stored
-from latentia.runtime import require_memory, slices
+from latentia.runtime import counted_off, require_memory, shows_progress, slices
 from latentia.views import Clustering, Gaussians, Tables, View
 
 EXPORTED = ("covariance_type", "weights", "means", "variances", "separation", "overlap")
 _MEMBERSHIPS_AT_ONCE = 2**18
+_PAIRS_TIMES_DRAWS, _FEWEST_FOR_PAIRS = 2**30, 200
 _ABOUT = {
     "spherical": "one variance in every direction",
     "diagonal": "a variance for each column and no correlations",
@@ -155,6 +156,38 @@ class MixtureFit(ModelFit):
         """The most probable cluster of each row of X (n, d), as a series (n,)."""
         return self._map_rows(X, self._most_probable, "cluster", int)
 
+    @shows_progress("Similarity")
+    @takes_keep_codes
+    def similarity(self, X: Data, *, keep_codes: bool = False) -> pd.DataFrame:
+        """P(c_i = c_j) = E[sum_c p(c | x_i) p(c | x_j)], which no labelling of clusters changes.
+
+        On a posterior it is averaged over draws, and so over any range of counts. For a long table
+        the draws are thinned, to no fewer than 200.
+
+        Args:
+            X: (n, d) rows, with any gaps.
+
+        Returns:
+            (n, n), symmetric with ones on the diagonal, and labelled like the rows.
+        """
+        table = self._conform(X, "similarity")
+        way_out = "Pass a sample of the rows, or use predict_proba."
+        require_memory(2 * 8 * len(table) ** 2, f"The similarity of {len(table):,} rows", way_out)
+        return pd.DataFrame(self._quick_similarity(table), table.index, table.index, copy=False)
+
+    def _quick_similarity(self, table: Table) -> np.ndarray:
+        n = len(table)
+        step = max(1, self._n_draws // max(_FEWEST_FOR_PAIRS, _PAIRS_TIMES_DRAWS // max(n, 1) ** 2))
+        draws, block = self._draw(slice(None, None, step)), self._block(table.values)
+        count, total = len(draws["weights"]), np.zeros((n, n))
+        for some in counted_off(slices(count, _FEWEST_FOR_PAIRS), "Similarity"):
+            parts = self._memberships({name: x[some] for name, x in draws.items()}, block)
+            shares = np.concatenate([own[at.weights > 0] for at, own, _ in parts])
+            total += shares.T @ shares
+        total /= count
+        np.fill_diagonal(total, 1)
+        return np.minimum(total, 1, out=total)
+
     def summary(self) -> pd.DataFrame:
         """One row a cluster: its weight, a sphere's variance, and its mean in each column."""
         return pd.concat([self._sizes, self.means], axis=1)
@@ -214,7 +247,9 @@ class MixtureFit(ModelFit):
         scale = np.sqrt(pooled_variances(form, at)) if form.unit_free else None
         along = partial(form.along, at.variances)
         gaussians = Gaussians(self._means["means"], along, scale, self.tail_df)
-        return Clustering(self._means["weights"], place, gaussians=gaussians)
+        return Clustering(
+            self._means["weights"], place, gaussians=gaussians, similarity=self._quick_similarity
+        )
 
     def __view__(self) -> View:
         return replace(super().__view__(), clusters=self._clustering())
@@ -294,7 +329,7 @@ class MixtureFit(ModelFit):
         """A few draws at a time: their clusters, p(c | x) (s, k, m) and log p(x) (s, m)."""
         stacked = self._stacked if draws is self._draws else clusters_from(self._covariance, draws)
         width = max(len(block.rows) * (1 + self._shape.n_factors), stacked.variances[0, 0].size)
-        size = _MEMBERSHIPS_AT_ONCE // (self.n_clusters * max(width, len(self._columns)))
+        size = _MEMBERSHIPS_AT_ONCE // (stacked.weights.shape[1] * max(width, len(self._columns)))
         for part in slices(len(stacked.weights), size):
             clusters = stacked.take(part).shifted(-self._origin)
             yield clusters, *block.memberships(clusters)

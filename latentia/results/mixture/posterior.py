@@ -13,6 +13,7 @@ from latentia.checks.predictive import CHECKED_ROWS
 from latentia.data.table import BLOCK_CELLS, Columns, Data, Table
 from latentia.data.weights import as_repeated
 from latentia.errors import listing
+from latentia.inference.chains import Draws
 from latentia.inference.factor.alignment import implied_variances
 from latentia.inference.mixture.log_priors import mixture_log_priors
 from latentia.models.mixture.clusters import Clusters, pooled
@@ -41,6 +42,8 @@ class MixturePosterior(Posterior, MixtureFit):
     """Draws are relabelled within and across chains; `separation` is of the posterior means."""
 
     def _findings(self) -> list[Finding]:
+        if self._data is None:  # one count's part of a posterior that was saved without its rows
+            return []
         counts = self.n_obs * np.quantile(self._draws["weights"], _EMPTY_SHARE_OF_DRAWS, axis=0)
         centred = self._centred
         found = units_findings(self._covariance, *centred) + misfit_findings(self._shape, *centred)
@@ -122,26 +125,27 @@ def from_run(
     findings: list[Finding],
     **fields: Any,
 ) -> MixturePosterior:
-    draws, findings = run.draws, findings + rival_findings(run.rivals)
-    if priors.variances is None and priors.sds is None:
-        findings += _tight_cluster_findings(bayes, draws.parameters)
-    fit = MixturePosterior(
-        findings=findings,
-        n_obs=round(bayes.table.n_obs),
-        shared_variance=shape.shared,
-        covariance_type=shape.name,
-        priors=described(shape, bayes, priors),
-        _columns=bayes.table.columns,
-        _parameters=draws.parameters,
-        _data=bayes.table.snapshot(),
-        _signature=bayes.problem.signature(),
-        _how=draws.how,
-        _stats=draws.stats,
-        _prior=prior_of(shape, bayes),
-        _log_priors=partial(mixture_log_priors, shape, bayes.priors, bayes.center, bayes.unit),
-        **fields,
-    )
-    return diagnosed(fit)
+    findings = findings + rival_findings(run.rivals)
+    findings += tight_cluster_findings(bayes, priors, run.draws.parameters)
+    own = fields_of(shape, bayes, priors, run.draws)
+    return diagnosed(MixturePosterior(findings=findings, **own, **fields))
+
+
+def fields_of(shape: Shape, bayes: "Bayes", priors: MixturePriors, draws: Draws) -> dict[str, Any]:
+    return {
+        "n_obs": round(bayes.table.n_obs),
+        "shared_variance": shape.shared,
+        "covariance_type": shape.name,
+        "priors": described(shape, bayes, priors),
+        "_columns": bayes.table.columns,
+        "_parameters": draws.parameters,
+        "_data": bayes.table.snapshot(),
+        "_signature": bayes.problem.signature(),
+        "_how": draws.how,
+        "_stats": draws.stats,
+        "_prior": prior_of(shape, bayes),
+        "_log_priors": partial(mixture_log_priors, shape, bayes.priors, bayes.center, bayes.unit),
+    }
 
 
 def described(shape: Shape, bayes: "Bayes", priors: MixturePriors) -> dict[str, str]:
@@ -175,8 +179,10 @@ def _prior_fit(
     )
 
 
-def _tight_cluster_findings(bayes: "Bayes", draws: Arrays) -> list[Finding]:
+def tight_cluster_findings(bayes: "Bayes", priors: MixturePriors, draws: Arrays) -> list[Finding]:
     """Clusters of several rows that owe much of their spread in some direction to the prior."""
+    if priors.variances is not None or priors.sds is not None:
+        return []
     form, means = bayes.problem.covariance, {name: x.mean(axis=(0, 1)) for name, x in draws.items()}
     counts = bayes.table.n_obs * pooled(means["weights"], form.shared, 0)
     least = bayes.conjugate.rest.squares() * bayes.problem.scale**2 / _MOST_FROM_PRIOR
