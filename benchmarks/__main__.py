@@ -5,6 +5,7 @@ import psutil
 
 from benchmarks import (
     baselines,
+    counts,
     first,
     growth,
     likelihood,
@@ -32,7 +33,7 @@ SECTIONS = {
     "Predictors and indirect effects": mediation.CASES,
     "Gaps and heavy tails": real_tables.CASES,
     "Ordinal items": ordinal.CASES,
-    "Mixtures": mixture.CASES | shapes.CASES,
+    "Mixtures": mixture.CASES | shapes.CASES | counts.CASES,
     "PCA, kernel PCA and spectral clustering": baselines.CASES,
     "Starting up, reading files, and after a fit": startup.CASES | reading.CASES,
     "Large tables": growth.CASES | scale.CASES,

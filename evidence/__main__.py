@@ -3,6 +3,7 @@ from importlib.metadata import version
 from benchmarks import runner
 from evidence import (
     alarms,
+    counts,
     factor,
     item_paths,
     measurement,
@@ -19,7 +20,7 @@ SECTIONS = {
     | mediation.CASES
     | ordinal.CASES
     | item_paths.CASES,
-    "Mixtures": mixture.CASES | shapes.CASES,
+    "Mixtures": mixture.CASES | shapes.CASES | counts.CASES,
     "Counts and warnings": selection.CASES | alarms.CASES,
 }
 

@@ -219,7 +219,7 @@ class _Mixture(Model):
     def _run_on(self, earlier: Earlier) -> MixturePosterior:
         table, run = earlier.rows, earlier.run
         assert isinstance(table, Table)
-        if earlier.model.get("is_given"):
+        if earlier.model.get("is_given") and run.resume is not None:
             raise ValueError(
                 "These draws are one count's share of a run over counts. Extend that posterior, "
                 f"and ask again: post.extend(num_samples).given({self.n_clusters})."

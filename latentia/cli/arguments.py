@@ -80,6 +80,9 @@ def parse(argv: Sequence[str]) -> Namespace:
         commands.choices[args.command].error(f"{what} of latentia {args.command}")
     for name in ("method", "model", "n_obs", "weights", "target", "group", "free", "ordinal"):
         vars(args).setdefault(name, None)
+    if given(args, "unknown_count"):
+        args.method, args.covariance = args.method or "mcmc", args.covariance or "full"
+        args.n_clusters = range(1, 11) if args.n_clusters is None else args.n_clusters
     if args.command in ("factor", "cluster") and args.method is None:
         args.method = "ml" if args.ordinal is None else "mcmc"
     if args.command == "cluster" and args.method in ("ml", "mcmc", "svi"):
@@ -156,6 +159,12 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         refuse(("score_method",), "applies only with --scores")
     if not given(args, "scores", "predictions", "save", "report"):
         refuse(("overwrite",), "applies only with --scores, --save, --report or --predictions")
+    if given(args, "unknown_count"):
+        refuse(("goal",), "does not apply with --unknown-count, which chooses no one count")
+        if args.method != "mcmc" or args.covariance == "auto":
+            raise UsageError("--unknown-count needs --method mcmc and one shape as --covariance.")
+        if not isinstance(args.n_clusters, range):
+            raise UsageError("--unknown-count needs a range as --clusters, such as 1:10.")
     if args.command == "cluster":
         if args.method != "ml":
             refuse(("stream",), f"does not apply to --method {args.method}, which needs all rows")
@@ -259,6 +268,8 @@ def _model_options(add: Add, required: bool) -> None:
 
 def _cluster_options(command: ArgumentParser, add: Add) -> None:
     _count_option(add, "n_clusters", least=1)
+    text = "one posterior over the range in --clusters (1:10), by mcmc; the shape's default is full"
+    add("--unknown-count", action="store_true", help=text)
     shapes = ["spherical", "diagonal", "full", "factor", "auto"]
     text = "the clusters' shape; auto (default) chooses it, and whether it is shared"
     add("--covariance", type=str.lower, choices=shapes, help=text)

@@ -245,10 +245,11 @@ def _estimator(
     args: Namespace, family: Any, count: int | range | str | None, options: dict[str, Any]
 ) -> Callable[..., tuple[Any, Selection | None]]:
     """From data to a fit, and to the selection that chose its count if one was not given."""
-    model = family(count if isinstance(count, int) else 1, **options)  # checks the options now
+    is_one_fit = isinstance(count, int) or given(args, "unknown_count")
+    model = family(count if is_one_fit else 1, **options)  # checks the options now
 
     def estimate(data: Data, **weights: str) -> tuple[Result, Selection | None]:
-        if isinstance(count, int):
+        if is_one_fit:
             return _fit_model(args, model, data, **weights), None
         counts = count if isinstance(count, range) else None
         asked = {**given(args, "goal"), **weights, **options}

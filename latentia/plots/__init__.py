@@ -2,6 +2,7 @@
 
 from latentia.plots.choice import comparison, scree
 from latentia.plots.cluster_map import clusters
+from latentia.plots.counts import count_probabilities, similarity
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
 from latentia.plots.item_curves import category_curves, information_curves
@@ -15,6 +16,7 @@ __all__ = [
     "clusters",
     "colours",
     "comparison",
+    "count_probabilities",
     "information_curves",
     "loading_intervals",
     "loadings",
@@ -22,5 +24,6 @@ __all__ = [
     "residual_correlations",
     "scores",
     "scree",
+    "similarity",
     "svi_loss",
 ]

@@ -19,6 +19,7 @@ from latentia.errors import DataError
 from latentia.plots.canvas import detached_axes
 from latentia.plots.choice import scree
 from latentia.plots.cluster_map import clusters
+from latentia.plots.counts import count_probabilities, similarity
 from latentia.plots.diagnostics import residual_correlations, svi_loss
 from latentia.plots.factor_loadings import loading_intervals, loadings
 from latentia.plots.item_curves import category_curves, information_curves
@@ -69,6 +70,9 @@ def of_estimates(result: Viewable) -> list[Block]:
     elif view.scores and view.scores.own is not None:
         blocks.append(_drawn(scores, result))
     if view.clusters:
+        if view.clusters.counts is not None:
+            blocks.append(_drawn(count_probabilities, result))
+            blocks += [_drawn(similarity, result)] if view.data.rows is not None else []
         if view.clusters.embedding is not None and view.data.rows is not None:
             blocks.append(_drawn(clusters, result, data=view.data.rows))
         blocks.append(_drawn(clusters, result))

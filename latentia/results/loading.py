@@ -12,6 +12,7 @@ from latentia.results.factor.posterior import FactorPosterior
 from latentia.results.factor.row_means import RowMeans
 from latentia.results.gaussian import GaussianMLFit, GaussianPosterior
 from latentia.results.invariance import Invariance
+from latentia.results.mixture.counts import CountPosterior
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import MixtureML, MixturePartition
 from latentia.results.mixture.posterior import MixturePosterior
@@ -38,6 +39,7 @@ CLASSES: dict[str, type | str] = {
     "kernel": "latentia.baselines.solvers.gram:Kernel",
     "kernel_pca": "latentia.results.kernel_pca:KernelPCAFit",
     "mixture": MixtureFit,
+    "mixture_count_posterior": CountPosterior,
     "mixture_ml": MixtureML,
     "mixture_partition": MixturePartition,
     "mixture_posterior": MixturePosterior,

@@ -171,6 +171,15 @@ def test_a_fit_that_did_not_converge_says_so(run, table):
     assert result.json["converged"] is False and result.err.count("Raise --max-iter") == 1
 
 
+def test_an_unknown_count_of_clusters(run, blobs):
+    short = "--unknown-count --clusters 1:4 --samples 10 --warmup 40 --thin 1"
+    found = run(f"cluster b.csv {short} --covariance spherical --json --scores s.csv").json
+    assert found["n_clusters"] == 2 and "count_probabilities" in found and "selection" not in found
+    assert list(pd.read_csv("s.csv"))[-1] == "probability_1"
+    for wrong in ("--clusters 3", "--method ml", "--covariance auto", "--goal prediction"):
+        assert run(f"cluster b.csv --unknown-count {wrong}").status == 2
+
+
 def test_cluster(run, blobs, y):
     found = run("cluster b.csv --clusters 2 --covariance spherical --json --scores s.csv").json
     assert_allclose(sorted(found["variances"]), [0.7219, 0.9809], atol=1e-4)

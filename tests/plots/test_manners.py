@@ -15,6 +15,7 @@ from latentia import plots
 from latentia.plots.canvas import COLOURS, style
 from latentia.plots.names import short_names
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS, note, texts
+from tests.results.kinds import build
 
 
 @pytest.mark.parametrize(
@@ -104,6 +105,8 @@ def test_every_plot_uses_the_given_axes_and_changes_no_setting(
 ):
     sources = {
         "clusters": mixture,
+        "count_probabilities": build("mixture_over_counts"),
+        "similarity": mixture,
         "comparison": lt.compare({"ml": ml}),
         "loading_intervals": posterior,
         "svi_loss": variational,

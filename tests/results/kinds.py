@@ -93,6 +93,9 @@ KINDS = {
     "mixture_full_mcmc": lambda: lt.GaussianMixture(2, shared=True, tails="student").fit_mcmc(
         ROWS, **_SHORT
     ),
+    "mixture_over_counts": lambda: lt.GaussianMixture(range(1, 5), covariance="diagonal").fit_mcmc(
+        ROWS, num_warmup=20, **_SHORT
+    ),
     "mixture_diagonal_ml": lambda: lt.GaussianMixture(2, covariance="diagonal").fit_ml(ROWS),
     "mixture_factor_mcmc": lambda: lt.GaussianMixture(2, covariance="factor", n_factors=2).fit_mcmc(
         GAPPY, **_SHORT

@@ -12,7 +12,9 @@ from scipy.special import logsumexp
 
 import latentia as lt
 from latentia.checks.counts import count_findings
+from latentia.data.table import as_table
 from latentia.inference.mixture import telescoping
+from latentia.results.extensible import held_out_scores
 from latentia.results.mixture.posterior import MixturePosterior
 from latentia.results.model_fit import parameters_of
 
@@ -109,6 +111,12 @@ def test_a_file_holds_no_rows_and_its_chains_run_on(post, tmp_path):
     assert longer.draws.sizes["draw"] == 221
     post.given(3).save(path)
     pd.testing.assert_frame_equal(lt.load(path).means, post.means)
+
+
+def test_it_can_be_fitted_again_to_other_rows_as_a_comparison_needs():
+    short, (train, test) = MODEL.fit_mcmc(ROWS, **SHORT), map(as_table, (ROWS[::2], ROWS[1::2]))
+    for fit in (short, short.given(short.n_clusters)):
+        assert -7 < held_out_scores(fit, train, test, 0)[0].mean() < -3
 
 
 def test_arviz_gets_what_no_labelling_changes(post):

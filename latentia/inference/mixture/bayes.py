@@ -108,7 +108,7 @@ class Bayes:
         if earlier is not None:
             numbers = {name: earlier[name] for name in COUNTS}
             parts.insert(0, self._in_own_units(earlier)._asdict() | numbers)
-        width = max(part["n_components"].max() for part in parts)
+        width = max(part["n_components"].max(initial=1) for part in parts)
         parts = [resized(part, width) for part in parts]
         found = {name: np.concatenate([part[name] for part in parts], axis=1) for name in parts[0]}
         numbers = {name: found.pop(name) for name in COUNTS}
