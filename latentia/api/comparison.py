@@ -3,7 +3,7 @@
 from collections.abc import Callable, Hashable, Mapping
 from functools import partial
 from operator import eq
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -11,11 +11,12 @@ from numpy.typing import ArrayLike
 from scipy.optimize import minimize
 from scipy.special import softmax
 
+from latentia.api.bayes_factors import compare_by_evidence
 from latentia.api.refits import made_valid
 from latentia.data.keep_codes import keeping_codes, takes_keep_codes
 from latentia.data.sources import in_memory
 from latentia.data.table import Data, Table
-from latentia.errors import DataError, collected_warnings, listing, warn
+from latentia.errors import DataError, check_choice, collected_warnings, listing, warn
 from latentia.results.elpd import Elpd, fingerprint_of, items_of, total_and_se
 from latentia.results.model_fit import ModelFit
 from latentia.results.posterior import Posterior
@@ -34,6 +35,7 @@ _SAME_MOMENTS = 1e-9
 def compare(
     fits: Mapping[Name, Result | Elpd],
     *,
+    by: Literal["evidence"] | None = None,
     test: Data = None,
     seed: int = 0,
     progress: bool = True,
@@ -49,12 +51,21 @@ def compare(
     - Maximum-likelihood fits: BIC with every parameter counted, and weights exp(-BIC / 2).
     - With held-out rows `test` (m, p): their log density, for any fits. With PCA or kernel PCA
       among them, the mean squared error of reconstructing those rows instead.
+    - With `by="evidence"`, posteriors: `log_evidence`, its Monte Carlo `error`, the
+      `log_bayes_factor` against the best (never positive), and each model's `probability` if all
+      were equally probable beforehand. Columns that end in `_halved` and `_doubled` repeat the last
+      two with every prior's scale halved and doubled.
 
     Unlike criteria are never mixed, and fits to different data are refused.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError('compare takes named fits, such as {"two": fit2, "three": fit3}.')
     require_same_data(fits)
+    if by is not None:
+        check_choice("by", by, ("evidence",))
+        if test is not None:
+            raise ValueError("by='evidence' is of the rows that were fitted. Leave test= out.")
+        return compare_by_evidence(fits, seed)
     notes = {name: list(fit.warnings) for name, fit in fits.items()}
     if test is not None:
         fitted = [view_of(fit).data for fit in fits.values() if not isinstance(fit, Elpd)]

@@ -10,6 +10,7 @@ from typing import Any, Generic, Literal, Protocol, TypeVar, get_args
 import numpy as np
 import pandas as pd
 
+from latentia.api.bayes_factors import Weighed, ranked, weighed_count
 from latentia.api.comparison import compare
 from latentia.api.counting import Counting
 from latentia.api.factor_problems import Opened
@@ -29,9 +30,10 @@ from latentia.results.model_fit import MaximumLikelihood
 from latentia.results.posterior import Posterior
 from latentia.runtime import progress_bar, shows_progress
 
-Goal = Literal["structure", "prediction"]
+Goal = Literal["structure", "prediction", "evidence"]
 Outcome = TypeVar("Outcome")
 Fit = TypeVar("Fit", bound=MaximumLikelihood | FactorEstimate, covariant=True)
+_Ranking = tuple[pd.DataFrame, int, list[Finding]]  # columns by count, the choice, and doubts
 
 _FIRST_RANGE = 8
 _MARGIN = 2  # counts beyond the choice that the default range holds
@@ -72,6 +74,9 @@ def recommendation(found: Selection[Fit]) -> str:
         by_shape = table.loc[:, [name.split()[-1] in get_args(CovarianceName) for name in table]]
         parts = [table.drop(columns=list(by_shape)), by_shape.rename_axis(columns="BIC")]
         choice += f" of the {table.loc[found.best, 'shape']} shape"
+    if "probability" in table:
+        of_evidence = table.loc[:, "log_evidence":"probability_doubled"]
+        parts = [parts[0].drop(columns=list(of_evidence)), *parts[1:], of_evidence]
     texts = (part.to_string(float_format="{:.2f}".format, na_rep="") for part in parts)
     return "\n\n".join([*texts, f"Recommended: {choice}, by {found.rule}."])
 
@@ -110,8 +115,13 @@ def select(
     categories counts only if their polychoric correlations show it too. `n_starts` goes to
     each `fit_ml`; a mixture's default search tries hundreds, so a few are much quicker. With
     `predictors=`, the factors counted are those of what the predictors leave.
+
+    `goal="evidence"` also fits each count by MCMC, and seeks the highest `evidence()`. The table
+    gains the columns of `compare(by="evidence")`, with each count's `probability`.
     """
-    by_folds = check_choice("goal", goal, ("structure", "prediction")) == "prediction" and not loo
+    by_folds = check_choice("goal", goal, get_args(Goal)) == "prediction" and not loo
+    if goal == "evidence" and loo:
+        raise ValueError("loo=True would decide in place of goal='evidence'. Give one of them.")
     if folds is not None and not by_folds:
         raise ValueError("folds is an option of goal='prediction', without loo=True.")
     if not _takes_a_count(model):
@@ -120,7 +130,7 @@ def select(
             "lt.GaussianMixture."
         )
     make: Any = model
-    scores: _ByCount[Elpd | Posterior] | None = None
+    scores: _ByCount[Any] | None = None
     variants = variants_of(make, options)
     first = make(1, **next(iter(variants.values())))
     numbers = in_numbers_for(first, data)
@@ -132,7 +142,7 @@ def select(
         source = as_source(numbers, weights=weights)
     _refuse_shares(source)
     family = counting_of(first, source, seed, data)
-    if (by_folds or loo) and family.artefact:
+    if (goal != "structure" or loo) and family.artefact:
         raise DataError(f"A density would count factors that are not there. {family.artefact}")
     if n_starts is not None and family.method != "ml":
         raise ValueError("n_starts is an option of fit_ml, and ordinal items go to fit_wls.")
@@ -166,16 +176,20 @@ def select(
             return [*sound, *variants][0]
         return min(sound, key=lambda x: -held_out(k, x).elpd if by_folds else bic(k, x))
 
+    def sampled(k: int) -> Posterior:
+        return make(k, **variants[best_variant(k)]).fit_mcmc(source, seed=seed)
+
     if by_folds:
         kept = None if weights is None else counted_rows(data, weights)
         plan = split(table, _DEFAULT_FOLDS if folds is None else folds, seed, kept)
         scores = _ByCount(lambda k: held_out(k, best_variant(k)))
     elif loo:
-        scores = _ByCount(
-            lambda k: make(k, **variants[best_variant(k)]).fit_mcmc(source, seed=seed)
-        )
+        scores = _ByCount(sampled)
+    elif goal == "evidence":
+        scores = _ByCount(lambda k: weighed_count(sampled(k), seed))
     fits = _ByCount(lambda k: fitted(k, best_variant(k)))
     rule = "LOO" if loo else "held-out density" if by_folds else family.rule
+    rule = "evidence" if goal == "evidence" else rule
 
     asked = _first_counts(counts, family)
     while True:
@@ -234,7 +248,7 @@ def _judged(
     family: Counting,
     asked: list[int],
     fits: _ByCount[Fit],
-    scores: _ByCount[Elpd | Posterior] | None,
+    scores: _ByCount[Any] | None,
     rule: str,
     goal: Goal,
     seed: int,
@@ -245,17 +259,14 @@ def _judged(
     notes = pd.Series({count: " ".join(fit.warnings) for count, fit in shown.items()})
     # A collapsed fit has an infinite BIC, and wins by no criterion.
     eligible = [k for k, fit in shown.items() if getattr(fit, "bic", 0) < np.inf] or list(shown)
-    refused, replaced = dict(fits.refused), []
+    refused, of_ranking = dict(fits.refused), list[Finding]()
     if scores is not None:
-        with collected_warnings():
-            ranking = compare(scores.of(eligible), seed=seed)
-        table = table.join(ranking.filter(["elpd", "elpd_diff", "dse", "max_pareto_k", "method"]))
+        if goal == "evidence":
+            ranking, choices[rule], of_ranking = _by_evidence(scores.of(shown), asked)
+        else:
+            ranking, choices[rule], of_ranking = _by_elpd(scores.of(eligible), goal, seed)
+        table = table.join(ranking.drop(columns="warning"))
         notes = (notes + " " + ranking["warning"].reindex(notes.index).fillna("")).str.strip()
-        if "method" in ranking and (used := ranking.attrs["criterion"]) != "loo":
-            text = f"LOO is unreliable for many rows, so its column is by cross-validation: {used}."
-            replaced = [warning("loo_replaced", "fit", text)]
-        slack = 2 * ranking["dse"] if goal == "structure" else 0
-        choices[rule] = int(ranking.index[ranking["elpd_diff"] <= slack].min())
         refused |= {k: f"In scoring it by {rule}: {why}" for k, why in scores.refused.items()}
     rows = [count for count in shown if count in asked or count == choices[rule]]
     best = min(rows, key=lambda count: abs(count - choices[rule]))
@@ -264,10 +275,29 @@ def _judged(
         *_unfitted({count: refused[count] for count in asked if count in refused}),
         *_small_weights(family.source),
         *own.findings,
-        *replaced,
+        *of_ranking,
         *_doubts(family, table, choices, rule, best),
     ]
     return Selection(best, table, {count: shown[count] for count in rows}, choices, rule, findings)
+
+
+def _by_elpd(scores: dict[int, Elpd | Posterior], goal: Goal, seed: int) -> _Ranking:
+    with collected_warnings():
+        ranking = compare(scores, seed=seed)
+    findings = []
+    if "method" in ranking and (used := ranking.attrs["criterion"]) != "loo":
+        text = f"LOO is unreliable for many rows, so its column is by cross-validation: {used}."
+        findings = [warning("loo_replaced", "fit", text)]
+    slack = 2 * ranking["dse"] if goal == "structure" else 0
+    shown = ranking.filter(["elpd", "elpd_diff", "dse", "max_pareto_k", "method", "warning"])
+    return shown, int(ranking.index[ranking["elpd_diff"] <= slack].min()), findings
+
+
+def _by_evidence(counts: dict[int, Weighed], asked: list[int]) -> _Ranking:
+    """Among the counts that the table will show, so that their probabilities add up to 1."""
+    best = max(counts, key=lambda count: counts[count].evidence.log_evidence)
+    table, findings = ranked({k: own for k, own in counts.items() if k in (*asked, best)})
+    return table, best, findings
 
 
 def _unfitted(refused: dict[int, str]) -> list[Finding]:

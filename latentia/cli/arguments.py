@@ -186,6 +186,8 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
         raise UsageError(
             "--goal prediction needs all rows in memory, and so not --stream or --n-obs."
         )
+    if getattr(args, "goal", None) == "evidence" and args.stream:
+        raise UsageError("--goal evidence needs all rows in memory, and so not --stream.")
     if args.stream:
         refuse(NEED_ROWS, "needs all rows in memory, and so not --stream")
     if args.command == "kernel-pca":
@@ -342,7 +344,7 @@ def _count_option(add: Add, name: str, least: int) -> None:
     add(
         "--goal",
         type=str.lower,
-        choices=["structure", "prediction"],
+        choices=["structure", "prediction", "evidence"],
         help="what a chosen count is for; default: structure",
     )
     _weights_option(add)

@@ -127,7 +127,7 @@ def _values(data: Input, fit: Result, selection: Selection | None) -> dict[str, 
 
 
 def _factor(args: Namespace) -> Job:
-    streams = args.goal != "prediction" and not given(args, *NEED_ROWS)
+    streams = args.goal in (None, "structure") and not given(args, *NEED_ROWS)
     passes = {
         "can_stream": streams and (args.ordinal is None or args.method == "wls"),
         "many_passes": args.ordinal is not None,
@@ -195,7 +195,7 @@ def _cluster(args: Namespace) -> Job:
         elif isinstance(count, int):
             count = range(count, count + 1)
     estimate = _estimator(args, family, count, options)
-    streams = args.method == "ml" and args.goal != "prediction"
+    streams = args.method == "ml" and args.goal in (None, "structure")
     fit, selection = data.fit(
         partial(estimate, **data.weights), can_stream=streams, many_passes=True
     )

@@ -101,11 +101,12 @@ def comparison(result: pd.DataFrame | Choice, *, ax: Axes | None = None) -> Axes
     """How far each model falls short of the best, for a table from `compare` or from `select`.
 
     Bars reach two standard errors of the difference. A hollow mark is a fit with a warning.
+    A choice by evidence is drawn as each count's probability.
     """
     if isinstance(result, pd.DataFrame) and "criterion" in result.attrs:
         return _ranking(result, ax)
     if isinstance(result, Choice):
-        return _selection(result, ax)
+        return (_probabilities if "probability" in result.table else _selection)(result, ax)
     raise TypeError(
         f"plots.comparison takes what lt.compare or lt.select returns, not this "
         f"{type(result).__name__}."
@@ -117,6 +118,8 @@ def _ranking(table: pd.DataFrame, ax: Axes | None) -> Axes:
     table = table.iloc[: canvas.rows_that_fit(ax, _MOST_MODELS)]
     if criterion == "bic":
         gaps, title, axis = table["bic_diff"], "BIC", "BIC above the best"
+    elif criterion == "evidence":
+        gaps, title, axis = 0 - table["log_bayes_factor"], criterion, "Log evidence below the best"
     elif "error_diff" in table:
         gaps, title, axis = table["error_diff"], criterion, "Mean squared error above the best"
     else:
@@ -132,6 +135,13 @@ def _ranking(table: pd.DataFrame, ax: Axes | None) -> Axes:
     if "dse" in table:
         ax.hlines(rows, gaps - 2 * table["dse"], gaps + 2 * table["dse"], color=canvas.BLUE)
         notes.append("Bars reach two standard errors of the difference.")
+    if criterion == "evidence":
+        errors = 2 * np.hypot(table["error"], table["error"].iloc[0]) * (rows > 0)
+        ax.hlines(rows, gaps - errors, gaps + errors, color=canvas.BLUE)
+        for how, look in _rescaled():
+            ax.scatter(-table[f"log_bayes_factor_{how}"], rows, **look)
+        canvas.add_legend(ax, *ax.get_legend_handles_labels(), loc="best")
+        notes = ["Further left is better. Bars reach two Monte Carlo errors of the difference."]
     notes += _marks(ax, gaps[finite], rows[finite], table["warning"][finite], 0)
     # One hopeless model squeezes the others together, so the numbers stand beside the marks.
     for row, gap in enumerate(gaps):
@@ -186,11 +196,40 @@ def _selection(selection: Choice, ax: Axes | None) -> Axes:
     canvas.name_axes(ax, f"Number of {noun}", f"{above} the lowest (log scale past 10)")
     canvas.add_legend(ax, *ax.get_legend_handles_labels(), **place)
     choice = f"Recommended: {choice}, by {selection.rule}."
-    if others := [f"{name} {k}" for name, k in selection.choices.items() if k != selection.best]:
-        notes.insert(0, f"Other choices: {', '.join(others)}.")
+    notes[:0] = _other_choices(selection)
     if "bic" in table and len(lost := table.index[table["bic"].isna()]):
         notes.append(f"Degenerate, and not drawn: {', '.join(map(str, lost))}.")
     return canvas.titled(ax, f"How many {noun}", [choice, *notes], 4.4)
+
+
+def _probabilities(selection: Choice, ax: Axes | None) -> Axes:
+    table, ax = selection.table, canvas.prepared(ax, 5.4, 4.0)
+    warned = table["warning"].to_numpy() != ""
+    faces = np.where(warned, "white", canvas.BLUE).tolist()
+    ax.bar(table.index, table["probability"], 0.6, color=faces, edgecolor=canvas.BLUE)
+    for (how, look), shift in zip(_rescaled(), (-0.12, 0.12)):
+        ax.scatter(table.index + shift, table[f"probability_{how}"], clip_on=False, **look)
+    ax.set_ylim(0, 1.02)
+    ax.xaxis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
+    noun = str(table.index.name).removeprefix("n_")
+    canvas.name_axes(ax, f"Number of {noun}", "Probability")
+    canvas.add_legend(ax, *ax.get_legend_handles_labels(), loc="best")
+    notes = [f"Recommended: {counted(selection.best, noun[:-1])}, by {selection.rule}."]
+    notes += _other_choices(selection) + ["Hollow bars: the fit has a warning."] * int(warned.any())
+    return canvas.titled(ax, f"How many {noun}", notes, 4.4)
+
+
+def _other_choices(selection: Choice) -> list[str]:
+    others = [f"{name} {k}" for name, k in selection.choices.items() if k != selection.best]
+    return [f"Other choices: {', '.join(others)}."] * bool(others)
+
+
+def _rescaled() -> list[tuple[str, dict[str, Any]]]:
+    """How the priors' scales were changed, and the look of what that gives."""
+    return [
+        (how, {"s": 24, "zorder": 2.5, "label": f"Priors' scales {how}", **canvas.style(number)})
+        for number, how in enumerate(("halved", "doubled"), 1)
+    ]
 
 
 def _marks(ax: Axes, x: ArrayLike, y: ArrayLike, warnings: pd.Series, number: int) -> list[str]:

@@ -17,6 +17,11 @@ from latentia.linalg.arrays import Arrays
 
 AIMED_ERROR = 0.1
 _LARGE_ERROR = 3  # times the aim
+_NOT_FOUND = (
+    "The evidence could not be found in the work allowed: the draws are too few for so many "
+    "parameters, or the priors allow too little of what the data do. Draw more with "
+    "post.extend, or compare by loo()."
+)
 
 
 class EvidenceRequest(NamedTuple):
@@ -88,6 +93,12 @@ def require_mixed(diagnosis: Diagnosis) -> None:
         )
 
 
+def require_found(evidence: Evidence) -> Evidence:
+    if np.isnan(evidence.log_evidence):
+        raise FitError(_NOT_FOUND)
+    return evidence
+
+
 def require_proper(priors: Any) -> None:
     names = [x.name for x in dataclasses.fields(priors)] if priors is not None else []
     if improper := [name for name in names if _is_improper(getattr(priors, name))]:
@@ -110,7 +121,8 @@ def _is_improper(prior: Any) -> bool:
 def finished(found: Evidence, request: EvidenceRequest, scale: float, shift: float) -> Evidence:
     """A family's answer, moved by `shift` to the table's own units, and judged by its error."""
     if not np.isfinite([found.log_evidence, found.error]).all():
-        raise FitError(f"The evidence could not be found by {found.method}. Compare by loo().")
+        findings = [warning("no_evidence", "sampling", _NOT_FOUND)]
+        return Evidence(np.nan, np.nan, found.method, findings, scale)
     findings = list(found.findings)
     if found.error > _LARGE_ERROR * request.aimed_error:
         text = (

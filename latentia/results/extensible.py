@@ -22,10 +22,11 @@ from latentia.results.evidence import (
     EvidenceRequest,
     checked_positive,
     finished,
+    require_found,
     require_mixed,
     require_proper,
 )
-from latentia.results.model_fit import Arrays, ModelFit
+from latentia.results.model_fit import Arrays, ModelFit, n_variables
 from latentia.results.storage import NOT_SAVED
 from latentia.results.stored_priors import Priors
 from latentia.runtime import shows_progress
@@ -102,7 +103,7 @@ class Extensible(ModelFit):
         scales = (checked_positive("prior_scale", prior_scale),)
         request = self._evidence_request(scales, seed, checked_positive("error", error), priors)
         require_mixed(self.diagnose())
-        return announced(self._evidences(request)[0])
+        return announced(require_found(self._evidences(request)[0]))
 
     def _evidence_request(
         self, scales: tuple[float, ...], seed: int, error: float, priors: Priors | None = None
@@ -138,12 +139,7 @@ class Extensible(ModelFit):
         if (sds := Scaling.of(self._columns).sd) is None:
             return 0.0
         cells = rows.counts @ ~np.isnan(rows.values) if isinstance(rows, Table) else rows.n_obs
-        return float(-(cells * np.log(sds))[: self._n_modelled].sum())
-
-    @property
-    def _n_modelled(self) -> int:
-        """How many of the columns, from the first, are not conditioned on."""
-        return len(self._columns)
+        return float(-(cells * np.log(sds))[: n_variables(self)].sum())
 
     def _until_mixed(self, progress: bool) -> Self:
         count = next(iter(self._parameters.values())).shape[1]
@@ -260,5 +256,5 @@ def run_until_mixed(posterior: Sampled, progress: bool) -> Sampled:
 def evidence_by_scale(
     posterior: Extensible, scales: tuple[float, ...], seed: int
 ) -> list[Evidence]:
-    """One for each factor on the priors' scales. Draws that have not mixed are not relied on."""
+    """One for each factor on the priors' scales, or NaN. Draws that have not mixed may serve."""
     return posterior._evidences(posterior._evidence_request(scales, seed, AIMED_ERROR))
