@@ -13,17 +13,17 @@ from latentia.inference.factor.target import Target
 from latentia.inference.ordinal.paths_bayes import ItemPathTarget
 from latentia.linalg.arrays import Arrays
 from latentia.results.evidence import Evidence, EvidenceRequest
-from latentia.results.factor.likelihood import TableLikelihood
+from latentia.results.factor.likelihood import TableLikelihood, suited_likelihood
 
 _SOME = 64  # draws
 
 
 def evidences(problem: FactorProblem, target: Target, request: EvidenceRequest) -> list[Evidence]:
-    likelihood = TableLikelihood(problem)
-    joint = joint_of(problem, target, request.parameters, likelihood)
-    chosen = np.random.default_rng(request.seed).integers(joint.draws.shape[:2], size=(_SOME, 2))
+    lead = request.parameters["mean"].shape[:2]
+    chosen = np.random.default_rng(request.seed).integers(lead, size=(_SOME, 2))
     some = {name: values[*chosen.T] for name, values in request.parameters.items()}
-    shortfall = likelihood.shortfall(some, request.aimed_error / 2)
+    likelihood, shortfall = suited_likelihood(problem, some, 0.6 * request.aimed_error)
+    joint = joint_of(problem, target, request.parameters, likelihood)
     return [
         Evidence(value + shortfall.log_value, np.hypot(error, shortfall.error), method)
         for value, error, method in estimates(joint, *request.options)

@@ -22,7 +22,8 @@ _NUMBERS_A_BLOCK = 2**21
 # Operations for a cell and a factor, beside those of a row that stands for moments.
 _OF_ROWS, _OF_ITEMS = 0.5, 3.0
 _OF_ANY_POINT = 3_000
-_FEWEST_DRAWS = 5
+_OF_REMAINDERS = 60  # times the work
+_DRAWS_A_ROUND, _DRAWS_ON_NODES = 16, 3
 _BEYOND_PAIRS = 0.02  # the share of a remainder that pairs of cells typically miss
 
 
@@ -72,28 +73,9 @@ class TableLikelihood:
                 total += model.conditionals.log_densities(rows.values[some]) @ rows.counts[some]
         return total
 
-    def shortfall(self, draws: Arrays, aim: float) -> Integral:
-        """What calling it on the posterior's `draws` leaves out, on average.
-
-        Only items have any, where propagation stands in for an integral over their factors. That
-        errs by up to a fiftieth for each row, and always to the same side.
-        """
-        members = [model.conditionals for model in self._models(draws)]
-        if not self._problem.answers or members[0].width + members[0].k <= 1:
-            return Integral(0.0, 0.0)
-        rough, terms = self(draws), []
-        for draw in range(len(rough)):
-            own = zip(cast(list[ItemConditionals], members), self._rows)
-            terms.append(sum(x.with_remainders(rows.values, draw) @ rows.counts for x, rows in own))
-            gaps = np.sum(terms, axis=1) - rough[: draw + 1]
-            if draw >= _FEWEST_DRAWS and gaps.var(ddof=1) < aim**2 * len(gaps):
-                break
-        missed, doubt = 0.0, _BEYOND_PAIRS * terms[0][1]
-        if members[0].width <= MOST_FACTORS:  # a single draw is then integrated on nodes
-            missed, doubt = self({k: x[:1] for k, x in draws.items()})[0] - terms[0].sum(), 0.0
-        # The mean of exp(gap) differs from exp(mean gap) by about half of the variance.
-        errors = [gaps.std(ddof=1) / np.sqrt(len(gaps)), gaps.var(ddof=1) / 2, doubt]
-        return Integral(gaps.mean() + missed, float(np.linalg.norm(errors)))
+    def width(self, draws: Arrays) -> int:
+        """How many independent factors are integrated out, those of correlated noise included."""
+        return self._models(_taken(draws, slice(1)))[0].conditionals.width
 
     def _models(self, draws: Arrays) -> list[GroupModel]:
         problem, df = self._problem, self._problem.data.tail_df
@@ -104,6 +86,62 @@ class TableLikelihood:
             return [GroupModel(problem.structure, *shared)]
         assert problem.paths is not None
         return group_models(problem.paths, self._structures, *shared)
+
+
+class RefinedLikelihood(TableLikelihood):
+    """Of items, with the remainder that propagation leaves put back at every draw."""
+
+    @property
+    def work(self) -> float:
+        return super().work * _OF_REMAINDERS
+
+    def __call__(self, draws: Arrays) -> np.ndarray:
+        return self.with_remainders(draws).sum(axis=0)
+
+    def with_remainders(self, draws: Arrays) -> np.ndarray:
+        """(2, draw): by propagation, and what to add."""
+        total = np.zeros((2, len(draws["mean"])))
+        for model, rows in zip(self._models(draws), self._rows):
+            at = cast(ItemConditionals, model.conditionals)
+            for some in slices(len(rows.values), _NUMBERS_A_BLOCK // at.count):
+                total += at.with_remainders(rows.values[some]) @ rows.counts[some]
+        return total
+
+
+def suited_likelihood(
+    problem: FactorProblem, draws: Arrays, aim: float
+) -> tuple[TableLikelihood, Integral]:
+    """The quickest that serves near some posterior `draws`, and what to add to its logarithm.
+
+    Only items need anything added, where propagation stands in for the integral over their factors.
+    That falls short by up to 0.02 a row. If the total hardly varies, its mean is added afterwards.
+    """
+    quick = TableLikelihood(problem)
+    if not problem.answers or (width := quick.width(draws)) + problem.data.n_predictors <= 1:
+        return quick, Integral(0.0, 0.0)
+    refined, rough, terms = RefinedLikelihood(problem), quick(draws), np.zeros((2, 0))
+    for some in slices(len(rough), _DRAWS_A_ROUND):
+        terms = np.hstack([terms, refined.with_remainders(_taken(draws, some))])
+        gaps = terms.sum(axis=0) - rough[: some.stop]
+        # Their mean also differs from the log of their exponentials' mean, by half the variance.
+        error = np.hypot(_mean_of(gaps).error, gaps.var(ddof=1) / 2)
+        if error <= aim:
+            break
+    beyond = Integral(0.0, _BEYOND_PAIRS * terms[1].mean())
+    if width <= MOST_FACTORS:  # a single draw is then integrated on nodes
+        exact = [quick(_taken(draws, own))[0] for own in slices(_DRAWS_ON_NODES, 1)]
+        beyond = _mean_of(exact - terms.sum(axis=0)[:_DRAWS_ON_NODES])
+    if error > aim:
+        return refined, beyond
+    return quick, Integral(gaps.mean() + beyond.log_value, np.hypot(error, beyond.error))
+
+
+def _taken(draws: Arrays, some: slice) -> Arrays:
+    return {name: values[some] for name, values in draws.items()}
+
+
+def _mean_of(values: np.ndarray) -> Integral:
+    return Integral(values.mean(), values.std(ddof=1) / np.sqrt(len(values)))
 
 
 def _summary(rows: Scatter | None) -> Complete | None:

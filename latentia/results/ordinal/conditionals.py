@@ -69,11 +69,15 @@ class ItemConditionals(Conditionals):
         densities[:, repeats] = densities[:, first[places[repeats]]]
         return densities
 
-    def with_remainders(self, values: np.ndarray, draw: int) -> np.ndarray:
-        """(2, m): under one draw, the propagated log densities, and most of what those lack."""
-        rows = self._rows(values)
-        blocks = (self._cells(rows[some], draw) for some in slices(len(rows), 2**12 // self.p))
-        return np.hstack(list(map(log_densities_and_remainders, blocks)))
+    def with_remainders(self, values: np.ndarray) -> np.ndarray:
+        """(2, draw, m): the log densities by propagation, and most of what those lack."""
+        rows, size = self._rows(values), _CELLS_A_PIECE // self.p
+        found, draws = np.empty((2, self.count, len(rows))), np.arange(self.count)
+        for some in slices(len(rows), size):
+            for chunk in slices(self.count, size // len(rows[some])):
+                cells = self._cells(rows[some], draws[chunk])
+                found[:, chunk, some] = log_densities_and_remainders(cells)
+        return found
 
     def probabilities(self, values: np.ndarray) -> np.ndarray:
         """(m, p, k): of each category of an item, if it were asked of the row afresh."""
