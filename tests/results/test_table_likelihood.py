@@ -50,4 +50,5 @@ def test_what_propagation_leaves_out_is_put_back(rows, problem, spread):
     assert isinstance(likelihood, RefinedLikelihood) == (spread > 0.1)
     propagated = RefinedLikelihood(problem).with_remainders(draws)[0]
     assert (exact - propagated[:6]).mean() > 2
-    assert likelihood(draws)[:6] + added.log_value == pytest.approx(exact, abs=0.01 + spread / 3)
+    missed = likelihood(draws)[:6] + added.log_value - exact
+    assert abs(missed.mean()) < 4 * added.error < 0.2 and missed.std() < 0.1
