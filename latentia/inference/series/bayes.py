@@ -74,7 +74,7 @@ class SeriesTarget:
         for count in range(q, 0, -1):
             fewer = replace(self.problem, structure=replace(self.problem.structure, q=count - 1))
             lower = maximise(fewer, None, _SEARCH_STEPS, 0).log_likelihoods[0]
-            dynamics = chdtri(lags * (2 * count - 1), 0.05) if lags else 0.0
+            dynamics = chdtri(lags * (2 * count - 1), 0.01) if lags else 0.0
             if 2 * (height - lower) > gain_from_noise(n, p - count + 1) + dynamics:
                 return count
             height = lower

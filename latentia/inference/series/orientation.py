@@ -12,12 +12,12 @@ def rotated(parameters: Arrays, rotation: Rotation) -> tuple[Arrays, bool]:
     before = uncorrelated(parameters)
     after = before | {"loadings": np.array(before["loadings"], order="C")}
     settled = alignment.rotate(after, rotation, common_scale=False)
-    return _following(before, after), settled
+    return following(before, after), settled
 
 
 def rotated_exactly(draws: Arrays, rotation: Rotation) -> Arrays:
     """Of uncorrelated draws that all but coincide."""
-    return _following(draws, draws | alignment.rotated_exactly(draws, rotation, False))
+    return following(draws, draws | alignment.rotated_exactly(draws, rotation, False))
 
 
 def uncorrelated(parameters: Arrays) -> Arrays:
@@ -29,8 +29,8 @@ def uncorrelated(parameters: Arrays) -> Arrays:
     return _turned(others, root) | {"loadings": others["loadings"] @ root}
 
 
-def _following(before: Arrays, after: Arrays) -> Arrays:
-    """There are fewer factors than columns, so the two sets of loadings tell the turn."""
+def following(before: Arrays, after: Arrays) -> Arrays:
+    """`after`, with the dynamics of `before` turned as its loadings were, which have rank q."""
     if "transition" not in before:
         return after
     sds = np.sqrt(alignment.implied_variances(before))[..., None]
