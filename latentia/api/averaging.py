@@ -13,6 +13,7 @@ from latentia.errors import DataError, collected_warnings, listing
 from latentia.results.average import Average, modelled_columns
 from latentia.results.model_fit import ModelFit
 from latentia.results.posterior import Posterior
+from latentia.results.series.fit import SeriesFit
 from latentia.runtime import shows_progress
 from latentia.views import view_of
 
@@ -48,6 +49,11 @@ def average(
         if not isinstance(fit, ModelFit):
             kind = type(fit).__name__
             raise TypeError(f"{listing([name])} is a {kind}, which has no density to average.")
+        if isinstance(fit, SeriesFit):
+            raise ValueError(
+                f"{listing([name])} is a time series, whose rows cannot each be given to another "
+                "fit. Rank such fits with lt.compare, and forecast with the best."
+            )
         if test is None and not isinstance(fit, Posterior):
             raise ValueError(
                 f"{listing([name])} is no posterior, so it has no LOO to stack by. Use fit_mcmc, "

@@ -117,6 +117,8 @@ OF_POSTERIORS = {
     "extend": lambda fit, X: finite(fit.extend(10).loadings),
     "ppp": lambda fit, X: finite(fit.predictive_check(2).ppp),
     "to_arviz": lambda fit, X: fit.to_arviz(log_likelihood=True, posterior_predictive=True),
+    "log_prior": lambda fit, X: finite(fit.to_arviz(log_prior=True)["log_prior"].to_dataarray()),
+    "latent_draws": lambda fit, X: finite(fit.latent_draws(X, 2)),
     "portfolio_risk": lambda fit, X: finite(fit.portfolio_risk(np.ones(5))),
 }
 

@@ -11,6 +11,7 @@ import latentia as lt
 from latentia.api.refits import made_valid
 from latentia.data.folds import split
 from latentia.data.table import as_table
+from latentia.results.elpd import unreliable_rows, with_exact_terms
 from latentia.results.extensible import held_out_scores, refittable_rows
 from tests.results.workflow_kinds import KINDS, ROWS, fitted, quietly, short_fit
 
@@ -113,6 +114,27 @@ def test_a_loaded_posterior_is_refitted_and_what_cannot_be_is_refused(outlying, 
     draws = {name: x.to_numpy() for name, x in fitted("svi")[0].draws.items()}
     with pytest.raises(ValueError, match=r"from_draws.*cross_validate"):
         lt.compare({"own": lt.FactorAnalysis(2).from_draws(draws, far)})
+
+
+def test_rows_outside_a_subsample_follow_its_corrected_terms():
+    loo = fitted("gaussian")[0].loo(subsample=20)
+    loo = replace(loo, good_k=np.sort(loo.pareto_k)[-2])
+    (row,) = unreliable_rows(loo)
+    assert loo.elpd_i.index[row] == loo.pareto_k.idxmax()
+    exact = with_exact_terms(loo, loo.elpd_i.to_numpy()[[row]] - 2)
+    assert exact.elpd == pytest.approx(loo.elpd - 2 * len(ROWS) / 20)
+
+
+@pytest.mark.long
+def test_a_posterior_over_counts_is_refitted_and_so_is_one_count_of_it():
+    rows = np.random.default_rng(0).normal(np.resize([0, 6], (60, 1)))
+    post = short_fit(lt.SphericalMixture(range(1, 4)), rows, num_samples=150)
+    for fit in (post, post.given(2)):
+        own = refittable_rows(fit)
+        scores, _ = held_out_scores(fit, own.take(slice(4, None)), own.take(slice(4)), 0)
+        assert_allclose(scores, fit.loo().elpd_i[:4], atol=0.2)
+    assert np.isfinite(post.given(2).to_arviz(log_prior=True)["log_prior"]["variances"]).all()
+    assert lt.average({"any": post, "one": short_fit(FULL, rows)}).weights["any"] > 0.9
 
 
 @pytest.mark.long

@@ -133,8 +133,7 @@ class FactorPosterior(Posterior, FactorFit):
         return super()._draws_of(name)
 
     def _latent_draws(self, X: Data, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        if not self.n_factors:
-            return super()._latent_draws(X, numbers, rng)
+        self._require_factors()
         table = super()._conform(X, "latent_draws")
         if self._row_means is None:
             return self._drawn_factors(numbers, table.values, rng)
