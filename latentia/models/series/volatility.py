@@ -1,0 +1,218 @@
+"""Rows whose scale persists: x_t given the past is normal or Student, with scatter s_t Sigma.
+
+    s_1 = 1,    s_t+1 = a w_t d_t / p + b s_t + (1 - a - b)
+
+d_t is the squared Mahalanobis distance of row t under Sigma. w_t = (v + p) / (v + d_t / s_t) for
+Student rows, and 1 for normal ones. Where cells are missing, w_t d_t is replaced by its expectation
+given the others: their own w_t d_t, and s_t for each missing cell.
+
+The three `weights` a, b and 1 - a - b are on an array's last axis.
+"""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from scipy.linalg.blas import dtbsv
+from scipy.special import digamma
+
+from latentia.linalg.arrays import Array, namespace
+from latentia.linalg.loops import scan
+from latentia.linalg.lowrank import (
+    Conditioned,
+    Patterns,
+    by_row,
+    cell_counts,
+    condition_rows,
+    find_patterns,
+)
+from latentia.models.factor.estimate import Estimate
+from latentia.models.tails import tails_with
+
+WEIGHTS = "volatility_weights"
+WEIGHT_NAMES = ("shock", "memory", "baseline")
+# Newton's method squares the error, so a step this small leaves none.
+_LAST_STEP, _MOST_STEPS = 1e-7, 50
+
+
+def scales_of(distances: Array, cells: Array, p: int, weights: Array, df: Array | None) -> Array:
+    """s_1 to s_n+1 (..., n + 1), in NumPy or JAX.
+
+    Args:
+        distances: (..., n), squared, under Sigma and over each row's observed cells.
+        cells: (n,) or (1,), how many of the p cells each row observes.
+        weights: (..., 3).
+        df: (...), or None for normal rows.
+    """
+    xp, n = namespace(distances, weights, 0.0 if df is None else df), distances.shape[-1]
+    if xp is np and distances.size == n > 0:
+        one = distances.ravel(), cells, p, weights.ravel(), None if df is None else np.ravel(df)[0]
+        return _by_newton(*one).reshape(*distances.shape[:-1], n + 1)
+    shock, memory, baseline = xp.moveaxis(weights, -1, 0)
+
+    def step(scale: Array, row: Mapping[str, Array]) -> tuple[Array, tuple[Array]]:
+        news = _news(row["distance"], row["cells"], p, scale, df)
+        scale = shock * news + memory * scale + baseline
+        return scale, (scale,)
+
+    rows = {"distance": xp.moveaxis(distances, -1, 0), "cells": xp.broadcast_to(cells, (n,))}
+    first = xp.ones(distances.shape[:-1])
+    later = scan(xp, step, first, rows)[1][0] if n else xp.ones((0, *first.shape))
+    return xp.moveaxis(xp.concatenate([first[None], later]), 0, -1)
+
+
+def simulated_scales(
+    distances: Array, p: int, weights: Array, df: Array | None, first: Array
+) -> Array:
+    """s_t (..., n) from `first` (...), for rows sqrt(s_t) y_t whose y_t have these `distances`."""
+    xp = namespace(distances, weights)
+    shock, memory, baseline = xp.moveaxis(weights, -1, 0)
+
+    def step(scale: Array, row: Mapping[str, Array]) -> tuple[Array, tuple[Array]]:
+        news = _news(scale * row["distance"], p, p, scale, df)
+        return shock * news + memory * scale + baseline, (scale,)
+
+    rows = {"distance": xp.moveaxis(distances, -1, 0)}
+    return xp.moveaxis(scan(xp, step, first, rows)[1][0], 0, -1)
+
+
+def expected_scales(first: np.ndarray, weights: np.ndarray, steps: int) -> np.ndarray:
+    """E[s] (..., steps), which falls back from `first` (...) to 1 at the rate a + b."""
+    return 1 + (first[..., None] - 1) * (1 - weights[..., 2:]) ** np.arange(steps)
+
+
+def scaled_log_densities(
+    constants: Array, distances: Array, cells: Array, scales: Array, df: Array | None
+) -> Array:
+    """Of rows with scatter `scales` times Sigma, from their constants and distances under Sigma."""
+    constants = constants + cells * namespace(scales).log(scales)
+    return tails_with(df).log_densities(constants, distances / scales, cells)
+
+
+class Slopes(NamedTuple):
+    log_likelihood: float
+    by_estimate: Estimate
+    by_weights: np.ndarray  # (3,), as if each were free
+
+
+class VolatileRows(NamedTuple):
+    """Consecutive periods, of which some may be empty. It is a pytree."""
+
+    rows: np.ndarray  # (n, p), 0 in missing cells
+    patterns: Patterns | None
+    given_df: np.ndarray  # (1,) for Student rows whose v is not estimated, and else (0,)
+    weights: Array = np.array([0.0, 0.0, 1.0])
+
+    @classmethod
+    def of(cls, values: np.ndarray, tail_df: float | None) -> "VolatileRows":
+        """`tail_df` is infinite for normal rows, and None if it is part of each estimate."""
+        given = [] if tail_df in (None, np.inf) else [tail_df]
+        return cls(*find_patterns(values), np.array(given, float))
+
+    def log_likelihood(self, estimate: Estimate) -> Array:
+        """With constants, in NumPy or JAX."""
+        return self._passed(estimate)[0]
+
+    def slopes(self, estimate: Estimate) -> Slopes:
+        """The log-likelihood and its gradient, by one pass forward in time and one back."""
+        total, found, cells, scales = self._passed(estimate)
+        df, p, shock = self._df(estimate), self.rows.shape[1], self.weights[0]
+        distances = found.distances
+        relative, precisions, shares, rates = _local(distances, cells, p, scales, self.weights, df)
+        own = (precisions * relative - cells) / (2 * scales)
+        # The derivative of all later rows' log density in each next scale.
+        by_next = _recurrence(rates[1:], np.append(own[1:], 0.0), backward=True)
+        pulls = precisions * (1 / scales - 2 * shock / p * by_next * (1 - shares))
+        news = _news(distances, cells, p, scales, df)
+        by_estimate = _by_estimate(found, self.patterns, estimate, pulls)
+        if len(estimate.tail_df):
+            by_df = digamma((df + cells) / 2) - digamma(df / 2) - np.log1p(relative / df)
+            by_df += (1 - precisions) * (1 + 2 * shock / p * by_next * scales * shares)
+            by_estimate = by_estimate._replace(tail_df=by_df.sum(keepdims=True) / 2)
+        by_weights = np.array([by_next @ news, by_next @ scales, by_next.sum()])
+        return Slopes(float(total), by_estimate, by_weights)
+
+    def _df(self, estimate: Estimate) -> Array | None:
+        df = self.given_df if len(self.given_df) else estimate.tail_df
+        return df[0] if len(df) else None
+
+    def _passed(self, estimate: Estimate) -> tuple[Array, Conditioned, Array, Array]:
+        """The log-likelihood, the rows under Sigma, their counts of cells, and their scales."""
+        patterns, df = self.patterns, self._df(estimate)
+        centred = self.rows - estimate.mean
+        found = condition_rows(centred, patterns, estimate.loadings, estimate.noise)
+        cells = by_row(cell_counts(self.rows, patterns), patterns)
+        scales = scales_of(found.distances, cells, self.rows.shape[1], self.weights, df)[:-1]
+        constants = by_row(found.constants, patterns)
+        total = scaled_log_densities(constants, found.distances, cells, scales, df).sum()
+        return total, found, cells, scales
+
+
+def _news(distances: Array, cells: Array, p: int, scales: Array, df: Array | None) -> Array:
+    """w d / p, whose expectation is the scale."""
+    precisions = 1.0 if df is None else (df + cells) / (df + distances / scales)
+    return (precisions * distances + (p - cells) * scales) / p
+
+
+def _local(
+    distances: np.ndarray,
+    cells: np.ndarray,
+    p: int,
+    scales: np.ndarray,
+    weights: np.ndarray,
+    df: float | None,
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """For each row: e = d / s, w, the share e / (v + e), and the derivative of the next s in s."""
+    relative = distances / scales
+    precisions, shares = np.ones(1), np.zeros(len(relative))
+    if df is not None:
+        near = 1 / (df + relative)
+        precisions, shares = (df + cells) * near, relative * near
+    rates = weights[1] + weights[0] / p * (precisions * relative * shares + (p - cells))
+    return relative, precisions, shares, rates
+
+
+def _by_newton(
+    distances: np.ndarray, cells: np.ndarray, p: int, weights: np.ndarray, df: float | None
+) -> np.ndarray:
+    """`scales_of` for one series, with no Python loop over its rows.
+
+    Each step solves the recursion as linearised about the last. The next scale is concave in this
+    one, so the steps fall to the answer from above. They start from that for normal rows.
+    """
+    shock, memory, baseline = weights
+    rates = np.broadcast_to(memory + shock * (p - cells) / p, distances.shape)
+    scales = _recurrence(rates, np.append(1.0, baseline + shock / p * distances))
+    for _ in range(0 if df is None else _MOST_STEPS):
+        _, precisions, shares, rates = _local(distances, cells, p, scales[:-1], weights, df)
+        rests = baseline + shock / p * precisions * distances * (1 - shares)
+        before, scales = scales, _recurrence(rates, np.append(1.0, rests))
+        if not np.abs(before / scales - 1).max() > _LAST_STEP:
+            break
+    return scales
+
+
+def _recurrence(rates: np.ndarray, terms: np.ndarray, backward: bool = False) -> np.ndarray:
+    """y_t+1 = rates_t y_t + terms_t+1, or `backward` y_t = rates_t y_t+1 + terms_t."""
+    band = np.zeros((len(terms), 2))
+    band[:-1, 1] = -rates
+    return dtbsv(1, band.T, terms, lower=1, trans=int(backward), diag=1)
+
+
+def _by_estimate(
+    found: Conditioned, patterns: Patterns | None, at: Estimate, pulls: np.ndarray
+) -> Estimate:
+    """The gradient of -(constant_t + pull_t d_t) / 2, summed over the rows."""
+    (p, q), residuals = at.loadings.shape, found.residuals
+    sizes, observed = np.array([len(pulls)]), np.ones((1, 1))
+    if patterns is not None:
+        sizes, observed = np.bincount(patterns.of_row), patterns.observed
+    stacked = found.covariances.reshape(len(sizes), q * q) * sizes[:, None]
+    spread = np.vecmat(at.loadings, (observed.T @ stacked).reshape(observed.shape[1], q, q))
+    squares = pulls @ residuals**2 + np.vecdot(spread, at.loadings)
+    return at._replace(
+        mean=pulls @ residuals / at.noise,
+        loadings=(residuals.T @ (found.scores * pulls[:, None]) - spread) / at.noise[:, None],
+        noise=(squares / at.noise - sizes @ observed * np.ones(p)) / (2 * at.noise),
+        root=np.zeros_like(at.root),
+    )
