@@ -37,9 +37,9 @@ from latentia.models.series.volatility import WEIGHTS, VolatileRows
 from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
 from latentia.runtime import blas_threads_for
 
-# The weights are a, (1 - a) r and (1 - a) (1 - r). These a and r are tried as starts.
-_FIRST_SHOCKS, _FIRST_MEMORIES = (0.01, 0.05, 0.15, 0.4), (0.2, 0.7, 0.9, 0.98)
-_LEAST_REST = 1e-6  # of 1 - a and of 1 - r
+# The weights are c, (1 - c) r and (1 - c) (1 - r), for "sticks" c and r. These are tried as starts.
+_FIRST_BASELINES, _FIRST_SHARES = (0.01, 0.05, 0.2, 0.7), (0.02, 0.08, 0.25, 0.7)
+_LEAST_BASELINE = 1e-6
 _DF_PRIOR = Gamma(PRIOR_SHAPE, PRIOR_RATE)
 _OFFSETS = np.log([2.0, 1.0])  # of NumPyro's unconstrained simplex
 
@@ -55,26 +55,28 @@ def maximum_likelihood(
     first = search.maximise(data, structure, plan).estimate
 
     def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        """The point ends with -log(1 - a) and -log(1 - r)."""
-        at, sticks = static.unpack(point[:-2]), -np.expm1(-point[-2:])
+        """The point ends with log c and r."""
+        at, sticks = static.unpack(point[:-2]), np.array([np.exp(point[-2]), point[-1]])
         found = rows._replace(weights=_weights(sticks)).slopes(at)
         by_static = static.chained(point[:-2], at, found.by_estimate)
-        by_sticks = -2 / data.n * _by_sticks(sticks, found.by_weights) * (1 - sticks)
+        by_sticks = -2 / data.n * _by_sticks(sticks, found.by_weights) * [sticks[0], 1]
         return -2 / data.n * found.log_likelihood, np.append(by_static, by_sticks)
 
-    highest = [-np.log(_LEAST_REST)] * 2
-    bounds = Bounds(np.append(static.bounds.lb, [0, 0]), np.append(static.bounds.ub, highest))
+    lowest = [np.log(_LEAST_BASELINE), 0]
+    bounds = Bounds(np.append(static.bounds.lb, lowest), np.append(static.bounds.ub, [0, 1]))
     with blas_threads_for(data.p):
-        start = np.append(static.pack(first), -np.log1p(-_first_sticks(rows, first)))
+        baseline, share = _first_sticks(rows, first)
+        start = np.append(static.pack(first), [np.log(baseline), share])
         point, value, converged = descend(
             objective, start, bounds, plan.max_iter, GRADIENT_TOLERANCE / 20
         )
-    at, (shock, memory) = static.unpack(point[:-2]), -np.expm1(-point[-2:])
+    # With no shock the scale stays at 1, whatever its memory.
+    at, baseline = static.unpack(point[:-2]), np.exp(point[-2]) if point[-1] else 1.0
     draw = {
         "loadings": at.loadings * data.scale[:, None],
         "noise_variances": at.noise * data.scale**2,
         "mean": data.center + at.mean * data.scale,
-        WEIGHTS: _weights(np.array([shock, memory * (shock > 0)])),  # no shock leaves no memory
+        WEIGHTS: _weights(np.array([baseline, point[-1]])),
     } | ({"tail_df": at.tail_df.reshape(())} if at.tail_df.size else {})
     return PointEstimate(
         parameters={name: own[None, None] for name, own in draw.items()},
@@ -198,10 +200,10 @@ class _VolatileDensity(LoadingDensity):
         return parameters, log_prior
 
     def _unconstrained_sites(self, values: Arrays) -> Arrays:
-        sites, (shock, memory, _) = super()._unconstrained_sites(values), values[WEIGHTS]
+        sites, (baseline, shock, _) = super()._unconstrained_sites(values), values[WEIGHTS]
         if "tail_df" in values:
             sites["tail_df"] = np.log(values["tail_df"] - PRIOR_SHIFT)
-        return sites | {WEIGHTS: logit([shock, memory / (1 - shock)]) + _OFFSETS}
+        return sites | {WEIGHTS: logit([baseline, shock / (1 - baseline)]) + _OFFSETS}
 
 
 class _PerScale(Recoded):
@@ -233,18 +235,18 @@ class _PerScale(Recoded):
 
 
 def _weights(sticks: np.ndarray) -> np.ndarray:
-    """(..., 3), from a and r (..., 2)."""
-    shock, memory = np.moveaxis(sticks, -1, 0)
-    return np.stack([shock, (1 - shock) * memory, (1 - shock) * (1 - memory)], axis=-1)
+    """(..., 3), from c and r (..., 2)."""
+    baseline, share = sticks.T
+    return np.array([baseline, (1 - baseline) * share, (1 - baseline) * (1 - share)]).T
 
 
 def _by_sticks(sticks: np.ndarray, by_weights: np.ndarray) -> np.ndarray:
-    shock, memory = sticks
-    return np.array([[1, -memory, memory - 1], [0, 1 - shock, shock - 1]]) @ by_weights
+    baseline, share = sticks
+    return np.array([[1, -share, share - 1], [0, 1 - baseline, baseline - 1]]) @ by_weights
 
 
 def _first_sticks(rows: VolatileRows, at: Estimate) -> np.ndarray:
-    tried = np.array(list(product(_FIRST_SHOCKS, _FIRST_MEMORIES)))
+    tried = np.array(list(product(_FIRST_BASELINES, _FIRST_SHARES)))
     heights = [rows._replace(weights=own).log_likelihood(at) for own in _weights(tried)]
     return tried[np.argmax(heights)]
 

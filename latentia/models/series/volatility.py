@@ -1,12 +1,12 @@
 """Rows whose scale persists: x_t given the past is normal or Student, with scatter s_t Sigma.
 
-    s_1 = 1,    s_t+1 = a w_t d_t / p + b s_t + (1 - a - b)
+    s_1 = 1,    s_t+1 = (1 - a - b) + a w_t d_t / p + b s_t
 
 d_t is the squared Mahalanobis distance of row t under Sigma. w_t = (v + p) / (v + d_t / s_t) for
 Student rows, and 1 for normal ones. Where cells are missing, w_t d_t is replaced by its expectation
 given the others: their own w_t d_t, and s_t for each missing cell.
 
-The three `weights` a, b and 1 - a - b are on an array's last axis.
+The three `weights` 1 - a - b, a and b are on an array's last axis.
 """
 
 from collections.abc import Mapping
@@ -30,9 +30,9 @@ from latentia.models.factor.estimate import Estimate
 from latentia.models.tails import tails_with
 
 WEIGHTS = "volatility_weights"
-WEIGHT_NAMES = ("shock", "memory", "baseline")
+WEIGHT_NAMES = ("baseline", "shock", "memory")
 # Newton's method squares the error, so a step this small leaves none.
-_LAST_STEP, _MOST_STEPS = 1e-7, 50
+_LAST_STEP, _MOST_STEPS = 1e-6, 50
 
 
 def scales_of(distances: Array, cells: Array, p: int, weights: Array, df: Array | None) -> Array:
@@ -48,7 +48,7 @@ def scales_of(distances: Array, cells: Array, p: int, weights: Array, df: Array 
     if xp is np and distances.size == n > 0:
         one = distances.ravel(), cells, p, weights.ravel(), None if df is None else np.ravel(df)[0]
         return _by_newton(*one).reshape(*distances.shape[:-1], n + 1)
-    shock, memory, baseline = xp.moveaxis(weights, -1, 0)
+    baseline, shock, memory = xp.moveaxis(weights, -1, 0)
 
     def step(scale: Array, row: Mapping[str, Array]) -> tuple[Array, tuple[Array]]:
         news = _news(row["distance"], row["cells"], p, scale, df)
@@ -66,7 +66,7 @@ def simulated_scales(
 ) -> Array:
     """s_t (..., n) from `first` (...), for rows sqrt(s_t) y_t whose y_t have these `distances`."""
     xp = namespace(distances, weights)
-    shock, memory, baseline = xp.moveaxis(weights, -1, 0)
+    baseline, shock, memory = xp.moveaxis(weights, -1, 0)
 
     def step(scale: Array, row: Mapping[str, Array]) -> tuple[Array, tuple[Array]]:
         news = _news(scale * row["distance"], p, p, scale, df)
@@ -78,7 +78,7 @@ def simulated_scales(
 
 def expected_scales(first: np.ndarray, weights: np.ndarray, steps: int) -> np.ndarray:
     """E[s] (..., steps), which falls back from `first` (...) to 1 at the rate a + b."""
-    return 1 + (first[..., None] - 1) * (1 - weights[..., 2:]) ** np.arange(steps)
+    return 1 + (first[..., None] - 1) * (1 - weights[..., :1]) ** np.arange(steps)
 
 
 def scaled_log_densities(
@@ -101,7 +101,7 @@ class VolatileRows(NamedTuple):
     rows: np.ndarray  # (n, p), 0 in missing cells
     patterns: Patterns | None
     given_df: np.ndarray  # (1,) for Student rows whose v is not estimated, and else (0,)
-    weights: Array = np.array([0.0, 0.0, 1.0])
+    weights: Array = np.array([1.0, 0.0, 0.0])
 
     @classmethod
     def of(cls, values: np.ndarray, tail_df: float | None) -> "VolatileRows":
@@ -116,20 +116,22 @@ class VolatileRows(NamedTuple):
     def slopes(self, estimate: Estimate) -> Slopes:
         """The log-likelihood and its gradient, by one pass forward in time and one back."""
         total, found, cells, scales = self._passed(estimate)
-        df, p, shock = self._df(estimate), self.rows.shape[1], self.weights[0]
-        distances = found.distances
-        relative, precisions, shares, rates = _local(distances, cells, p, scales, self.weights, df)
+        df, p, (_, shock, memory) = self._df(estimate), self.rows.shape[1], self.weights
+        relative = found.distances / scales
+        precisions = tails_with(df).weights(relative, cells)
+        shares = 0.0 if df is None else relative / (df + relative)
+        news = _news(found.distances, cells, p, scales, df)
+        rates = memory + shock / p * (precisions * relative * shares + (p - cells))
         own = (precisions * relative - cells) / (2 * scales)
         # The derivative of all later rows' log density in each next scale.
-        by_next = _recurrence(rates[1:], np.append(own[1:], 0.0), backward=True)
+        by_next = _recurrence(rates[:0:-1], 0.0, own[:0:-1])[::-1]
         pulls = precisions * (1 / scales - 2 * shock / p * by_next * (1 - shares))
-        news = _news(distances, cells, p, scales, df)
         by_estimate = _by_estimate(found, self.patterns, estimate, pulls)
         if len(estimate.tail_df):
             by_df = digamma((df + cells) / 2) - digamma(df / 2) - np.log1p(relative / df)
             by_df += (1 - precisions) * (1 + 2 * shock / p * by_next * scales * shares)
             by_estimate = by_estimate._replace(tail_df=by_df.sum(keepdims=True) / 2)
-        by_weights = np.array([by_next @ news, by_next @ scales, by_next.sum()])
+        by_weights = np.array([by_next.sum(), by_next @ news, by_next @ scales])
         return Slopes(float(total), by_estimate, by_weights)
 
     def _df(self, estimate: Estimate) -> Array | None:
@@ -154,24 +156,6 @@ def _news(distances: Array, cells: Array, p: int, scales: Array, df: Array | Non
     return (precisions * distances + (p - cells) * scales) / p
 
 
-def _local(
-    distances: np.ndarray,
-    cells: np.ndarray,
-    p: int,
-    scales: np.ndarray,
-    weights: np.ndarray,
-    df: float | None,
-) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    """For each row: e = d / s, w, the share e / (v + e), and the derivative of the next s in s."""
-    relative = distances / scales
-    precisions, shares = np.ones(1), np.zeros(len(relative))
-    if df is not None:
-        near = 1 / (df + relative)
-        precisions, shares = (df + cells) * near, relative * near
-    rates = weights[1] + weights[0] / p * (precisions * relative * shares + (p - cells))
-    return relative, precisions, shares, rates
-
-
 def _by_newton(
     distances: np.ndarray, cells: np.ndarray, p: int, weights: np.ndarray, df: float | None
 ) -> np.ndarray:
@@ -180,23 +164,27 @@ def _by_newton(
     Each step solves the recursion as linearised about the last. The next scale is concave in this
     one, so the steps fall to the answer from above. They start from that for normal rows.
     """
-    shock, memory, baseline = weights
-    rates = np.broadcast_to(memory + shock * (p - cells) / p, distances.shape)
-    scales = _recurrence(rates, np.append(1.0, baseline + shock / p * distances))
-    for _ in range(0 if df is None else _MOST_STEPS):
-        _, precisions, shares, rates = _local(distances, cells, p, scales[:-1], weights, df)
-        rests = baseline + shock / p * precisions * distances * (1 - shares)
-        before, scales = scales, _recurrence(rates, np.append(1.0, rests))
-        if not np.abs(before / scales - 1).max() > _LAST_STEP:
+    baseline, shock, memory = weights
+    kept, shocks = memory + shock * (p - cells) / p, shock / p * distances
+    scales = _recurrence(kept, 1.0, baseline + shocks)
+    if df is None:
+        return scales
+    # With h = d / (v s + d), w d is (v + p) h s, whose tangent is (v + p) (h^2 s + (1 - h)^2 d / v).
+    most, reach, shocks = shock / p * (df + cells), distances / df, shocks * (1 + cells / df)
+    for _ in range(_MOST_STEPS):
+        shares = reach / (scales[:-1] + reach)
+        rates, rests = kept + most * shares**2, baseline + shocks * (1 - shares) ** 2
+        before, scales = scales, _recurrence(rates, 1.0, rests)
+        if not abs(before / scales - 1).max() > _LAST_STEP:
             break
     return scales
 
 
-def _recurrence(rates: np.ndarray, terms: np.ndarray, backward: bool = False) -> np.ndarray:
-    """y_t+1 = rates_t y_t + terms_t+1, or `backward` y_t = rates_t y_t+1 + terms_t."""
-    band = np.zeros((len(terms), 2))
-    band[:-1, 1] = -rates
-    return dtbsv(1, band.T, terms, lower=1, trans=int(backward), diag=1)
+def _recurrence(rates: np.ndarray, first: float, terms: np.ndarray) -> np.ndarray:
+    """y (n + 1,) from y_0 = `first` and y_t+1 = rates_t y_t + terms_t, as a bidiagonal system."""
+    band, right = np.zeros((len(terms) + 1, 2)), np.empty(len(terms) + 1)
+    band[:-1, 1], right[0], right[1:] = -rates, first, terms
+    return dtbsv(1, band.T, right, lower=1, diag=1, overwrite_x=1)
 
 
 def _by_estimate(
