@@ -6,7 +6,7 @@ A part that a result lacks is None. What costs time is a function, and runs only
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from html import escape
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import pandas as pd
@@ -18,6 +18,7 @@ from latentia.data.items import Items
 from latentia.data.predictors import Predictors
 from latentia.data.scatter import Scatter
 from latentia.data.table import Columns, Data, Label, Table
+from latentia.models.gaussian import Gaussian
 
 Tables = dict[str, pd.DataFrame]  # by caption
 State = Literal["converged", "not converged", "degenerate", "given", "exact"]
@@ -173,6 +174,14 @@ class Curves(NamedTuple):
     edges: np.ndarray  # (p, k + 1)
 
 
+class Course(NamedTuple):
+    """Of a time series. Each function takes all its rows."""
+
+    latent: Callable[[Table, Any], Gaussian]  # "smoothed" or "filtered"
+    forecast: Callable[[Table, int, int], Any]  # from steps and a seed
+    volatility: Callable[[Table], pd.Series] | None
+
+
 class Measurement(NamedTuple):
     name: str  # of the kind of model
     engine: str
@@ -212,6 +221,7 @@ class View:
     measurement: Measurement | None = None
     tests: Tests | None = None
     curves: Curves | None = None
+    course: Course | None = None
     groups: Mapping[Label, "Viewable"] = field(default_factory=dict)  # each one's part of the fit
 
     @property

@@ -22,6 +22,8 @@ from latentia.results.model_fit import ModelFit
 from latentia.results.posterior import Posterior
 from latentia.results.projection import Projection
 from latentia.results.result import Result
+from latentia.results.series.fit import SeriesFit
+from latentia.results.series.predictions import scores_after
 from latentia.runtime import counted_off, shows_progress
 from latentia.views import view_of
 
@@ -56,6 +58,9 @@ def compare(
       were equally probable beforehand. Columns that end in `_halved` and `_doubled` repeat the last
       two with every prior's scale halved and doubled.
 
+    A series scores each `test` row given those before it, and given the fitted rows too where the
+    index shows that `test` continues them. Its posteriors need `test`, or `cross_validate`.
+
     Unlike criteria are never mixed, and fits to different data are refused.
     """
     if not isinstance(fits, Mapping) or not fits:
@@ -74,7 +79,7 @@ def compare(
             test = (training._replace(items=None) if number else training).in_numbers(test)
         with keeping_codes(any(training.columns.keep_codes for training in fitted[:1])):
             rows = in_memory(test, "compare")
-        table, criterion = _on_test_rows(fits, rows.without_empty_rows())
+        table, criterion = _on_test_rows(fits, rows)
     elif all(_criterion_of(fit) == "BIC" for fit in fits.values()):
         table, criterion = _by_bic(fits), "bic"
     else:
@@ -239,10 +244,11 @@ def _stacking_weights(terms: np.ndarray, counts: ArrayLike | None) -> np.ndarray
     return (weights / weights.sum()).round(9)
 
 
-def _on_test_rows(fits: Mapping[Name, Any], test: Table) -> tuple[pd.DataFrame, str]:
+def _on_test_rows(fits: Mapping[Name, Any], given: Table) -> tuple[pd.DataFrame, str]:
     if any(isinstance(fit, Elpd) for fit in fits.values()):
         raise ValueError("With test=, pass the fits themselves, not their loo or K-fold results.")
 
+    test = given.without_empty_rows()
     fitted = (view_of(fit).data for fit in fits.values())
     predictors = {label for own in fitted for label in own.columns.labels[own.n_modelled :]}
 
@@ -258,7 +264,9 @@ def _on_test_rows(fits: Mapping[Name, Any], test: Table) -> tuple[pd.DataFrame, 
         return own.frame() if own.columns.named else own.values
 
     densities = {
-        name: fit.score_samples(rows_for(fit)).to_numpy()
+        name: scores_after(fit, given)
+        if isinstance(fit, SeriesFit)
+        else fit.score_samples(rows_for(fit)).to_numpy()
         for name, fit in fits.items()
         if isinstance(fit, ModelFit)
     }

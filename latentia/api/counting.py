@@ -59,7 +59,7 @@ class Counting(Protocol):
         """Given all the fits made, with choices among those `shown`."""
 
 
-def _with_likelihoods(
+def with_likelihoods(
     own: Criteria, fits: Mapping[int, MaximumLikelihood | FactorEstimate]
 ) -> Criteria:
     names, counts = ("log_likelihood", "n_parameters", "converged", "bic"), own.table.index
@@ -68,7 +68,7 @@ def _with_likelihoods(
     return Criteria(table.join(own.table), choices, own.findings)
 
 
-def _more_factors(best: int, most: int) -> str:
+def more_factors(best: int, most: int) -> str:
     return "Try more." if best < most else "These data cannot identify more."
 
 
@@ -125,7 +125,7 @@ class Factors:
             )
 
     def advice(self, best: int) -> str:
-        return _more_factors(best, self.most)
+        return more_factors(best, self.most)
 
     def needs(self, counts: Collection[int]) -> set[int]:
         # Singular BIC builds each count's evidence on all the smaller ones.
@@ -135,11 +135,11 @@ class Factors:
         table = self._table.reindex(shown)
         findings = [warning("difficulty_factors", "data", self.artefact)] if self.artefact else []
         if not self._singular:
-            return _with_likelihoods(Criteria(table, self._choices, findings), fits)
+            return with_likelihoods(Criteria(table, self._choices, findings), fits)
         likelihoods = {count: fit.log_likelihood for count, fit in fits.items()}
         table.insert(0, "sbic", pd.Series(criteria.singular_bic(likelihoods, *self._size)))
         choices = {"singular BIC": int(table["sbic"].idxmin()), **self._choices}
-        return _with_likelihoods(Criteria(table, choices, findings), fits)
+        return with_likelihoods(Criteria(table, choices, findings), fits)
 
 
 class ItemFactors:
@@ -156,7 +156,7 @@ class ItemFactors:
         self._scree = items.parallel_analysis(source.pairs, held, seed)
 
     def advice(self, best: int) -> str:
-        return _more_factors(best, self.most)
+        return more_factors(best, self.most)
 
     def needs(self, counts: Collection[int]) -> set[int]:
         return {0, *counts}
@@ -195,7 +195,7 @@ class Clusters:
         table = pd.DataFrame({"icl": {count: fit.icl for count, fit in mixtures.items()}})
         lost = {count: fit for count, fit in mixtures.items() if fit.degenerate}
         findings = [self._collapse(lost)] if lost else []
-        return _with_likelihoods(
+        return with_likelihoods(
             Criteria(table, {"ICL": int(table["icl"].idxmin())}, findings), fits
         )
 

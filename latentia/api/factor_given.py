@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
 
-from latentia.api.factor_results import with_given_df
 from latentia.data.table import Columns
 from latentia.errors import DataError, listing
 from latentia.models.factor.structure import Structure
+from latentia.models.tails import with_given_df
 from latentia.results.factor.fit import FactorFit
 
 

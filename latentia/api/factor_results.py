@@ -16,6 +16,7 @@ from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.factor.rotation import Rotation
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.paths import Paths
+from latentia.models.tails import with_given_df
 from latentia.results.factor.estimate import FactorEstimate
 from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.posterior import FactorPosterior
@@ -81,12 +82,6 @@ def posterior_result(
 def prior_result(problem: FactorProblem, parameters: Arrays) -> FactorFit:
     """A fit that holds draws from the prior, as they come."""
     return FactorFit(**_fields(problem, parameters, "none"))
-
-
-def with_given_df(parameters: Arrays, tail_df: float | None) -> Arrays:
-    if tail_df is None or tail_df == np.inf:
-        return parameters
-    return {**parameters, "tail_df": np.full(parameters["mean"].shape[:2], tail_df)}
 
 
 def _with_draws(

@@ -10,7 +10,7 @@ from latentia.api.counting import Counting
 from latentia.checks.findings import Finding, announced, note, warning
 from latentia.checks.predictive import CHECKED_ROWS, compare_statistics, table_statistics
 from latentia.data.blockwise import located
-from latentia.data.folds import Folds, has_known_answers, split
+from latentia.data.folds import Fold, Folds, Split, has_known_answers, split
 from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, in_memory
@@ -58,6 +58,15 @@ class Model:
     def _used_columns(self, data: Data, method: str, weights: Weights | None) -> Table:
         return in_memory(data, method, weights=weights)
 
+    def _folds(self, table: Table, folds: Folds, seed: int, kept: np.ndarray | None) -> Split:
+        return split(table, folds, seed, kept)
+
+    def _training_rows(self, table: Table, fold: Fold) -> Table:
+        return replace(table.take(fold.train), weights=fold.train_counts)
+
+    def _held_out_scores(self, fit: ModelFit, table: Table, rows: np.ndarray) -> np.ndarray:
+        return np.asarray(fit.score_samples(table.take(rows)))
+
     @shows_progress("Folds")
     @takes_keep_codes
     def cross_validate(
@@ -77,6 +86,9 @@ class Model:
         Results of the same folds (for a count, the same `seed`) can be compared. A row that no fold
         tests is left out, and one that several test gets the mean of its scores.
 
+        A series looks forward only. A count of folds divides its later half into runs; each is
+        scored one step ahead, under a fit to all the rows before it.
+
         Args:
             data: the rows (n, p).
             method: the fit, which is "ml", "mcmc", "svi" or "wls".
@@ -93,17 +105,18 @@ class Model:
         if not hasattr(self, name):
             raise ValueError(f"{type(self).__name__} has no {name}.")
         table = self._used_columns(data, "cross_validate", weights)
-        plan = split(table, folds, seed, None if weights is None else counted_rows(data, weights))
+        kept = None if weights is None else counted_rows(data, weights)
+        plan = self._folds(table, folds, seed, kept)
         totals, times, troubled = np.zeros(len(table)), np.zeros(len(table)), []
         unscored = np.zeros(len(table), bool)
         with progress_bar(len(plan.folds), "Folds") as bar:
             for number, fold in enumerate(plan.folds, 1):
-                train = replace(table.take(fold.train), weights=fold.train_counts)
+                train = self._training_rows(table, fold)
                 test = replace(table.take(fold.test), weights=fold.test_counts)
                 with collected_warnings(), located(f"fold {number} of {len(plan.folds)}"):
                     fit = getattr(self, name)(train, seed=seed, **options)
                     known = has_known_answers(test, view_of(fit).data.items)
-                    scores = np.asarray(fit.score_samples(test.take(known)))
+                    scores = self._held_out_scores(fit, table, fold.test[known])
                 np.add.at(totals, fold.test[known], test.counts[known] * scores)
                 np.add.at(times, fold.test[known], test.counts[known])
                 unscored[fold.test[~known]] = True
@@ -171,6 +184,10 @@ class Model:
 
 def counting_of(model: Model, source: Rows | Scatter, seed: int, data: Data) -> Counting:
     return model._counting(source, seed, data)
+
+
+def folds_of(model: Model, table: Table, folds: Folds, seed: int, kept: np.ndarray | None) -> Split:
+    return model._folds(table, folds, seed, kept)
 
 
 def variants_of(family: type[Model], options: dict[str, Any]) -> dict[str, dict[str, Any]]:

@@ -14,9 +14,10 @@ from latentia.api.bayes_factors import Weighed, ranked, weighed_count
 from latentia.api.comparison import compare
 from latentia.api.counting import Counting
 from latentia.api.factor_problems import Opened
-from latentia.api.model import Model, counting_of, in_numbers_for, variants_of
+from latentia.api.model import Model, counting_of, folds_of, in_numbers_for, variants_of
+from latentia.api.series_counting import DEFAULT_ORDERS, SeriesFactors
 from latentia.checks.findings import Checked, Finding, announced, warning
-from latentia.data.folds import Folds, split
+from latentia.data.folds import Folds
 from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_source, in_memory
@@ -74,6 +75,10 @@ def recommendation(found: Selection[Fit]) -> str:
         by_shape = table.loc[:, [name.split()[-1] in get_args(CovarianceName) for name in table]]
         parts = [table.drop(columns=list(by_shape)), by_shape.rename_axis(columns="BIC")]
         choice += f" of the {table.loc[found.best, 'shape']} shape"
+    elif "lags" in table:
+        by_orders = table.filter(like="lags=")
+        parts = [table.drop(columns=list(by_orders)), by_orders.rename_axis(columns="BIC")]
+        choice += " with " + " and ".join(f"{x}={table.loc[found.best, x]}" for x in DEFAULT_ORDERS)
     if "probability" in table:
         of_evidence = table.loc[:, "log_evidence":"probability_doubled"]
         parts = [parts[0].drop(columns=list(of_evidence)), *parts[1:], of_evidence]
@@ -105,6 +110,10 @@ def select(
     factors at all. For `GaussianMixture` each count is fitted in six shapes, or in those that
     `covariance` and `shared` leave, and its best stands for it.
 
+    For `DynamicFactorAnalysis`, each count is fitted with `lags` 0, 1 and 2 and `noise_lags` 0 and
+    1, or with those given as a number or a range. The table has the best pair at each count. BIC
+    seeks the structure, the folds look forward only, and the counts at first run to 3.
+
     `goal="structure"` seeks the factors or clusters worth naming: by parallel analysis and the
     drop in likelihood gains for factors, and by BIC for clusters. `goal="prediction"` seeks the
     highest held-out density over `folds` (5), which are as for `cross_validate`. With `loo`, each
@@ -126,8 +135,8 @@ def select(
         raise ValueError("folds is an option of goal='prediction', without loo=True.")
     if not _takes_a_count(model):
         raise TypeError(
-            "select takes the class lt.FactorAnalysis, lt.PPCA, lt.SphericalMixture or "
-            "lt.GaussianMixture."
+            "select takes the class lt.FactorAnalysis, lt.PPCA, lt.DynamicFactorAnalysis, "
+            "lt.SphericalMixture or lt.GaussianMixture."
         )
     make: Any = model
     scores: _ByCount[Any] | None = None
@@ -144,6 +153,11 @@ def select(
     family = counting_of(first, source, seed, data)
     if (goal != "structure" or loo) and family.artefact:
         raise DataError(f"A density would count factors that are not there. {family.artefact}")
+    if (loo or goal == "evidence") and isinstance(family, SeriesFactors):
+        raise ValueError(
+            f"{'loo=True' if loo else 'Evidence'} does not choose among models of a time series. "
+            "Use goal='prediction', which scores each row from those before it, or BIC."
+        )
     if n_starts is not None and family.method != "ml":
         raise ValueError("n_starts is an option of fit_ml, and ordinal items go to fit_wls.")
     of_fits: dict[str, Any] = {"seed": seed} | ({} if n_starts is None else {"n_starts": n_starts})
@@ -181,7 +195,7 @@ def select(
 
     if by_folds:
         kept = None if weights is None else counted_rows(data, weights)
-        plan = split(table, _DEFAULT_FOLDS if folds is None else folds, seed, kept)
+        plan = folds_of(first, table, _DEFAULT_FOLDS if folds is None else folds, seed, kept)
         scores = _ByCount(lambda k: held_out(k, best_variant(k)))
     elif loo:
         scores = _ByCount(sampled)
@@ -202,7 +216,8 @@ def select(
         rows = found.table.index
         if len(rows) == 1:  # only the shape was to be chosen
             found.findings[:] = [own for own in found.findings if own.code != "edge_of_range"]
-        found.table.insert(0, "shape", [best_variant(k) for k in rows])
+        if not isinstance(family, SeriesFactors):
+            found.table.insert(0, "shape", [best_variant(k) for k in rows])
         for name in variants:
             found.table.insert(found.table.shape[1] - 1, name, [bic(k, name) for k in rows])
     return announced(found)
@@ -238,7 +253,8 @@ def _takes_a_count(model: object) -> bool:
 
 def _first_counts(counts: Iterable[int] | None, family: Counting) -> list[int]:
     if counts is None:
-        return list(range(family.least, max(family.least, min(family.most, _FIRST_RANGE)) + 1))
+        most = min(family.most, getattr(family, "first_range", _FIRST_RANGE))
+        return list(range(family.least, max(family.least, most) + 1))
     if not isinstance(counts, Iterable) or not (counts := list(counts)):
         raise ValueError("counts must hold the numbers to try, such as range(1, 7).")
     return sorted({check_count("Each count", count, family.least) for count in counts})

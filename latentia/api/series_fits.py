@@ -13,15 +13,18 @@ from latentia.api.model import DEFAULT_DRAWS, Sampling, draws_to_keep
 from latentia.checks import factors, stationarity
 from latentia.checks.data import data_findings
 from latentia.checks.findings import Finding
+from latentia.checks.leftover import leftover_findings
 from latentia.data.table import Columns, Table
 from latentia.data.times import Timeline
 from latentia.errors import DataError, counted
 from latentia.inference.chains import Arrays, Draws, Run
 from latentia.inference.factor.rotation import Rotation
-from latentia.inference.factor.search import DEFAULT_FLOOR
+from latentia.inference.factor.search import DEFAULT_FLOOR, Plan
+from latentia.inference.series import scaled_search
 from latentia.inference.series.bayes import SeriesTarget
 from latentia.inference.series.orientation import rotated, uncorrelated
 from latentia.inference.series.problem import SeriesProblem, in_units
+from latentia.inference.series.scaled_bayes import ScaledTarget
 from latentia.inference.series.search import maximise
 from latentia.inference.standardized import standardize
 from latentia.inference.svi import run_svi
@@ -29,6 +32,7 @@ from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.priors import FactorPriors
 from latentia.models.series.autoregression import autocovariances_given, transitions_of
 from latentia.models.series.process import Orders, Process
+from latentia.models.series.volatility import WEIGHTS
 from latentia.results.continuation import Continuation, Earlier, joined
 from latentia.results.extensible import run_until_mixed
 from latentia.results.factor.fit import FactorFit
@@ -46,7 +50,13 @@ _HEAVY_TAILS = (
 
 
 def problem_of(
-    table: Table, q: int, orders: Orders, priors: FactorPriors, rotation: Rotation
+    table: Table,
+    q: int,
+    orders: Orders,
+    priors: FactorPriors,
+    rotation: Rotation,
+    tail_df: float | None = np.inf,
+    volatility: bool = False,
 ) -> SeriesProblem:
     timeline, p = Timeline.of(table.index), len(table.columns)
     if q >= p:
@@ -55,8 +65,10 @@ def problem_of(
             "fewer factors or more columns."
         )
     stationarity.require_length(len(table.without_empty_rows()), q, orders)
-    data = standardize(table, "DynamicFactorAnalysis")
-    return SeriesProblem(table, timeline, data, Exploratory(p, q), orders, priors, rotation)
+    data = standardize(table, "DynamicFactorAnalysis", tail_df=tail_df)
+    return SeriesProblem(
+        table, timeline, data, Exploratory(p, q), orders, priors, rotation, volatility
+    )
 
 
 def maximum_likelihood(
@@ -65,6 +77,10 @@ def maximum_likelihood(
     if fault := _unidentified(problem):
         raise DataError(fault)
     data, findings = problem.data, _data_findings(problem)
+    if problem.is_scaled:
+        return _scaled_estimate(
+            problem, Plan("auto", DEFAULT_FLOOR, n_starts, max_iter, seed), findings
+        )
     optima = maximise(problem, n_starts, max_iter, seed)
     standard = {name: x[None] for name, x in optima.free.take(slice(1)).reported().items()}
     heywood = data.columns.where(optima.heywood)
@@ -78,12 +94,28 @@ def maximum_likelihood(
     )
 
 
+def _scaled_estimate(problem: SeriesProblem, plan: Plan, findings: list[Finding]) -> SeriesEstimate:
+    found = scaled_search.maximum_likelihood(problem, plan)
+    heywood = problem.data.columns.where(found.heywood)
+    findings += factors.optimum_findings(found.converged, heywood, DEFAULT_FLOOR)
+    if problem.data.tail_df is None:
+        findings += factors.tail_findings(found.parameters["tail_df"].item())
+    assert found.log_likelihood is not None
+    return SeriesEstimate(
+        **_oriented(problem, found.parameters, findings),
+        log_likelihood=found.log_likelihood,
+        converged=found.converged,
+        n_parameters=problem.n_parameters,
+        heywood=heywood,
+    )
+
+
 def markov_chains(
     problem: SeriesProblem, sampling: Sampling, seed: int, progress: bool
 ) -> SeriesPosterior:
     target, count, findings = _prepared(problem, sampling.num_samples, sampling.num_chains)
     run = Run(sampling.num_chains, count, sampling.num_warmup, sampling.thin, seed, progress)
-    sampler = "hmc" if sampling.sampler == "auto" else sampling.sampler
+    sampler = target.sampler_for(sampling.sampler)
     # No length of run mends a series that wanders, or a factor that is not there.
     is_sound = not stationarity.wandering_columns(problem.values).any()
     is_sound &= not any(found.severity == "failure" for found in findings)
@@ -98,7 +130,8 @@ def run_on(earlier: Earlier) -> SeriesPosterior:
     assert isinstance(earlier.rows, Table)
     model, run = earlier.model, earlier.run
     orders = Orders(*model["orders"])
-    problem = problem_of(earlier.rows, model["q"], orders, earlier.priors, model["rotation"])
+    rest = earlier.priors, model["rotation"], *model.get("scales", ())
+    problem = problem_of(earlier.rows, model["q"], orders, *rest)
     target, _, findings = _prepared(problem, earlier.total, run.num_chains)
     earlier.require_same_priors(target.described)
     new = target.drawn(earlier.sampler, run)
@@ -122,12 +155,16 @@ def variational(
 
 
 def from_prior(problem: SeriesProblem, n_draws: int, seed: int) -> SeriesFit:
-    draws = SeriesTarget(problem).prior_draws(n_draws, seed)
+    draws = _target_of(problem).prior_draws(n_draws, seed)
     return SeriesFit(**_fields(problem), _parameters=draws)
 
 
 def with_dynamics(
-    static: FactorFit, orders: Orders, transition: ArrayLike, autocorrelations: ArrayLike
+    static: FactorFit,
+    orders: Orders,
+    transition: ArrayLike,
+    autocorrelations: ArrayLike,
+    volatility: ArrayLike | None,
 ) -> SeriesFit:
     """Of given parameters. It refuses those that no stationary series has."""
     columns, (m, r) = view_of(static).data.columns, orders
@@ -147,6 +184,8 @@ def with_dynamics(
         parameters |= {"transition": transition[None], "factor_autocorrelations": lagged[None, 1:]}
     if r:
         parameters["noise_autocorrelations"] = autocorrelations[None]
+    if volatility is not None:
+        parameters[WEIGHTS] = _volatility_weights(volatility)[None]
     process = Process.of(parameters)
     if not np.isfinite(process.noise_filters).all():
         raise DataError("No stationary noise has these noise_autocorrelations. Shrink them.")
@@ -162,6 +201,20 @@ def with_dynamics(
         _structure=Exploratory(p, q),
         _orders=(m, r),
     )
+
+
+def _volatility_weights(given: ArrayLike) -> np.ndarray:
+    """From a and b, or from all three as a fit has them."""
+    weights = np.array(given, float)
+    if weights.shape == (2,):
+        weights = np.append(1 - weights.sum(), weights)
+    is_simplex = weights.shape == (3,) and weights.min() >= 0 and np.isclose(weights.sum(), 1)
+    if not (is_simplex and weights[0] > 0):
+        raise DataError(
+            "volatility_weights must be (a, b), neither negative and with a sum below 1; got "
+            f"{given!r}."
+        )
+    return weights
 
 
 def _shaped(name: str, value: ArrayLike, shape: tuple[int, ...]) -> np.ndarray:
@@ -180,7 +233,13 @@ def _unidentified(problem: SeriesProblem) -> str | None:
 def _data_findings(problem: SeriesProblem) -> list[Finding]:
     found = data_findings(problem.data, problem.structure, noise_kept_off_zero=False)
     found = [replace(x, text=_HEAVY_TAILS) if x.code == "heavy_tails" else x for x in found]
+    if problem.volatility:  # which heavy tails may come of
+        found = [x for x in found if x.code != "heavy_tails"]
     return found + stationarity.time_findings(problem.timeline)
+
+
+def _target_of(problem: SeriesProblem) -> SeriesTarget:
+    return ScaledTarget(problem) if problem.is_scaled else SeriesTarget(problem)
 
 
 def _prepared(
@@ -190,7 +249,7 @@ def _prepared(
     size = 2 * (problem.n_parameters + problem.structure.p)
     count, findings = draws_to_keep(num_samples, num_chains, size, default)
     findings += _data_findings(problem)
-    target = SeriesTarget(problem)
+    target = _target_of(problem)
     findings += factors.unidentified_findings(_unidentified(problem)) or factors.support_findings(
         target.supported, problem.structure.q
     )
@@ -203,7 +262,15 @@ def _posterior(
     """The `draws` are in the data's units."""
     own |= {"priors": target.described, "_how": draws.how, "_stats": draws.stats}
     if draws.state is not None:
-        own["_continuation"] = Continuation.of(draws, run_on, problem.priors, family="series")
+        scales = problem.data.tail_df, problem.volatility
+        model: dict[str, Any] = {"family": "series"} | (
+            {"scales": scales} if problem.is_scaled else {}
+        )
+        own["_continuation"] = Continuation.of(draws, run_on, problem.priors, **model)
+    if isinstance(target, ScaledTarget):
+        loadings = draws.parameters["loadings"]
+        rivals = target.neglected(loadings, len(loadings))
+        findings = findings + factors.rival_findings(problem.data.columns, rivals)
     template = SeriesFit(**_fields(problem), _parameters={})
     own["_prior"] = partial(_with_draws, template, target.prior_draws)
     return diagnosed(SeriesPosterior(**_oriented(problem, draws.parameters, findings), **own))
@@ -225,6 +292,10 @@ def _oriented(
     wanders = stationarity.wandering_columns(problem.values)
     wanders |= stationarity.wandering_in_model(typical, len(problem.values))
     findings = stationarity.wandering_findings(problem.data.columns, wanders) + findings
+    if not wanders.any():
+        findings += leftover_findings(
+            problem, uncorrelated({k: v[0, -1:] for k, v in parameters.items()})
+        )
     return _fields(problem) | {
         "_parameters": parameters,
         "rotation": rotation.label,

@@ -24,7 +24,7 @@ _CHANCE, _LEAST_SIZE, _LEAST_SIZE_UNTIMED = 2e-4, 0.25, 1 / 3
 _FEWEST_ROWS = 16  # with fewer, not even an autocorrelation of 1 is beyond chance
 _LEAST_VARIANCE = 1e-6  # of a principal component of standardised columns
 _LEAST_DISTINCT = 0.9  # of the times. With more repeats they are a panel's, or a survey's days
-_WANDERING = 0.9
+_WANDERING, _AS_STRONG = 0.9, 0.8
 
 
 class Autocorrelation(NamedTuple):
@@ -71,7 +71,7 @@ def serial_findings(
     if not is_timed:
         text = (
             f"Neighbouring rows depend on each other: {found}. That is harmless if they were "
-            "sorted. If they are in order of time, the intervals are too narrow: see "
+            "sorted. If they are in order of time, the intervals are too narrow: fit "
             "lt.DynamicFactorAnalysis."
         )
         return [note(SERIAL_CODE, "data", text, found.columns)]
@@ -111,7 +111,8 @@ def clear_autocorrelation(
     first = strengths.argmax() if is_combined else named[0]
     if is_combined:
         named = np.argsort(-np.abs(axes[:, first - len(chosen)]))[:3]
-    at = np.abs(sizes[:, first]).argmax()
+    # Of lags that are about as strong, the nearest is the likeliest cause.
+    at = np.argmax(np.abs(sizes[:, first]) >= max(_LEAST_SIZE, _AS_STRONG * strengths[first]))
     labels = [columns.labels[j] for j in chosen[named]]
     return Autocorrelation(float(sizes[at, first]), lags[at], labels, is_combined)
 

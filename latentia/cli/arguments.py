@@ -20,11 +20,13 @@ METHOD_OPTIONS = {
     "spectral": ("n_neighbors", "gamma"),
 }
 NEED_ROWS = ("batch_size", "group", "robust", "sampling_weights", "cluster", "bootstrap")
+SERIES_OPTIONS = ("lags", "noise_lags", "volatility")
 _OF_ERRORS = ("robust", "sampling_weights", "cluster", "bootstrap")
 _EXAMPLES = """examples:
   latentia factor scores.csv --factors 3 --method mcmc --report scores.html
   latentia factor scores.csv --model "visual =~ x1 + x2 + x3; verbal =~ x4 + x5 + x6"
   latentia factor trial.csv --model "m ~ a*arm; y ~ b*m + arm; indirect := a*b" --bootstrap 1000
+  latentia factor economy.csv --factors 2 --lags 1 --noise-lags 1 --forecast 4
   latentia invariance scores.csv --model model.txt --group school
   latentia cluster wine.xlsx --scores clusters.csv
   latentia pca returns.parquet --components 5 --json
@@ -106,6 +108,18 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
     for method, names in METHOD_OPTIONS.items() if args.method else ():
         foreign = [name for name in names if name not in METHOD_OPTIONS[args.method]]
         refuse(foreign, f"is for --method {method}, not {args.method}")
+    is_series = bool(given(args, *SERIES_OPTIONS))
+    if is_series:
+        names = ("model", "ppca", "predictors", "ordinal", "weights", "n_obs", "stream")
+        refuse((*names, *NEED_ROWS), "does not apply to a time series")
+        if args.score_method in ("regression", "bartlett"):
+            refuse(("score_method",), "of a time series is smoothed or filtered")
+        if args.sampler == "gibbs":
+            refuse(("sampler",), "of a time series is auto or nuts")
+    else:
+        refuse(("forecast", "date_format"), "applies only to a time series, with --lags")
+        if getattr(args, "score_method", None) in ("smoothed", "filtered"):
+            refuse(("score_method",), f"{args.score_method} is for a time series, with --lags")
     if args.model:
         reason = "does not apply with --model, which sets the factors and their columns"
         refuse(("n_factors", "rotation", "ppca", "columns", "target"), reason)
@@ -180,7 +194,9 @@ def _refuse_what_does_not_apply(args: Namespace) -> None:
     if not (args.model or args.target or isinstance(count, int)):
         names = ("max_iter", *_OF_ERRORS)
         refuse(names, "does not apply while the count is being chosen; give a number")
-    elif getattr(args, "covariance", None) != "auto":
+    elif getattr(args, "covariance", None) != "auto" and all(
+        isinstance(x, int) for x in given(args, *SERIES_OPTIONS).values()
+    ):
         refuse(("goal",), "applies only while the count is being chosen, as by auto")
     if getattr(args, "goal", None) == "prediction" and (args.stream or args.n_obs):
         raise UsageError(
@@ -226,13 +242,23 @@ def _factor_options(command: ArgumentParser, add: Add) -> None:
     add(
         "--score-method",
         type=str.lower,
-        choices=["regression", "bartlett"],
-        help="for --scores; default: regression",
+        choices=["regression", "bartlett", "smoothed", "filtered"],
+        help="for --scores; default: regression, or smoothed for a time series",
     )
     text = "write each row's expected outcomes, given its other columns"
     add("--predictions", metavar="OUT.csv", help=text)
     _matrix_option(add)
     _method_options(command, add, ["ml", "mcmc", "svi", "wls"], "ml, or mcmc with --ordinal")
+    add = command.add_argument_group("a time series, in order of its dates").add_argument
+    text = "the order of the factors' autoregression; auto or a range such as 0:4 chooses"
+    add("--lags", type=_count_or_range(0), metavar="N|auto", help=text)
+    text = "that of each column's noise; default: 0, or auto with --lags auto"
+    add("--noise-lags", type=_count_or_range(0), metavar="N|auto", help=text)
+    text = "one scale, which follows the recent rows, multiplies their scatter; it has no lags"
+    add("--volatility", action="store_true", help=text)
+    add("--forecast", type=_whole(1), metavar="N", help="also forecast the next N periods")
+    text = "how the dates are written, such as %%d/%%m/%%Y, if that cannot be told"
+    add("--date-format", metavar="PATTERN", help=text)
 
 
 def _invariance_options(command: ArgumentParser, add: Add) -> None:
@@ -326,7 +352,7 @@ def _scale_options(command: ArgumentParser, add: Add) -> None:
     _matrix_option(add)
 
 
-def _count_option(add: Add, name: str, least: int) -> None:
+def _count_or_range(least: int) -> Callable[[str], int | range | str]:
     def count(text: str) -> int | range | str:
         if text.lower() == "auto":
             return "auto"
@@ -340,7 +366,12 @@ def _count_option(add: Add, name: str, least: int) -> None:
             f"got {text!r}"
         )
 
-    _renamed(add, name, count, "how many; auto (default) or a range such as 1:6 chooses", "N|auto")
+    return count
+
+
+def _count_option(add: Add, name: str, least: int) -> None:
+    text = "how many; auto (default) or a range such as 1:6 chooses"
+    _renamed(add, name, _count_or_range(least), text, "N|auto")
     add(
         "--goal",
         type=str.lower,

@@ -13,7 +13,8 @@ import latentia as lt
 from latentia.api.model import Model, variants_of
 from latentia.api.selection import Selection, recommendation
 from latentia.checks.findings import Finding, texts, warning
-from latentia.cli.arguments import METHOD_OPTIONS, NEED_ROWS, UsageError, given
+from latentia.cli import series
+from latentia.cli.arguments import METHOD_OPTIONS, NEED_ROWS, SERIES_OPTIONS, UsageError, given
 from latentia.cli.confirmatory import read_model
 from latentia.cli.inputs import Input
 from latentia.cli.outputs import check_paths, to_json, writing
@@ -40,6 +41,7 @@ class Job(NamedTuple):
     fit: Result
     scores: Callable[[pd.DataFrame], pd.DataFrame]
     selection: Selection | None = None
+    more: tuple[str, dict[str, object]] = ("", {})  # to print after the fit, and the same for JSON
 
 
 def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str]]:
@@ -54,7 +56,7 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
         "kernel-pca": _kernel_pca,
         "reliability": _reliability,
     }
-    data, fit, scores, selection = commands[args.command](args)
+    data, fit, scores, selection, (more_text, more_values) = commands[args.command](args)
 
     def findings() -> list[Finding]:
         own = {found.text: found for found in fit.findings}
@@ -90,9 +92,14 @@ def run(args: Namespace, warned: Callable[[], list[str]]) -> tuple[str, list[str
     notes = list(map(for_terminal, texts(findings(), "warning", "failure")))
     if args.json:
         said = [replace(found, text=for_terminal(found.text)) for found in findings()]
-        values = {**_values(data, fit, selection), "warnings": notes, "findings": said}
+        values = {
+            **_values(data, fit, selection),
+            **more_values,
+            "warnings": notes,
+            "findings": said,
+        }
         return to_json(values), notes
-    parts = [view_of(fit).text()]
+    parts = [view_of(fit).text(), *filter(None, [more_text])]
     if selection is not None:
         parts.insert(0, recommendation(selection))
     if data.scaling is not None:
@@ -127,6 +134,8 @@ def _values(data: Input, fit: Result, selection: Selection | None) -> dict[str, 
 
 
 def _factor(args: Namespace) -> Job:
+    if given(args, *SERIES_OPTIONS):
+        return _series(args)
     streams = args.goal in (None, "structure") and not given(args, *NEED_ROWS)
     passes = {
         "can_stream": streams and (args.ordinal is None or args.method == "wls"),
@@ -156,6 +165,21 @@ def _factor(args: Namespace) -> Job:
     return Job(
         data, fit, partial(fit.transform, method=args.score_method or "regression"), selection
     )
+
+
+def _series(args: Namespace) -> Job:
+    data, count = Input(args, args.columns, args.scale), args.n_factors
+    options = given(args, "rotation", "tails")
+    if args.target:
+        target, options["rotation"] = read_target(args.target), "none"
+        count = target.shape[1] if count is None else count
+        checked_target(target, Columns.from_labels(data.modelled), count)
+    rows = series.dated(args, *data.blocks())
+    fit, selection = series.fitted(args, rows, count, partial(_fit_model, args), **options)
+    if args.target:
+        fit = fit.rotate("target", target=target)
+    job = Job(data, fit, partial(series.scores, args, fit, rows), selection)
+    return job._replace(more=series.forecast(args, fit, rows, data)) if args.forecast else job
 
 
 def _items(args: Namespace, data: Input) -> dict[str, Any]:

@@ -7,7 +7,7 @@ import numpy as np
 from scipy.special import polygamma
 
 from latentia.errors import check_choice
-from latentia.linalg.arrays import Array, namespace
+from latentia.linalg.arrays import Array, Arrays, namespace
 
 TailName = Literal["normal", "student"]
 GIVEN_DF = "given_tail_df"  # what a NumPyro model's `tail_df=` leaves in a trace
@@ -98,3 +98,9 @@ def checked_df(tails: TailName, tail_df: Array | float | None) -> float | None:
     if tail_df is not None and (isinstance(tail_df, bool | str) or not 0 < tail_df < np.inf):
         raise ValueError(f"tail_df must be a positive, finite number, not {tail_df!r}.")
     return None if tail_df is None else float(tail_df)
+
+
+def with_given_df(parameters: Arrays, tail_df: float | None) -> Arrays:
+    if tail_df is None or tail_df == np.inf:
+        return parameters
+    return {**parameters, "tail_df": np.full(parameters["mean"].shape[:2], tail_df)}

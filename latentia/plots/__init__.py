@@ -9,6 +9,7 @@ from latentia.plots.item_curves import category_curves, information_curves
 from latentia.plots.palette import colours
 from latentia.plots.path_drawing import path_diagram
 from latentia.plots.row_scores import biplot, scores
+from latentia.plots.time_course import factor_series, forecast, volatility
 
 __all__ = [
     "biplot",
@@ -17,6 +18,8 @@ __all__ = [
     "colours",
     "comparison",
     "count_probabilities",
+    "factor_series",
+    "forecast",
     "information_curves",
     "loading_intervals",
     "loadings",
@@ -26,4 +29,5 @@ __all__ = [
     "scree",
     "similarity",
     "svi_loss",
+    "volatility",
 ]

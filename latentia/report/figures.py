@@ -27,11 +27,13 @@ from latentia.plots.names import short_names
 from latentia.plots.path_drawing import path_diagram
 from latentia.plots.row_scores import biplot, scores
 from latentia.plots.subsets import SALIENT_LOADING
+from latentia.plots.time_course import factor_series, forecast, volatility
 from latentia.report.blocks import Block, Paragraph, Picture
 from latentia.views import View, Viewable, view_of
 
 _MOST_COLUMNS, _MOST_SALIENT_COLUMNS = 40, 120
 _MOST_SCREE_COST, _MOST_GROUPS, _MOST_CURVES = 3e9, 6, 6
+_MOST_FORECASTS, _FORECAST_STEPS = 3, 8
 _PIXELS_AN_INCH = 88
 # Text stays text, so the browser's fonts draw any script. The salt makes a page reproducible.
 _STYLE: Any = ["default", {"svg.fonttype": "none", "svg.hashsalt": "latentia"}]
@@ -76,6 +78,23 @@ def of_estimates(result: Viewable) -> list[Block]:
         if view.clusters.embedding is not None and view.data.rows is not None:
             blocks.append(_drawn(clusters, result, data=view.data.rows))
         blocks.append(_drawn(clusters, result))
+    if view.course and view.data.rows is not None:
+        blocks += _of_series(view, result)
+    return blocks
+
+
+def _of_series(view: View, result: Viewable) -> list[Block]:
+    assert view.course is not None and view.loadings is not None
+    loadings = view.loadings.unit_free
+    blocks = [_drawn(factor_series, result)] if loadings.size else []
+    if view.course.volatility:
+        blocks.append(_drawn(volatility, result))
+    # Each factor's strongest column. They share one forecast, which takes a pass over the series.
+    columns = loadings.abs().idxmax() if loadings.size else loadings.index
+    found = view.course.forecast(view.data.rows, _FORECAST_STEPS, 0)
+    kept = _Shown(replace(view, course=view.course._replace(forecast=lambda *_: found)))
+    for column in list(dict.fromkeys(columns))[:_MOST_FORECASTS]:
+        blocks.append(_drawn(forecast, kept, steps=_FORECAST_STEPS, column=column))
     return blocks
 
 

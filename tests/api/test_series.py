@@ -46,6 +46,7 @@ def fit():
 
 
 @pytest.mark.parametrize("number", range(3))
+@pytest.mark.filterwarnings("ignore:Autocorrelation is left")
 def test_it_reaches_the_reference_optima(number):
     case = reference.case("us_macro_dynamic")
     wanted = case["expected"]["fits"][number]
@@ -86,6 +87,7 @@ def test_predictions_are_dense_conditioning(fit):
     assert completed.notna().all().all()
 
 
+@pytest.mark.filterwarnings("ignore:Autocorrelation is left")
 def test_with_both_orders_0_it_is_factor_analysis():
     rows = ROWS.reset_index(drop=True)
     ours, static = (

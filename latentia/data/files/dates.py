@@ -70,8 +70,8 @@ def _read(text: pd.Index, pattern: str | None) -> pd.Index | None:
     other = next(own for own in best if not best[own].equals(times))
     at = np.argmax(times != best[other])
     raise DataError(
-        f"The date {listing([text[at]])} can be {times[at]:%d %B %Y} or {best[other][at]:%d %B %Y}. "
-        f"Say which with --date-format, as in {name!r} or {other!r}."
+        f"The date {listing([text[at]])} can be {times[at]:%d %B %Y} or "
+        f"{best[other][at]:%d %B %Y}. Say which with --date-format, as in {name!r} or {other!r}."
     )
 
 

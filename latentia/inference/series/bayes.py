@@ -80,6 +80,9 @@ class SeriesTarget:
             height = lower
         return 0
 
+    def sampler_for(self, asked: str) -> str:
+        return "hmc" if asked == "auto" else asked
+
     def drawn(
         self, sampler: str, run: Run, target_accept: float | None = None, patient: bool = True
     ) -> Draws:

@@ -7,6 +7,7 @@ import numpy as np
 
 from latentia.data.table import Table
 from latentia.data.times import Timeline
+from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.factor.rotation import Rotation
 from latentia.inference.standardized import Standardized
 from latentia.linalg.arrays import Arrays
@@ -25,6 +26,24 @@ class SeriesProblem:
     orders: Orders
     priors: FactorPriors
     rotation: Rotation
+    volatility: bool = False
+
+    @property
+    def is_scaled(self) -> bool:
+        """Whether each row has a scale of its own. Then there are no lags."""
+        return self.volatility or self.data.tail_df != np.inf
+
+    @property
+    def static(self) -> FactorProblem:
+        """The same rows, taken as independent."""
+        return FactorProblem(
+            structure=self.structure,
+            paths=None,
+            data=self.data,
+            groups=(self.data,),
+            priors=self.priors,
+            rotation=self.rotation,
+        )
 
     @cached_property
     def values(self) -> np.ndarray:
@@ -39,7 +58,8 @@ class SeriesProblem:
     def n_parameters(self) -> int:
         """Beside the means."""
         (m, r), p, q = self.orders, self.structure.p, self.structure.q
-        return self.structure.n_parameters + m * q * q + r * p
+        of_scales = 2 * self.volatility + (self.data.tail_df is None)
+        return self.structure.n_parameters + m * q * q + r * p + of_scales
 
 
 def in_units(parameters: Arrays, center: np.ndarray, scale: np.ndarray) -> Arrays:

@@ -4,6 +4,7 @@ A point holds the mean, the loadings, each noise's innovation sd, and the partia
 the floor plus that sd squared, so a Heywood case is an ordinary peak at 0 and no boundary.
 """
 
+from collections.abc import Callable
 from itertools import combinations
 from typing import NamedTuple
 
@@ -128,17 +129,23 @@ def nearby(series: Series, estimate: Arrays) -> Arrays | None:
         noise_variances=1.0 * is_held, noise_partials=is_held[..., None] + 0 * free.noise_partials
     )
     fixed = [np.eye(len(point))[_joined(held)[0] > 0], *_rotations(free)]
-    directions = np.linalg.svd(np.vstack([*fixed, 0 * point]))[2][sum(map(len, fixed)) :]
+    steps = nearby_steps(lambda x: likelihood(x)[1], point, np.vstack(fixed), series.shape[0])
+    return None if steps is None else likelihood.free(point + steps).reported()
+
+
+def nearby_steps(
+    gradients: Callable[[np.ndarray], np.ndarray], point: np.ndarray, fixed: np.ndarray, n: float
+) -> np.ndarray | None:
+    """Those of `nearby` from `point`, at right angles to the directions `fixed` (k, d)."""
+    directions = np.linalg.svd(np.vstack([fixed, 0 * point]))[2][len(fixed) :]
     with single_threaded_blas(), np.errstate(all="ignore"):
-        ahead, behind = (
-            likelihood(point + way * directions)[1] for way in (_DIFFERENCE_STEP, -_DIFFERENCE_STEP)
-        )
+        ahead, behind = (gradients(point + way * _DIFFERENCE_STEP * directions) for way in (1, -1))
     information = (behind - ahead) @ directions.T / (2 * _DIFFERENCE_STEP)
     values, axes = np.linalg.eigh(np.nan_to_num(information + information.T) / 2)
-    if values[0] <= _SINGULAR * series.shape[0]:
+    if values[0] <= _SINGULAR * n:
         return None
     steps = NEARBY * (axes / np.sqrt(values)).T @ directions
-    return likelihood.free(point + np.vstack([steps, -steps])).reported()
+    return np.vstack([steps, -steps])
 
 
 def _ranked(peaks: Peaks) -> Peaks:

@@ -18,7 +18,16 @@ from latentia.models.priors import columns_in
 from latentia.models.series import autoregression as ar
 from latentia.models.series.distributions import Autoregression, SeriesRows
 from latentia.models.series.process import Free, Orders
-from latentia.models.sites import derived, plate_shape, sample_array, sample_variances
+from latentia.models.series.volatility import require_no_lags
+from latentia.models.series.volatility_model import observe_scaled
+from latentia.models.sites import (
+    derived,
+    plate_shape,
+    sample_array,
+    sample_tail_df,
+    sample_variances,
+)
+from latentia.models.tails import TailName, checked_df
 from latentia.runtime import full_precision_products
 
 _SOURCES = {
@@ -35,6 +44,9 @@ def dynamic_factor_model(
     *,
     lags: int = 1,
     noise_lags: int = 0,
+    tails: TailName = "normal",
+    tail_df: float | None = None,
+    volatility: bool = False,
     priors: FactorPriors | None = None,
     explicit_latent: bool = False,
     anchors: ArrayLike | None = None,
@@ -52,6 +64,10 @@ def dynamic_factor_model(
         n_factors: q.
         lags: the order of the factors' vector autoregression.
         noise_lags: the order of each noise's autoregression.
+        tails: "student" needs both orders 0. It is as for `factor_model`, and so is `tail_df`.
+        tail_df: v. If left out, it is the site "tail_df".
+        volatility: as for `DynamicFactorAnalysis`; it needs both orders 0. The site
+            "volatility_weights" holds 1 - a - b, a and b, and is Dirichlet(1, 1, 1).
         priors: as for `factor_model`; the defaults suit standardised columns.
         explicit_latent: sample z (n, q) as the site "z". Otherwise it is integrated out.
         anchors: q distinct column positions whose loadings are made lower triangular, which fixes
@@ -74,7 +90,9 @@ def dynamic_factor_model(
     orders = Orders(check_count("lags", lags, 0), check_count("noise_lags", noise_lags, 0))
     structure = Exploratory(p, check_count("n_factors", n_factors, 0))
     priors, sites = for_columns(priors or FactorPriors(), columns_in(x, p)), structure.sites()
-    require_suitable(priors, True, np.inf)
+    df = checked_df(tails, tail_df)
+    require_no_lags(orders, df, volatility)
+    require_suitable(priors, True, df)
     resolved = resolve(priors, sites, structure.noise, np.zeros(p), np.ones(p))
     if anchors is not None and sites.anchors(resolved, structure.free * 1.0) is None:
         raise ValueError("anchors need a prior on loadings that rotation leaves unchanged.")
@@ -85,6 +103,9 @@ def dynamic_factor_model(
         name: derived(name, value, _SOURCES[name]) if name in _SOURCES else value
         for name, value in free.reported().items()
     }
+    if volatility or df != np.inf:
+        found |= sample_tail_df(resolved.tail_df, df)
+        return found | observe_scaled(found, rows, n, volatility, explicit_latent)
     return found | _observe(free, rows, n, explicit_latent)
 
 

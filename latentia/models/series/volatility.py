@@ -35,6 +35,16 @@ WEIGHT_NAMES = ("baseline", "shock", "memory")
 _LAST_STEP, _MOST_STEPS = 1e-6, 50
 
 
+def require_no_lags(orders: tuple[int, int], tail_df: float | None, volatility: bool) -> None:
+    if (volatility or tail_df != np.inf) and any(orders):
+        option = "volatility=True" if volatility else 'tails="student"'
+        raise ValueError(
+            f"{option} needs lags=0 and noise_lags=0, and this model has lags={orders[0]} and "
+            f"noise_lags={orders[1]}: with lags, only normal rows of one scale have an exact "
+            "likelihood. Returns need no lags, so set both to 0."
+        )
+
+
 def scales_of(distances: Array, cells: Array, p: int, weights: Array, df: Array | None) -> Array:
     """s_1 to s_n+1 (..., n + 1), in NumPy or JAX.
 
@@ -66,14 +76,15 @@ def simulated_scales(
 ) -> Array:
     """s_t (..., n) from `first` (...), for rows sqrt(s_t) y_t whose y_t have these `distances`."""
     xp = namespace(distances, weights)
-    baseline, shock, memory = xp.moveaxis(weights, -1, 0)
+    baseline, shock, memory = weights
+    rates = memory + shock * _news(distances, p, p, 1.0, df)
+    if xp is np and rates.ndim == 1:
+        return _recurrence(rates[:-1], float(first), np.full(len(rates) - 1, baseline))
 
     def step(scale: Array, row: Mapping[str, Array]) -> tuple[Array, tuple[Array]]:
-        news = _news(scale * row["distance"], p, p, scale, df)
-        return shock * news + memory * scale + baseline, (scale,)
+        return baseline + row["rate"] * scale, (scale,)
 
-    rows = {"distance": xp.moveaxis(distances, -1, 0)}
-    return xp.moveaxis(scan(xp, step, first, rows)[1][0], 0, -1)
+    return xp.moveaxis(scan(xp, step, first, {"rate": xp.moveaxis(rates, -1, 0)})[1][0], 0, -1)
 
 
 def expected_scales(first: np.ndarray, weights: np.ndarray, steps: int) -> np.ndarray:
@@ -169,7 +180,7 @@ def _by_newton(
     scales = _recurrence(kept, 1.0, baseline + shocks)
     if df is None:
         return scales
-    # With h = d / (v s + d), w d is (v + p) h s, whose tangent is (v + p) (h^2 s + (1 - h)^2 d / v).
+    # With h = d / (v s + d), w d = (v + p) h s has the tangent (v + p) (h^2 s + (1 - h)^2 d / v).
     most, reach, shocks = shock / p * (df + cells), distances / df, shocks * (1 + cells / df)
     for _ in range(_MOST_STEPS):
         shares = reach / (scales[:-1] + reach)

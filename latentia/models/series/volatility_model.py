@@ -2,7 +2,9 @@
 
 from typing import Any, ClassVar
 
+import jax
 import jax.numpy as jnp
+import numpy as np
 import numpyro
 import numpyro.distributions as dist
 from numpyro.distributions import constraints
@@ -16,15 +18,32 @@ from latentia.models.series.volatility import WEIGHTS, VolatileRows, simulated_s
 from latentia.runtime import full_precision_products
 
 
-def sample_weights() -> Array:
+def _sample_weights() -> Array:
     return numpyro.sample(WEIGHTS, dist.Dirichlet(jnp.ones(3)))
 
 
 def observed_volatile_model(x: VolatileRows, **static: Any) -> dict[str, Array]:
     """`observed_model`, for rows whose scale persists."""
-    weights = sample_weights()
+    weights = _sample_weights()
     rows: Any = x._replace(weights=weights)
     return observed_model(rows, **static) | {WEIGHTS: weights}
+
+
+def observe_scaled(
+    sites: dict[str, Array], x: Array | None, n: int, volatility: bool, explicit_latent: bool
+) -> dict[str, Array]:
+    """The site "x" of n periods without lags, given the other `sites`. It returns any weights."""
+    if explicit_latent:
+        raise ValueError(
+            "explicit_latent is for normal rows without volatility. For Student rows use "
+            "factor_model; with volatility, draw the factors by a posterior's latent_draws."
+        )
+    found = {WEIGHTS: _sample_weights()} if volatility else {}
+    own = sites["mean"], sites["loadings"], sites["noise_variances"]
+    gaps = x is not None and (isinstance(x, jax.core.Tracer) or bool(np.isnan(x).any()))
+    rest = sites.get("tail_df"), found.get(WEIGHTS, jnp.eye(3)[0]), n, gaps
+    numpyro.sample("x", VolatileSeries(*own, *rest), obs=x)
+    return found
 
 
 class VolatileSeries(dist.Distribution):

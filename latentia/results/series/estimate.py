@@ -7,15 +7,22 @@ import numpy as np
 from scipy.special import ndtri
 
 from latentia.data.table import Label, Table
+from latentia.data.times import Timeline
 from latentia.errors import DataError, check_probability
 from latentia.inference.factor.alignment import implied_variances
 from latentia.inference.factor.rotation import Rotation
+from latentia.inference.series import scaled_search
 from latentia.inference.series.orientation import rotated_exactly, uncorrelated
-from latentia.inference.series.problem import in_units
+from latentia.inference.series.problem import SeriesProblem, in_units
 from latentia.inference.series.search import NEARBY, nearby
+from latentia.inference.standardized import standardize
+from latentia.models.factor.exploratory import Exploratory
+from latentia.models.factor.priors import FactorPriors
+from latentia.models.series.process import Orders
 from latentia.models.series.smoothing import Series
 from latentia.results.model_fit import Aggregate, Arrays, Labelled, MaximumLikelihood
 from latentia.results.series.fit import SeriesFit
+from latentia.results.series.scaled import is_scaled
 from latentia.results.storage import stored
 from latentia.runtime import require_memory
 from latentia.views import Intervals
@@ -35,7 +42,8 @@ class SeriesEstimate(MaximumLikelihood, SeriesFit):
         """By the observed information, of the rotated estimates, each labelled like its own.
 
         The keys are "loadings", "standardized_loadings", "noise_variances", "mean" and, where the
-        model has them, "transition", "noise_autocorrelations" and "factor_correlations".
+        model has them, "transition", "noise_autocorrelations", "factor_correlations", "tail_df"
+        and "volatility_weights".
         """
         names = (name for name in self._errors if name != "factor_autocorrelations")
         return {name: self._labelled(name, self._errors[name]) for name in names}
@@ -71,10 +79,19 @@ class SeriesEstimate(MaximumLikelihood, SeriesFit):
     def _nearby(self) -> Arrays | None:
         values, count = self._rows("Standard errors").values, self.n_parameters + len(self._columns)
         require_memory(100.0 * count**2, "Standard errors", "Use fewer columns or factors.")
+        if is_scaled(self._draws):
+            return scaled_search.nearby(self._scaled_problem(), uncorrelated(self._draws))
         center, scale = np.nanmean(values, axis=0), np.nanstd(values, axis=0)
         series = Series((values - center) / scale, self.n_factors, self._orders)
         found = nearby(series, in_units(uncorrelated(self._draws), -center / scale, 1 / scale))
         return found and in_units(found, center, scale)
+
+    def _scaled_problem(self) -> SeriesProblem:
+        rows, structure = self._rows("Standard errors"), Exploratory(*self.loadings.shape)
+        is_estimated = self.n_parameters > structure.n_parameters + 2 * self._is_volatile
+        data = standardize(rows, "Standard errors", tail_df=None if is_estimated else self.tail_df)
+        model = structure, Orders(0, 0), FactorPriors(), Rotation("none"), self._is_volatile
+        return SeriesProblem(rows, Timeline.of(rows.index), data, *model)
 
     def _aggregates(self, rows: Table) -> dict[str, Aggregate]:
         work = 2 * _WORK_A_CELL * self.n_parameters * rows.values.size

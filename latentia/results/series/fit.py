@@ -14,19 +14,26 @@ from latentia.data.times import Timeline
 from latentia.errors import check_threshold, counted, warn
 from latentia.inference.factor.rotation import Rotation, RotationName, checked_target
 from latentia.inference.series.orientation import rotated
+from latentia.models.series.volatility import WEIGHT_NAMES, WEIGHTS
 from latentia.results.factor import printing, wording
 from latentia.results.factor.parameters import EXPORTED_DIMS
 from latentia.results.model_fit import Labelled
 from latentia.results.result import with_scales
 from latentia.results.series.predictions import SeriesPredictions, as_periods
+from latentia.results.series.scaled import is_scaled
 from latentia.results.storage import stored
-from latentia.views import Intervals, Tables, Training, View
+from latentia.views import Course, Intervals, Tables, Training, View
 
 _DYNAMIC_DIMS = {
     "transition": ("lag", "factor", "other_factor"),
     "factor_autocorrelations": ("lag", "factor", "other_factor"),
     "noise_autocorrelations": ("column", "noise_lag"),
+    WEIGHTS: ("weight",),
 }
+_VOLATILITY = (
+    "The rows are a series with volatility: one scale multiplies each row's whole scatter matrix. "
+    "It is a weighted mean of 1, the last row's size and the last scale."
+)
 
 
 @stored("series")
@@ -69,6 +76,14 @@ class SeriesFit(SeriesPredictions):
         empty = np.zeros((len(self._columns), 0))
         name = "noise_autocorrelations"
         return self._labelled(name, self._means.get(name, empty))
+
+    @property
+    def volatility_weights(self) -> pd.Series:
+        """What the next scale takes of 1, of the last row and of the last scale.
+
+        They are "baseline" 1 - a - b, "shock" a and "memory" b. Without volatility, 1, 0 and 0.
+        """
+        return self._labelled(WEIGHTS, self._means.get(WEIGHTS, np.eye(3)[0]))
 
     def summary(self) -> pd.DataFrame:
         """For each column: its loadings, noise, uniqueness, communality and mean.
@@ -153,7 +168,8 @@ class SeriesFit(SeriesPredictions):
 
     def _coords(self) -> dict[str, pd.Index]:
         orders = zip(("lag", "noise_lag"), self._orders)
-        return super()._coords() | {k: pd.RangeIndex(1, count + 1, name=k) for k, count in orders}
+        coords = super()._coords() | {"weight": pd.Index(WEIGHT_NAMES)}
+        return coords | {k: pd.RangeIndex(1, count + 1, name=k) for k, count in orders}
 
     def _labelled(self, name: str, values: np.ndarray | None = None) -> Labelled:
         if self._dims[name][:1] != ("lag",):
@@ -168,6 +184,9 @@ class SeriesFit(SeriesPredictions):
     def _model_name(self) -> str:
         name = f"Dynamic factor analysis with {counted(self.n_factors, 'factor')}"
         name += f" ({self.rotation})" * (self.rotation != "none" and self.n_factors > 1)
+        if is_scaled(self._parameters):
+            kinds = ["Student rows"] * self._is_student + ["volatility"] * self._is_volatile
+            return f"{name}, {' and '.join(kinds)}"
         return f"{name}, {counted(self.lags, 'lag')} and {counted(self.noise_lags, 'noise lag')}"
 
     def _about(self) -> list[str]:
@@ -179,7 +198,25 @@ class SeriesFit(SeriesPredictions):
             f"The rows are a stationary series: the factors follow a vector autoregression of "
             f"order {self.lags}, and each column's noise its own of order {self.noise_lags}."
         )
-        return [*static, dynamics]
+        return [*static, _VOLATILITY if self._is_volatile else dynamics]
+
+    @property
+    def _is_volatile(self) -> bool:
+        return WEIGHTS in self._parameters
+
+    def _facts(self) -> list[str]:
+        lines = [wording.tails_line(self.tail_df, None)] * self._is_student
+        if self._is_volatile:
+            own = self.volatility_weights
+            lines.append(
+                f"Volatility: the next scale is {own['baseline']:.3f} + {own['shock']:.3f} x the "
+                f"last row's size + {own['memory']:.3f} x the last scale."
+            )
+        return [*super()._facts(), *lines]
+
+    def _json(self) -> dict[str, object]:
+        names = ["tail_df"] * self._is_student + [WEIGHTS] * self._is_volatile
+        return super()._json() | {name: getattr(self, name) for name in names}
 
     def _tables(self) -> Tables:
         tables = self._loading_tables() | printing.factor_tables(self, self._layout)
@@ -204,6 +241,11 @@ class SeriesFit(SeriesPredictions):
             super().__view__(),
             loadings=printing.loadings(self, self._layout, self._loading_intervals()),
             appendix=self._appendix,
+            course=Course(
+                self.latent,
+                lambda rows, steps, seed: self.forecast(rows, steps, seed=seed),
+                self.volatility if self._is_volatile else None,
+            ),
         )
 
     def _appendix(self) -> Tables:

@@ -11,6 +11,7 @@ from latentia.checks.diagnosis import Monitored
 from latentia.checks.factors import misfit_findings, vanishing_noise_findings
 from latentia.checks.findings import Finding
 from latentia.checks.predictive import CHECKED_ROWS, PredictiveCheck, checked_columns
+from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.table import Data, Table
 from latentia.errors import DataError
 from latentia.models.series.process import Process
@@ -18,9 +19,10 @@ from latentia.models.series.smoothing import Series
 from latentia.results.elpd import Pointwise
 from latentia.results.factor import wording
 from latentia.results.factor.discrepancies import discrepancies, monitored_covariances
-from latentia.results.model_fit import Arrays
+from latentia.results.model_fit import Aggregate, Arrays
 from latentia.results.posterior import Posterior, portfolio_weights
 from latentia.results.series.fit import SeriesFit
+from latentia.results.series.scaled import Scaled, is_scaled, next_scales
 from latentia.results.storage import stored
 from latentia.runtime import counted_off, require_memory, slices
 from latentia.views import Intervals, Tables
@@ -38,10 +40,35 @@ class SeriesPosterior(Posterior, SeriesFit):
     as few as 200.
     """
 
-    def portfolio_risk(self, w: ArrayLike) -> pd.Series:
-        """Draws of sd(w'x) = sqrt(w' covariance w), for holdings `w` (p,), one for each draw."""
+    @takes_keep_codes
+    def portfolio_risk(
+        self, w: ArrayLike, X: Data = None, *, keep_codes: bool = False
+    ) -> pd.Series:
+        """sd(w'x) under each draw: with volatility that of the next period, else of the long run.
+
+        Args:
+            w: (p,) holdings. A Series or a dict is matched to the columns by label.
+            X: with volatility, the series so far (n, p). By default it is the one that was fitted.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         risks = self._models[0].sd_of_sum(portfolio_weights(w, self._columns))
+        if X is not None and not self._is_volatile:
+            raise ValueError(
+                "X is for a model with volatility=True. For this one's next period, use "
+                "forecast(X).draws @ w."
+            )
+        if X is not None:
+            risks *= np.sqrt(next_scales(self._draws, self._periods(X, "portfolio_risk")[2]))
+        elif self._is_volatile:
+            risks *= np.sqrt(self._kept_or("next_scales", self._next_scales))
         return pd.Series(risks, name="portfolio_risk")
+
+    def _next_scales(self) -> np.ndarray:
+        return next_scales(self._draws, self._rows("portfolio_risk without X").values)
+
+    def _aggregates(self, rows: Table) -> dict[str, Aggregate]:
+        own = {"next_scales": Aggregate(self._next_scales, rows.values.size * self._n_draws)}
+        return super()._aggregates(rows) | (own if self._is_volatile else {})
 
     def predictive_check(
         self, n_draws: int = 200, seed: int = 0, *, progress: bool = True
@@ -67,6 +94,9 @@ class SeriesPosterior(Posterior, SeriesFit):
         _, timeline, values = self._periods(X, "latent_draws")
         size = 16 * len(numbers) * len(values) * self.n_factors
         require_memory(size, "Drawing factors", "Ask for fewer draws.")
+        if is_scaled(self._draws):
+            drawn = [x.factor_draws(rng) for x in Scaled.in_parts(self._draw(numbers), values)]
+            return np.concatenate(drawn)[:, timeline.positions]
         series = Series(values, self.n_factors, self._orders)
         parts = [
             series.factor_draws(Process.of(self._draw(numbers[some])), 1, rng)[:, 0]
@@ -75,6 +105,8 @@ class SeriesPosterior(Posterior, SeriesFit):
         return np.concatenate(parts)[:, timeline.positions]
 
     def _log_likelihoods(self) -> np.ndarray:
+        if is_scaled(self._draws):
+            return self._log_densities(self._draws, self._rows("check_guide").values).sum(axis=1)
         series = Series(self._rows("check_guide").values, self.n_factors, self._orders)
         return series.log_likelihood(Process.of(self._draws))
 
@@ -114,6 +146,9 @@ class SeriesPosterior(Posterior, SeriesFit):
         checked = checked_columns(len(self._columns))
         values, implied = self._rows("Misfit").values[:, checked], model.scatter(checked)
         centred = values - np.nanmean(values, axis=0)
+        if is_scaled(last := self._draw(self._n_draws - 1)):
+            centred = Scaled(last, self._rows("Misfit").values).weighted_errors()[:, checked]
+            implied = self._models_under(last)[0].scatter(checked)
         cells, seen = np.nan_to_num(centred), ~np.isnan(values) * 1.0
         pairs = seen.T @ seen
         # Dependent rows count for fewer, and a pair's misfit is judged only where rows show it.
@@ -127,6 +162,8 @@ class SeriesPosterior(Posterior, SeriesFit):
         )
 
     def _check_statistics(self, draws: Arrays, values: np.ndarray) -> dict[str, float]:
+        if is_scaled(draws):
+            values = Scaled(draws, values).steady_rows()
         static = discrepancies(self._models_under(draws)[0], values[~np.isnan(values).all(axis=1)])
         centred = values - draws["mean"][0]
         # The first lag that the model has no parameter for is the likeliest to be missed.

@@ -9,8 +9,10 @@ import numpy as np
 import pandas as pd
 from scipy.special import logsumexp
 
+from latentia.data.forward import with_history
 from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.scaling import Scaling
+from latentia.data.sources import conform
 from latentia.data.table import Data, Label, Table
 from latentia.data.times import Timeline
 from latentia.errors import check_choice, check_count
@@ -18,10 +20,13 @@ from latentia.models.gaussian import Gaussian
 from latentia.models.series.filtering import Filter, Filtered
 from latentia.models.series.process import Process
 from latentia.models.series.smoothing import Series, Smoothed
+from latentia.models.series.volatility import WEIGHTS
 from latentia.results.factor.parameters import FactorParameters
 from latentia.results.model_fit import Arrays, Labelled
 from latentia.results.series.forecast import Forecast
+from latentia.results.series.scaled import Scaled, ahead_of, is_scaled
 from latentia.runtime import counted_off, require_memory, shows_progress, slices
+from latentia.views import view_of
 
 Method = Literal["smoothed", "filtered"]
 
@@ -83,6 +88,19 @@ class SeriesPredictions(FactorParameters):
         """
         return self._map_rows(X, self._one_step_errors, self._columns.index)
 
+    @takes_keep_codes
+    def volatility(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
+        """s_t (n,), which multiplies the scatter matrix of each row of the series X (n, p).
+
+        It depends only on the rows before t, and is 1 in the long run. Standard deviations go as
+        its square root. On a posterior it is the mean over draws.
+        """
+        if WEIGHTS not in self._parameters:
+            raise ValueError(
+                "This model's rows all have one scale. Fit one with volatility=True and lags=0."
+            )
+        return self._map_rows(X, self._volatility, "volatility")
+
     @shows_progress("Forecasting")
     @takes_keep_codes
     def forecast(
@@ -126,7 +144,7 @@ class SeriesPredictions(FactorParameters):
             pd.DataFrame(mean, *labels),
             pd.DataFrame(np.sqrt(variance), *labels),
             scaling.unscaled(rng.permutation(paths)),
-            np.array([means, sds]),
+            None if is_scaled(self._draws) else np.array([means, sds]),
         )
 
     @shows_progress("Drawing rows")
@@ -162,6 +180,9 @@ class SeriesPredictions(FactorParameters):
     # Conditioning, a few draws at a time
 
     def _filtered(self, draws: Arrays, values: np.ndarray) -> Iterator[Filtered]:
+        if is_scaled(draws):
+            yield from map(Scaled.filtered, Scaled.in_parts(draws, values))
+            return
         process = Process.of(draws)
         for some in self._filtered_together(len(process.mean), values):
             yield Filter(process.take(some)).run(values)
@@ -169,6 +190,9 @@ class SeriesPredictions(FactorParameters):
     def _smoothed(
         self, draws: Arrays, values: np.ndarray, every_gap: bool = False
     ) -> Iterator[Smoothed]:
+        if is_scaled(draws):
+            yield from map(Scaled.smoothed, Scaled.in_parts(draws, values))
+            return
         process, series = Process.of(draws), Series(values, self.n_factors, self._orders, every_gap)
         for some in counted_off(slices(len(process.mean), series.at_once), "Smoothing"):
             yield series.smoothed(process.take(some))
@@ -177,6 +201,8 @@ class SeriesPredictions(FactorParameters):
         self, values: np.ndarray, steps: int, numbers: np.ndarray, rng: np.random.Generator
     ) -> list[np.ndarray]:
         """Each draw's means and variances (draw, steps, p), and a path for each of `numbers`."""
+        if is_scaled(self._draws):
+            return ahead_of(self._draws, values, steps, numbers, rng)
         process, found = Process.of(self._draws), []
         for some in self._filtered_together(self._n_draws, values):
             (kalman := Filter(process.take(some))).run(values)
@@ -191,9 +217,14 @@ class SeriesPredictions(FactorParameters):
         return counted_off(slices(count, max(1, _NUMBERS_TO_FILTER // size)), "Filtering")
 
     def _log_densities(self, draws: Arrays, values: np.ndarray) -> np.ndarray:
-        return np.concatenate([part.log_densities for part in self._filtered(draws, values)])
+        parts = (
+            Scaled.in_parts(draws, values) if is_scaled(draws) else self._filtered(draws, values)
+        )
+        return np.concatenate([part.log_densities for part in parts])
 
     def _complete(self, draws: Arrays, values: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        if is_scaled(draws):
+            return Scaled(draws, values).completed(rng)
         if np.isnan(values).all():
             return Process.of(draws).simulate(len(values), rng)[0]
         series = Series(values, self.n_factors, self._orders, every_gap=True)
@@ -206,6 +237,10 @@ class SeriesPredictions(FactorParameters):
     def _score_table(self, table: Table) -> np.ndarray:
         densities = self._log_densities(self._thinned(len(table))._draws, table.values)
         return logsumexp(densities, axis=0) - np.log(len(densities))
+
+    def _volatility(self, table: Table) -> np.ndarray:
+        parts = Scaled.in_parts(self._thinned(len(table))._draws, table.values)
+        return np.concatenate([part.scales[:, :-1] for part in parts]).mean(axis=0)
 
     def _one_step_errors(self, table: Table) -> np.ndarray:
         parts = self._filtered(self._thinned(len(table))._draws, table.values)
@@ -246,6 +281,18 @@ class SeriesPredictions(FactorParameters):
         self, function: Callable[[np.ndarray], np.ndarray], values: np.ndarray, label: str = "Rows"
     ) -> np.ndarray:
         return function(values)
+
+
+def scores_after(fit: SeriesPredictions, test: Table) -> np.ndarray:
+    """The log density of each `test` row that has a cell, given all earlier rows that are known."""
+    training = view_of(fit).data
+    test = conform(test, training.columns, "compare")
+    scaling, is_seen = Scaling.of(training.columns), ~np.isnan(test.values).all(axis=1)
+
+    def continued(rows: Table) -> np.ndarray:
+        return fit.score_samples(with_history(training.rows, rows)).to_numpy()[-len(rows) :]
+
+    return scaling.before(scaling.densities(continued))(test)[is_seen]
 
 
 def as_periods(rows: Table) -> Table:

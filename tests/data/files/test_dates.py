@@ -48,7 +48,7 @@ def test_times_among_other_labels_and_in_several_columns():
 
 def test_an_ambiguous_or_mistyped_date_is_refused_with_the_way_out():
     few = pd.Index(["01/02/2024", "03/05/2024", "04/05/2024", "11/12/2024"])
-    with pytest.raises(DataError, match="02 January 2024 or 01 February 2024.*--date-format"):
+    with pytest.raises(DataError, match=r"02 January 2024 or 01 February 2024.*--date-format"):
         times_in(few)
     assert times_in(few, "%d/%m/%Y")[0].month == 2
     with pytest.raises(DataError, match="No row label"):

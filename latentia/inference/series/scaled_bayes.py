@@ -1,108 +1,113 @@
-"""Maximum likelihood and the posterior of a factor model whose rows' scale persists.
+"""The posterior without lags, for rows that are Student or have a persistent scale.
 
-Both start from the model without volatility, which has searched for the loadings' best mode.
+It is a factor model's, whose search for modes, priors and starts it takes over.
 """
 
+import sys
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import replace
 from functools import cached_property, partial
-from itertools import product
 from typing import Any
 
 import numpy as np
-from scipy.optimize import Bounds
 from scipy.special import expit, log_expit, logit
 
-from latentia.inference.chains import Run
+from latentia.inference.chains import Draws, Run
 from latentia.inference.density import Evaluated, SweptDensity, inside_only
-from latentia.inference.factor import search
 from latentia.inference.factor.bayes import LoadingTarget
-from latentia.inference.factor.direct import Objective
 from latentia.inference.factor.loadings_density import LoadingDensity, can_write
-from latentia.inference.factor.point_estimate import PointEstimate
-from latentia.inference.factor.problem import FactorProblem
 from latentia.inference.factor.rivals import Rival
 from latentia.inference.hmc import HamiltonianSampler
 from latentia.inference.recoded import Recoded
+from latentia.inference.run_length import run_chains
+from latentia.inference.series.bayes import SeriesTarget
+from latentia.inference.series.problem import SeriesProblem
+from latentia.inference.series.sticks import by_sticks, first_sticks, weights_of
 from latentia.inference.svi import compiled
 from latentia.inference.whitening import Start
 from latentia.linalg.arrays import Arrays
-from latentia.linalg.minimize import GRADIENT_TOLERANCE, descend
 from latentia.models.bound import BoundModel
 from latentia.models.factor.estimate import Estimate
-from latentia.models.factor.paths import Paths
 from latentia.models.factor.paths_sites import Pullback
 from latentia.models.plain_priors import Gamma
 from latentia.models.series.volatility import WEIGHTS, VolatileRows
-from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT
-from latentia.runtime import blas_threads_for
+from latentia.models.tails import PRIOR_RATE, PRIOR_SHAPE, PRIOR_SHIFT, with_given_df
+from latentia.runtime import double_precision
 
-# The weights are c, (1 - c) r and (1 - c) (1 - r), for "sticks" c and r. These are tried as starts.
-_FIRST_BASELINES, _FIRST_SHARES = (0.01, 0.05, 0.2, 0.7), (0.02, 0.08, 0.25, 0.7)
-_LEAST_BASELINE = 1e-6
 _DF_PRIOR = Gamma(PRIOR_SHAPE, PRIOR_RATE)
 _OFFSETS = np.log([2.0, 1.0])  # of NumPyro's unconstrained simplex
 
 
-def maximum_likelihood(
-    problem: FactorProblem, values: np.ndarray, plan: search.Plan
-) -> PointEstimate:
-    """For the periods `values` (n, p), which are the problem's rows and any empty ones."""
-    data, structure = problem.data, problem.structure
-    assert not isinstance(structure, Paths)
-    rows = VolatileRows.of((values - data.center) / data.scale, data.tail_df)
-    static = Objective(data.likelihood, structure, structure.noise.floor(plan.floor))
-    first = search.maximise(data, structure, plan).estimate
+class ScaledTarget(SeriesTarget):
+    """Without volatility its own sampler is the static model's, which is Gibbs."""
 
-    def objective(point: np.ndarray) -> tuple[float, np.ndarray]:
-        """The point ends with log c and r."""
-        at, sticks = static.unpack(point[:-2]), np.array([np.exp(point[-2]), point[-1]])
-        found = rows._replace(weights=_weights(sticks)).slopes(at)
-        by_static = static.chained(point[:-2], at, found.by_estimate)
-        by_sticks = -2 / data.n * _by_sticks(sticks, found.by_weights) * [sticks[0], 1]
-        return -2 / data.n * found.log_likelihood, np.append(by_static, by_sticks)
+    def __init__(self, problem: SeriesProblem) -> None:
+        super().__init__(problem)
+        is_volatile = problem.volatility
+        self._static = _VolatileTarget(problem) if is_volatile else LoadingTarget(problem.static)
+        self.described = self._static.described
 
-    lowest = [np.log(_LEAST_BASELINE), 0]
-    bounds = Bounds(np.append(static.bounds.lb, lowest), np.append(static.bounds.ub, [0, 1]))
-    with blas_threads_for(data.p):
-        baseline, share = _first_sticks(rows, first)
-        start = np.append(static.pack(first), [np.log(baseline), share])
-        point, value, converged = descend(
-            objective, start, bounds, plan.max_iter, GRADIENT_TOLERANCE / 20
-        )
-    # With no shock the scale stays at 1, whatever its memory.
-    at, baseline = static.unpack(point[:-2]), np.exp(point[-2]) if point[-1] else 1.0
-    draw = {
-        "loadings": at.loadings * data.scale[:, None],
-        "noise_variances": at.noise * data.scale**2,
-        "mean": data.center + at.mean * data.scale,
-        WEIGHTS: _weights(np.array([baseline, point[-1]])),
-    } | ({"tail_df": at.tail_df.reshape(())} if at.tail_df.size else {})
-    return PointEstimate(
-        parameters={name: own[None, None] for name, own in draw.items()},
-        converged=bool(converged),
-        n_parameters=structure.n_parameters + len(at.tail_df) + 2,
-        floor=plan.floor,
-        heywood=np.flatnonzero(search.on_boundary(at, plan.floor)).tolist(),
-        log_likelihood=float(-data.n / 2 * value + data.log_jacobian),
-    )
+    @property
+    def supported(self) -> int:  # type: ignore[override]
+        return self._static.supported
+
+    def sampler_for(self, asked: str) -> str:
+        if asked == "nuts" or self.problem.volatility:
+            return super().sampler_for(asked)
+        if asked == "hmc":
+            raise ValueError(
+                "Student rows without volatility are drawn by Gibbs, not by 'hmc'. Leave sampler "
+                "out, or use 'nuts'."
+            )
+        is_suited = self._static.obstacle() is None and self._static.suits_sweeps()
+        return "gibbs" if is_suited else "nuts"
+
+    def drawn(
+        self, sampler: str, run: Run, target_accept: float | None = None, patient: bool = True
+    ) -> Draws:
+        if sampler == "nuts":
+            from latentia.inference.nuts import run_nuts
+
+            options = {"target_accept": target_accept, **run._asdict()}
+            centres = self._static.chain_starts(run.num_chains)
+            draws = run_nuts(self.model(), self.start(), chain_starts=centres, **options)
+        else:
+            with double_precision() if "jaxlib" in sys.modules else nullcontext():
+                draws = run_chains(self._static.sampler(run), run)
+        return draws._replace(parameters=self.reported(draws.parameters))
+
+    def density(self, width: int) -> Any:
+        return self._static.density(width)
+
+    def model(self) -> BoundModel:
+        return self._static.model()
+
+    def start(self) -> Start:
+        return self._static.start()
+
+    def reported(self, drawn: Arrays) -> Arrays:
+        return with_given_df(self._static.reported(drawn, 0)[0], self.problem.data.tail_df)
+
+    def neglected(self, loadings: np.ndarray, n_started: int) -> list[Rival]:
+        """The modes that the draws weigh wrongly. Volatility would weigh them anew."""
+        return [] if self.problem.volatility else self._static.neglected(loadings, n_started)
+
+    @property
+    def prior_draws(self) -> Callable[[int, int], Arrays]:
+        own = self.problem.volatility, self.problem.data.tail_df
+        return partial(_prior_draws, self._static.prior_draws, *own)
 
 
-class VolatileTarget(LoadingTarget):
+class _VolatileTarget(LoadingTarget):
     """A `Target` whose weights are uniform on their simplex. Its own sampler is Hamiltonian."""
 
     sweep = "hmc"
 
-    def __init__(self, problem: FactorProblem, values: np.ndarray) -> None:
-        super().__init__(problem)
-        self._periods = VolatileRows.of((values - self.data.center) / self.scale, self.data.tail_df)
+    def __init__(self, problem: SeriesProblem) -> None:
+        super().__init__(problem.static)
+        self._periods = VolatileRows.of(self.spread * problem.values, self.data.tail_df)
         self.described[WEIGHTS] = "Dirichlet(1, 1, 1)"
-
-    def obstacle(self) -> None:
-        return None
-
-    def suits_sweeps(self) -> bool:
-        return self._anchors is not None or not self.structure.factors
 
     def sampler(self, run: Run) -> HamiltonianSampler:  # type: ignore[override]
         density = self.density(run.num_chains)
@@ -122,17 +127,6 @@ class VolatileTarget(LoadingTarget):
         own = self._periods, self.structure.noise, self.priors, anchors, self.origin, values
         return _PerScale(_VolatileDensity(*own))
 
-    def minibatches(self, size: int | None) -> None:
-        if size is not None:
-            raise ValueError(
-                "batch_size does not go with volatility=True, where each row's scale depends on "
-                "all the rows before it. Leave it out."
-            )
-
-    @property
-    def prior_draws(self) -> Callable[[int, int], Arrays]:
-        return partial(_prior_draws, super().prior_draws)
-
     def reported(self, drawn: Arrays, n_started: int) -> tuple[Arrays, list[Rival]]:
         parameters, rivals = super().reported(drawn, n_started)
         return parameters | {WEIGHTS: drawn[WEIGHTS]}, rivals
@@ -143,7 +137,7 @@ class VolatileTarget(LoadingTarget):
 
     @cached_property
     def _first_weights(self) -> np.ndarray:
-        return _weights(_first_sticks(self._periods, self._near_mode))
+        return weights_of(first_sticks(self._periods, self._near_mode))
 
 
 class _VolatileDensity(LoadingDensity):
@@ -169,7 +163,7 @@ class _VolatileDensity(LoadingDensity):
             by, excess = found.by_estimate, df[k] - PRIOR_SHIFT
             by_loadings = by.loadings + priors.loadings.slope(loadings[k])
             sticks = expit(points[k, -2:] - _OFFSETS)
-            by_sticks = _by_sticks(sticks, found.by_weights) * sticks * (1 - sticks)
+            by_logits = by_sticks(sticks, found.by_weights) * sticks * (1 - sticks)
             slopes[k] = np.hstack(
                 [
                     (by_loadings * loadings[k])[self._diagonal] + self._powers,
@@ -177,7 +171,7 @@ class _VolatileDensity(LoadingDensity):
                     by.mean + priors.mean.slope(mean[k]),
                     (by.noise + priors.noise_variances.slope(noise[k])) * noise[k] + 1,
                     (by.tail_df + _DF_PRIOR.slope(excess)) * excess + 1,
-                    by_sticks + 1 - [3, 2] * sticks,
+                    by_logits + 1 - [3, 2] * sticks,
                 ]
             )
         return Evaluated(-log_density, -slopes, parameters)
@@ -192,7 +186,7 @@ class _VolatileDensity(LoadingDensity):
         has_df = "tail_df" in self.layout
         parameters, log_prior = super().with_prior(points[:, : -2 - has_df])
         logits = points[:, -2:] - _OFFSETS
-        parameters[WEIGHTS] = _weights(expit(logits))
+        parameters[WEIGHTS] = weights_of(expit(logits))
         log_prior += np.log(2) + log_expit(logits).sum(axis=1) + log_expit(-logits) @ [2, 1]
         if has_df:
             parameters["tail_df"] = PRIOR_SHIFT + (excess := np.exp(points[:, -3]))
@@ -234,23 +228,10 @@ class _PerScale(Recoded):
         return inner / np.exp((inner @ self._to_log_sd - self._origin) * self._is_free)
 
 
-def _weights(sticks: np.ndarray) -> np.ndarray:
-    """(..., 3), from c and r (..., 2)."""
-    baseline, share = sticks.T
-    return np.array([baseline, (1 - baseline) * share, (1 - baseline) * (1 - share)]).T
-
-
-def _by_sticks(sticks: np.ndarray, by_weights: np.ndarray) -> np.ndarray:
-    baseline, share = sticks
-    return np.array([[1, -share, share - 1], [0, 1 - baseline, baseline - 1]]) @ by_weights
-
-
-def _first_sticks(rows: VolatileRows, at: Estimate) -> np.ndarray:
-    tried = np.array(list(product(_FIRST_BASELINES, _FIRST_SHARES)))
-    heights = [rows._replace(weights=own).log_likelihood(at) for own in _weights(tried)]
-    return tried[np.argmax(heights)]
-
-
-def _prior_draws(static: Callable[[int, int], Arrays], n_draws: int, seed: int) -> Arrays:
-    weights = np.random.default_rng([seed, 1]).dirichlet(np.ones(3), (1, n_draws))
-    return static(n_draws, seed) | {WEIGHTS: weights}
+def _prior_draws(
+    static: Callable[[int, int], Arrays], is_volatile: bool, df: float | None, count: int, seed: int
+) -> Arrays:
+    draws = with_given_df(static(count, seed), df)
+    if is_volatile:
+        draws[WEIGHTS] = np.random.default_rng([seed, 1]).dirichlet(np.ones(3), (1, count))
+    return draws
