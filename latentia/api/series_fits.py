@@ -272,6 +272,7 @@ def _posterior(
         rivals = target.neglected(loadings, len(loadings))
         findings = findings + factors.rival_findings(problem.data.columns, rivals)
     template = SeriesFit(**_fields(problem), _parameters={})
+    own["_log_priors"] = target.log_priors
     own["_prior"] = partial(_with_draws, template, target.prior_draws)
     return diagnosed(SeriesPosterior(**_oriented(problem, draws.parameters, findings), **own))
 

@@ -12,7 +12,14 @@ from numpyro.infer import MCMC, NUTS, SVI, Trace_ELBO, autoguide
 from numpyro.infer.util import log_density
 
 import latentia as lt
-from latentia.models import PooledLoadings, factor_model, mixture_model, ordinal_model, path_model
+from latentia.models import (
+    PooledLoadings,
+    dynamic_factor_model,
+    factor_model,
+    mixture_model,
+    ordinal_model,
+    path_model,
+)
 from latentia.runtime import double_precision
 
 ROWS = np.random.default_rng(0).normal(size=(30, 4))
@@ -85,6 +92,12 @@ MODELS = {
         pattern=PATTERN,
         explicit_latent=True,
         priors=F(loadings=normal(h), thresholds=normal(h), mean=normal(h), factor_correlations=h),
+    ),
+    "series": lambda h: dynamic_factor_model(
+        ROWS, 1, anchors=[0], priors=F(loadings=normal(h), noise_sds=dist.HalfNormal(h))
+    ),
+    "volatility": lambda h: dynamic_factor_model(
+        ROWS, 1, lags=0, volatility=True, tails="student", tail_df=h
     ),
     "spheres": lambda h: mixture_model(
         ROWS, 2, priors=M(weights=h, means=normal(h), sds=dist.HalfNormal(h))

@@ -10,7 +10,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import ndtr, softmax
 
 import latentia as lt
-from tests.results.workflow_kinds import KINDS, ROWS, fitted, flat_draws, quietly, short_fit
+from tests.results.workflow_kinds import ROWS, fitted, flat_draws, quietly, short_fit
 
 IS_OLD = az.__version__.startswith("0.")
 EVERYTHING = {"log_likelihood": True, "posterior_predictive": True, "log_prior": True}
@@ -49,7 +49,7 @@ def lines_drawn():
     "kind",
     [
         kind if kind in ("paths", "diagonal") else pytest.param(kind, marks=pytest.mark.long)
-        for kind in [*KINDS, "svi"]
+        for kind in ("paths", "diagonal", "student", "groups", "items", "factor_mixture", "svi")
     ],
 )
 def test_one_export_serves_loo_its_pit_and_sensitivity(kind):
@@ -58,8 +58,7 @@ def test_one_export_serves_loo_its_pit_and_sensitivity(kind):
     assert elpd(data) == pytest.approx(quietly(post.loo).elpd, abs=1.5)
     pit = loo_pit(data)
     assert pit.size == table.filter(like="x").count().sum()
-    # Spheres misfit columns in unlike units, and the older line does not break ties.
-    if kind != "spherical" and not (IS_OLD and "item" in kind):
+    if not (IS_OLD and kind == "items"):  # the older line does not break ties
         assert abs(pit.mean() - 0.5) < 0.04 and abs(pit.std() - 12**-0.5) < 0.03
     name = "means" if "means" in post.draws else "mean"
     prior, likelihood = (sensitivity(data, name, part) for part in ("prior", "likelihood"))

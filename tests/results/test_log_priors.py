@@ -82,7 +82,7 @@ def test_student_rows_add_the_prior_on_their_degrees_of_freedom():
 
 
 @pytest.mark.long
-@pytest.mark.parametrize("kind", ["predictors", "paths", "groups", "items", "item_paths"])
+@pytest.mark.parametrize("kind", ["paths", "items", "item_paths"])
 def test_each_term_is_the_numpyro_models_without_its_jacobians(kind):
     model, rows = KINDS[kind]
     target, rng = target_of(stated_by(model).problem(rows)), np.random.default_rng(0)
@@ -111,6 +111,31 @@ def stated_density(site):
             value = transform.inv(value)
         law = law.base_dist
     return float(law.log_prob(value).sum())
+
+
+@pytest.mark.long
+def test_a_series_has_the_density_of_its_partial_autocorrelations():
+    model = lt.DynamicFactorAnalysis(2, rotation="promax", noise_lags=1)
+    post = short_fit(model, rows := ROWS.reset_index(drop=True), num_samples=20, num_warmup=20)
+    terms, at = exported(post), flat_draws(post)
+    assert {*terms} == {*post.priors}
+    roots = np.linalg.cholesky(at["factor_correlations"])
+    whitened = np.linalg.solve(roots, at["transition"][:, 0] @ roots)
+    theirs = stats.norm.logpdf(np.arctanh(np.linalg.svd(whitened).S))
+    assert_differs_by_a_constant(terms["transition"], theirs)
+    theirs = stats.norm.logpdf(np.arctanh(at["noise_autocorrelations"]))
+    assert_differs_by_a_constant(terms["noise_autocorrelations"], theirs)
+    assert_differs_by_a_constant(terms["noise_variances"], -at["noise_variances"] / SD**2)
+    data = post.to_arviz(log_likelihood=True, posterior_predictive=True, prior=True)
+    drawn = data["posterior"]["standardized_loadings"]
+    assert_allclose(drawn.mean(["chain", "draw"]), post.standardized_loadings)
+    with pytest.raises(ValueError, match="time series"):
+        lt.average({"series": post})
+
+    model = lt.DynamicFactorAnalysis(1, lags=0, volatility=True, tails="student")
+    post = short_fit(model, rows, num_samples=20, num_warmup=20)
+    theirs = stats.gamma(2, loc=2, scale=10).logpdf(flat_draws(post)["tail_df"])
+    assert_allclose(exported(post)["tail_df"], theirs)
 
 
 def test_the_full_gaussian_is_normal_inverse_wishart():

@@ -15,10 +15,13 @@ from latentia.inference.chains import Draws, Run
 from latentia.inference.convergence import draws_for_one
 from latentia.inference.density import SweptDensity
 from latentia.inference.factor.loadings_density import can_write
+from latentia.inference.factor.log_priors import LoadingLogPriors
 from latentia.inference.factor.search import gain_from_noise
 from latentia.inference.hmc import HamiltonianSampler
+from latentia.inference.log_priors import LogPriors, summed
 from latentia.inference.run_length import run_chains
 from latentia.inference.series.density import Evened, SeriesDensity
+from latentia.inference.series.orientation import uncorrelated
 from latentia.inference.series.problem import SeriesProblem, in_units
 from latentia.inference.series.search import Optima, maximise
 from latentia.inference.svi import compiled
@@ -29,6 +32,8 @@ from latentia.models.factor.estimate import Estimate
 from latentia.models.factor.exploratory_sites import is_rotation_invariant
 from latentia.models.factor.priors import for_columns
 from latentia.models.factor.sites import resolve, typical_size
+from latentia.models.plain_priors import Normal
+from latentia.models.series.autoregression import prior_scales
 from latentia.models.series.process import Free
 from latentia.models.series.smoothing import Series
 from latentia.runtime import double_precision
@@ -37,6 +42,7 @@ _SEARCH_STEPS, _LEAST_NOISE, _LARGEST_PARTIAL = 200, 0.05, 2.5
 _RIVAL_GAP, _SAME_PEAK = 3.0, 0.05  # in log-likelihood
 _MOST_IN_STEP, _WARMUP = 40, 150
 _SLOW = 10.0  # draws for each independent one
+_DYNAMICS = ("transition", "noise_autocorrelations")
 _PARTIALS = "Normal(0, 1 / sqrt(lag)) for the inverse tanh of the partial autocorrelations"
 
 
@@ -63,7 +69,7 @@ class SeriesTarget:
             )
         units = "for standardised columns" if priors.units == "relative" else "in the data's units"
         self.described = {k: f"{text}, {units}" for k, text in self.priors.describe().items()}
-        names = zip(("transition", "noise_autocorrelations"), problem.orders)
+        names = zip(_DYNAMICS, problem.orders)
         self.described |= {name: _PARTIALS for name, order in names if order}
 
     @cached_property
@@ -125,6 +131,13 @@ class SeriesTarget:
         """From a number of draws and a seed, in the data's units. It keeps no rows alive."""
         shift = self.problem.data.center - self.origin
         return partial(_prior_draws, self._simulator, shift, self.scale)
+
+    @property
+    def log_priors(self) -> LogPriors:
+        units = self.scale, self.problem.data.center - self.origin, np.zeros(0)
+        rows = False, np.zeros(len(self.scale), int)
+        static = LoadingLogPriors(self.problem.structure, self.priors, *units, *rows)
+        return partial(_log_priors, static)
 
     @property
     def _simulator(self) -> BoundModel:
@@ -201,6 +214,17 @@ def _model(**arguments: Any) -> dict[str, Array]:
     from latentia.models.series.model import series_model
 
     return series_model(**arguments)
+
+
+def _log_priors(static: LogPriors, arrays: Arrays) -> Arrays:
+    """The partials' normal density is unchanged when the factors are rotated."""
+    free = Free.of({name: values[0] for name, values in uncorrelated(arrays).items()})
+    by_lag = np.moveaxis(free.factor_partials, 1, -1), free.noise_partials
+    return static(arrays) | {
+        name: summed(Normal(0.0, prior_scales(partials.shape[-1])), partials)
+        for name, partials in zip(_DYNAMICS, by_lag)
+        if partials.size
+    }
 
 
 def _reported(shift: np.ndarray, scale: np.ndarray, drawn: Arrays) -> Arrays:

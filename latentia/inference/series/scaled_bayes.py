@@ -19,6 +19,7 @@ from latentia.inference.factor.bayes import LoadingTarget
 from latentia.inference.factor.loadings_density import LoadingDensity, can_write
 from latentia.inference.factor.rivals import Rival
 from latentia.inference.hmc import HamiltonianSampler
+from latentia.inference.log_priors import LogPriors
 from latentia.inference.recoded import Recoded
 from latentia.inference.run_length import run_chains
 from latentia.inference.series.bayes import SeriesTarget
@@ -92,6 +93,11 @@ class ScaledTarget(SeriesTarget):
     def neglected(self, loadings: np.ndarray, n_started: int) -> list[Rival]:
         """The modes that the draws weigh wrongly. Volatility would weigh them anew."""
         return [] if self.problem.volatility else self._static.neglected(loadings, n_started)
+
+    @property
+    def log_priors(self) -> LogPriors:
+        """The prior on the weights of volatility is flat."""
+        return self._static.log_priors
 
     @property
     def prior_draws(self) -> Callable[[int, int], Arrays]:

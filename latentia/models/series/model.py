@@ -26,6 +26,7 @@ from latentia.models.sites import (
     sample_array,
     sample_tail_df,
     sample_variances,
+    takes_sampled_df,
 )
 from latentia.models.tails import TailName, checked_df
 from latentia.runtime import full_precision_products
@@ -38,6 +39,7 @@ _SOURCES = {
 
 
 @full_precision_products
+@takes_sampled_df
 def dynamic_factor_model(
     x: ArrayLike | None = None,
     n_factors: int = 1,
@@ -45,7 +47,7 @@ def dynamic_factor_model(
     lags: int = 1,
     noise_lags: int = 0,
     tails: TailName = "normal",
-    tail_df: float | None = None,
+    tail_df: Array | float | None = None,
     volatility: bool = False,
     priors: FactorPriors | None = None,
     explicit_latent: bool = False,
@@ -65,7 +67,7 @@ def dynamic_factor_model(
         lags: the order of the factors' vector autoregression.
         noise_lags: the order of each noise's autoregression.
         tails: "student" needs both orders 0. It is as for `factor_model`, and so is `tail_df`.
-        tail_df: v. If left out, it is the site "tail_df".
+        tail_df: v, which may be a value that you sample. If left out, it is the site "tail_df".
         volatility: as for `DynamicFactorAnalysis`; it needs both orders 0. The site
             "volatility_weights" holds 1 - a - b, a and b, and is Dirichlet(1, 1, 1).
         priors: as for `factor_model`; the defaults suit standardised columns.

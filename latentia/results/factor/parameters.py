@@ -287,6 +287,15 @@ class FactorParameters(ModelFit):
         by_group = [model.standardized_means[name] for model in self._models]
         return self._labelled(name, self._joined(by_group))
 
+    def _standardized_in(self, arrays: Arrays) -> Arrays:
+        """Any standardised loadings, by that name, of `arrays` (chain, draw, ...)."""
+        if not self.n_factors:
+            return {}
+        name, shape = "standardized_loadings", arrays["loadings"].shape
+        flat = {key: x.reshape(shape[0] * shape[1], *x.shape[2:]) for key, x in arrays.items()}
+        by_group = [model.standardized_draws(name) for model in self._split(flat)]
+        return {name: self._joined(by_group, axis=1).reshape(shape)}
+
     def _joined(self, by_group: list[np.ndarray], axis: int = 0) -> np.ndarray:
         """Each group's array as one, which has an `axis` of groups only if there are any."""
         return np.stack(by_group, axis) if self._group_labels else by_group[0]

@@ -151,12 +151,7 @@ class FactorPosterior(Posterior, FactorFit):
         return factors_in_blocks(under, len(numbers), values, self.n_factors, rng)
 
     def _standardized_loadings(self, arrays: Arrays) -> Arrays:
-        if not self.n_factors:
-            return {}
-        name, shape = "standardized_loadings", arrays["loadings"].shape
-        flat = {key: x.reshape(shape[0] * shape[1], *x.shape[2:]) for key, x in arrays.items()}
-        by_group = [model.standardized_draws(name) for model in self._split(flat)]
-        return {name: self._joined(by_group, axis=1).reshape(shape)}
+        return self._standardized_in(arrays)
 
     def _log_prior_terms(self) -> Arrays:
         if self._criterion is not None and any(x.code == AXES_CODE for x in self.findings):

@@ -122,6 +122,9 @@ class SeriesPosterior(Posterior, SeriesFit):
             return np.eye(self.n_factors)[None]
         return super()._draws_of(name)
 
+    def _standardized_loadings(self, arrays: Arrays) -> Arrays:
+        return self._standardized_in(arrays)
+
     def _shown_of_model(self) -> dict[str, Any]:
         return {"q": self.n_factors, "orders": self._orders, "rotation": self._criterion}
 
