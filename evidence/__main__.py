@@ -9,6 +9,7 @@ from evidence import (
     measurement,
     mediation,
     mixture,
+    mixture_evidence,
     ordinal,
     selection,
     shapes,
@@ -20,7 +21,7 @@ SECTIONS = {
     | mediation.CASES
     | ordinal.CASES
     | item_paths.CASES,
-    "Mixtures": mixture.CASES | shapes.CASES | counts.CASES,
+    "Mixtures": mixture.CASES | shapes.CASES | mixture_evidence.CASES | counts.CASES,
     "Counts and warnings": selection.CASES | alarms.CASES,
 }
 

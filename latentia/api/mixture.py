@@ -36,8 +36,10 @@ from latentia.models.mixture.priors import MixturePriors, concentration, is_conj
 from latentia.models.mixture.shapes import CovarianceName, Shape
 from latentia.models.tails import TailName, checked_df
 from latentia.results.continuation import Continuation, Earlier, joined
+from latentia.results.evidence import Evidence, EvidenceRequest
 from latentia.results.extensible import refittable, run_until_mixed
 from latentia.results.mixture.counts import CountPrior, over_counts
+from latentia.results.mixture.evidence import evidences
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import (
     MixtureML,
@@ -246,7 +248,9 @@ class _Mixture(Model):
             k = self.n_clusters
             plain = {"n_clusters": [k.start, k.stop, k.step] if isinstance(k, range) else k}
             model = {"family": "mixture", "options": self._options | plain, "seed": bayes.seed}
-            own["_continuation"] = Continuation.of(run.draws, run_on, self._priors, **model)
+            own["_continuation"] = Continuation.of(
+                run.draws, run_on, self._priors, evidence_of, **model
+            )
         stated = self._shape, bayes, self._priors
         if isinstance(self.n_clusters, range):
             return over_counts(*stated, self.n_clusters, run.draws, findings + found, **own)
@@ -471,8 +475,17 @@ def _checked_counts(counts: object) -> int | range:
 
 def run_on(earlier: Earlier) -> MixturePosterior:
     """The earlier draws and new ones, relabelled together."""
-    options = earlier.model["options"]
+    return _model_of(earlier)._run_on(earlier)
+
+
+def evidence_of(request: EvidenceRequest) -> list[Evidence]:
+    assert isinstance(request.rows, Table)
+    return evidences(_model_of(request)._bayes(request.rows, request.model["seed"]), request)
+
+
+def _model_of(kept: Earlier | EvidenceRequest) -> _Mixture:
+    options = kept.model["options"]
     if isinstance(ends := options["n_clusters"], list):
         options = options | {"n_clusters": range(*ends)}
     family = GaussianMixture if "covariance" in options else SphericalMixture
-    return family(**options, priors=earlier.priors)._run_on(earlier)
+    return family(**options, priors=kept.priors)

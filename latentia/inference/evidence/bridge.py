@@ -40,7 +40,7 @@ def bridged(joint: Joint, aim: float, most_work: float, rng: np.random.Generator
             proposals = reference.draw(max(len(held), len(of_proposals)), rng)
             of_proposals = np.append(of_proposals, _log_ratios(joint, reference, proposals))
             spent += len(proposals) * joint.work
-            estimate = _solved(of_draws, of_proposals)
+            estimate = solved(of_draws, of_proposals)
             if estimate.error <= goal() * np.sqrt(len(estimates) + 1) or spent > most_work:
                 break
         if estimate.error > _MOST_TRUSTED:
@@ -59,7 +59,7 @@ def _log_ratios(joint: Joint, reference: Reference, y: np.ndarray) -> np.ndarray
     return priors + log_likelihoods(joint, points, priors > -np.inf) - reference.log_density(y)
 
 
-def _solved(of_draws: np.ndarray, of_proposals: np.ndarray) -> Integral:
+def solved(of_draws: np.ndarray, of_proposals: np.ndarray) -> Integral:
     """From log(joint / reference) at draws (stretch, length) and at independent proposals."""
     finite = [values[np.isfinite(values)] for values in (of_draws, of_proposals)]
     if finite[0].size < 0.99 * of_draws.size or finite[1].size < 2:

@@ -91,7 +91,7 @@ class _Run:
             if rise == 1 - t:
                 return totals
             t += rise
-            particles = particles[_resampled(softmax(rise * weights, axis=1), self._rng)]
+            particles = particles[resampled(softmax(rise * weights, axis=1), self._rng)]
             self._move(particles, t)
 
     def _first(self, size: int) -> tuple[np.ndarray, np.ndarray] | None:
@@ -154,7 +154,7 @@ def _next_rise(log_weights: np.ndarray, most: float, kept: float) -> float:
     return rise
 
 
-def _resampled(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def resampled(chances: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """Systematically within each island: positions among all the particles."""
     islands, size = chances.shape
     ends = np.floor(size * chances.cumsum(axis=1) + rng.uniform(size=(islands, 1))).clip(max=size)
