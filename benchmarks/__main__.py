@@ -19,6 +19,7 @@ from benchmarks import (
     runner,
     sampling,
     scale,
+    series,
     shapes,
     startup,
 )
@@ -33,6 +34,7 @@ SECTIONS = {
     "Predictors and indirect effects": mediation.CASES,
     "Gaps and heavy tails": real_tables.CASES,
     "Ordinal items": ordinal.CASES,
+    "Time series": series.CASES,
     "Mixtures": mixture.CASES | shapes.CASES | counts.CASES,
     "PCA, kernel PCA and spectral clustering": baselines.CASES,
     "Starting up, reading files, and after a fit": startup.CASES | reading.CASES,

@@ -12,6 +12,7 @@ from evidence import (
     mixture_evidence,
     ordinal,
     selection,
+    series,
     shapes,
 )
 
@@ -21,6 +22,7 @@ SECTIONS = {
     | mediation.CASES
     | ordinal.CASES
     | item_paths.CASES,
+    "Time series": series.CASES,
     "Mixtures": mixture.CASES | shapes.CASES | mixture_evidence.CASES | counts.CASES,
     "Counts and warnings": selection.CASES | alarms.CASES,
 }
