@@ -1,6 +1,6 @@
 """The `LogPriors` of factor models, whose draws have been rescaled, and rotated or reflected."""
 
-from typing import NamedTuple
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -19,7 +19,8 @@ from latentia.models.factor.structure import Structure
 from latentia.models.ordinal.cuts import has_cut
 
 
-class LoadingLogPriors(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class LoadingLogPriors:
     """Of an exploratory model or a pattern, for columns that are `shift` + `scale` the priors'."""
 
     structure: Structure

@@ -4,6 +4,7 @@ Starts and rival modes come from the Gaussian fit to the polychoric correlations
 """
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -62,7 +63,7 @@ class ItemLoadingTarget(LoadingTarget):
 
     @property
     def log_priors(self) -> LoadingLogPriors:
-        return super().log_priors._replace(sizes=self.sizes)
+        return replace(super().log_priors, sizes=self.sizes)
 
     def _simulator(self) -> BoundModel:
         return self._bound(x=None)
