@@ -34,6 +34,7 @@ from latentia.models.series.autoregression import autocovariances_given, transit
 from latentia.models.series.process import Orders, Process
 from latentia.models.series.volatility import WEIGHTS
 from latentia.results.continuation import Continuation, Earlier, joined
+from latentia.results.evidence import Evidence, EvidenceRequest
 from latentia.results.extensible import run_until_mixed
 from latentia.results.factor.fit import FactorFit
 from latentia.results.model_fit import data_fields, parameters_of
@@ -127,11 +128,7 @@ def markov_chains(
 
 def run_on(earlier: Earlier) -> SeriesPosterior:
     """The earlier draws and new ones, which then take the way of any others."""
-    assert isinstance(earlier.rows, Table)
-    model, run = earlier.model, earlier.run
-    orders = Orders(*model["orders"])
-    rest = earlier.priors, model["rotation"], *model.get("scales", ())
-    problem = problem_of(earlier.rows, model["q"], orders, *rest)
+    problem, run = _problem_again(earlier), earlier.run
     target, _, findings = _prepared(problem, earlier.total, run.num_chains)
     earlier.require_same_priors(target.described)
     new = target.drawn(earlier.sampler, run)
@@ -140,6 +137,27 @@ def run_on(earlier: Earlier) -> SeriesPosterior:
         stats=joined(earlier.draws.stats, new.stats),
     )
     return _posterior(problem, target, draws, findings, sampler=earlier.sampler)
+
+
+def evidence_of(request: EvidenceRequest) -> list[Evidence]:
+    from latentia.inference.evidence.estimate import estimates, require_few_enough
+    from latentia.inference.series.joint import SeriesJoint
+
+    if (problem := _problem_again(request)).is_scaled:
+        raise ValueError(
+            "A series with volatility or Student rows has no evidence(). Compare such models by "
+            "cross_validate(), which scores each row from those before it."
+        )
+    require_few_enough(problem.n_parameters)
+    joint = SeriesJoint(SeriesTarget(problem), request.parameters)
+    return [Evidence(*found) for found in estimates(joint, *request.options)]
+
+
+def _problem_again(kept: Earlier | EvidenceRequest) -> SeriesProblem:
+    assert isinstance(kept.rows, Table)
+    model = kept.model
+    rest = kept.priors, model["rotation"], *model.get("scales", ())
+    return problem_of(kept.rows, model["q"], Orders(*model["orders"]), *rest)
 
 
 def variational(
@@ -266,7 +284,7 @@ def _posterior(
         model: dict[str, Any] = {"family": "series"} | (
             {"scales": scales} if problem.is_scaled else {}
         )
-        own["_continuation"] = Continuation.of(draws, run_on, problem.priors, **model)
+        own["_continuation"] = Continuation.of(draws, run_on, problem.priors, evidence_of, **model)
     if isinstance(target, ScaledTarget):
         loadings = draws.parameters["loadings"]
         rivals = target.neglected(loadings, len(loadings))

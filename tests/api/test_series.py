@@ -183,3 +183,5 @@ def test_a_saved_fit_forecasts_and_keeps_its_errors_but_no_rows(fit, tmp_path):
         errors = [x.standard_errors["transition"] for x in (one, other)]
         assert_frame_equal(*errors, rtol=1e-3)
     assert repr(lt.load(path, rows=ROWS)) == repr(fit)
+    with pytest.raises(lt.DataError, match="another order"):
+        lt.load(path, rows=ROWS.set_axis(ROWS.index[::-1]))

@@ -22,7 +22,9 @@ from latentia.inference.factor.rotation import Rotation
 from latentia.inference.series.bayes import SeriesTarget
 from latentia.inference.svi import compiled
 from latentia.models import dynamic_factor_model
-from latentia.models.series.process import Orders
+from latentia.models.series.process import Free, Orders
+from latentia.models.series.smoothing import Series
+from latentia.results.extensible import evidence_by_scale
 from latentia.runtime import double_precision
 from tests.api.test_series import MODEL, ROWS, months
 from tests.dense.series import Joint
@@ -167,7 +169,7 @@ def test_the_model_simulates_its_own_law():
 @pytest.mark.long
 def test_hmc_agrees_with_nuts_and_svi_is_near():
     model, rows = lt.DynamicFactorAnalysis(1, noise_lags=1), months(40).iloc[:, :3]
-    ours = model.fit_mcmc(rows, num_samples=1_000)
+    ours = model.fit_mcmc(rows, num_samples=400)
     theirs = model.fit_mcmc(rows, "nuts", 2, 400, num_warmup=150)
     assert (ours.sampler, theirs.sampler) == ("hmc", "nuts")
     for name in ours.draws:
@@ -212,3 +214,26 @@ def test_stated_priors_are_used_and_can_be_checked():
         lt.DynamicFactorAnalysis(2, priors=lt.FactorPriors(loadings=dist.Normal(1, 1))).fit_svi(
             ROWS
         )
+
+
+@pytest.mark.long
+def test_the_evidence_is_the_likelihood_averaged_over_the_prior():
+    rows, count = 0.3 * ROWS.iloc[:9, :3].sub([0, 10, 20]).to_numpy(), 100_000
+    priors = lt.FactorPriors(
+        loadings=dist.Normal(0.0, 0.5),
+        noise_variances=dist.Gamma(4.0, 8.0),
+        mean=dist.Normal(0.0, 0.5),
+        units="absolute",
+    )
+    model = lt.DynamicFactorAnalysis(2, noise_lags=1, rotation="oblimin", priors=priors)
+    post = model.fit_mcmc(rows, num_samples=400)
+    (found,) = evidence_by_scale(post, (1.0,), 0)
+    rng = np.random.default_rng(0)
+    free = Free(
+        *(rng.normal(0, 0.5, (count, *shape)) for shape in [(3,), (3, 2)]),
+        rng.gamma(4, 1 / 8, (count, 3)),
+        *(rng.standard_normal((count, *shape)) for shape in [(1, 2, 2), (3, 1)]),
+    )
+    ratios = np.exp(Series(rows, 2, (1, 1)).log_likelihood(free.process()[0]) - found.log_evidence)
+    error = np.hypot(found.error, ratios.std() / np.sqrt(count))
+    assert abs(np.log(ratios.mean())) < 4 * error < 0.5

@@ -1,5 +1,6 @@
 """A dynamic factor model whose parameters are known. Estimates and posteriors are these too."""
 
+import hashlib
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import ClassVar, Self
@@ -9,15 +10,16 @@ import pandas as pd
 from numpy.typing import ArrayLike
 
 from latentia.checks.factors import ROTATION_CODE, rotation_findings
-from latentia.data.table import Table
+from latentia.data.table import Data, Table
 from latentia.data.times import Timeline
-from latentia.errors import check_threshold, counted, warn
+from latentia.data.weights import Weights
+from latentia.errors import DataError, check_threshold, counted, warn
 from latentia.inference.factor.rotation import Rotation, RotationName, checked_target
 from latentia.inference.series.orientation import rotated
 from latentia.models.series.volatility import WEIGHT_NAMES, WEIGHTS
 from latentia.results.factor import printing, wording
 from latentia.results.factor.parameters import EXPORTED_DIMS
-from latentia.results.model_fit import Labelled
+from latentia.results.model_fit import Aggregate, Labelled
 from latentia.results.result import with_scales
 from latentia.results.series.predictions import SeriesPredictions, as_periods
 from latentia.results.series.scaled import is_scaled
@@ -143,6 +145,19 @@ class SeriesFit(SeriesPredictions):
     def _rows(self, method: str) -> Table:
         return as_periods(super()._rows(method))
 
+    def _aggregates(self, rows: Table) -> dict[str, Aggregate]:
+        return super()._aggregates(rows) | {"times": Aggregate(lambda: _spacing_of(rows), 0)}
+
+    def _with_rows(self, data: Data, weights: Weights | None) -> Self:
+        again = super()._with_rows(data, weights)
+        assert again._data is not None
+        if self._kept.get("times") not in (None, _spacing_of(again._data)):
+            raise DataError(
+                "These are the rows that were fitted, but their index puts them in another order "
+                "or spacing. Give them the index that they had."
+            )
+        return again
+
     def _as_fitted(self, rows: Table) -> Table:
         return rows
 
@@ -250,3 +265,8 @@ class SeriesFit(SeriesPredictions):
 
     def _appendix(self) -> Tables:
         return {"All estimates in the data's units": self.summary()}
+
+
+def _spacing_of(rows: Table) -> str:
+    """A digest of each row's period, which tells none of their labels."""
+    return hashlib.sha256(Timeline.of(rows.index).positions.astype("<i8").tobytes()).hexdigest()
