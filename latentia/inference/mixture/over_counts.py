@@ -17,6 +17,8 @@ from latentia.models.mixture.clusters import Block, Clusters, indicators
 from latentia.runtime import slices
 
 _WARMUP = 500
+# A count is slower than any parameter. Past this, only a run that fails its check is made longer.
+_MOST_THINNING = 12
 _ROWS_FOR_STARTS, _STEPS_FOR_STARTS = 2_000, 10
 _MOST_RUNS, _FEWEST_DRAWS_A_RUN = 8, 100
 _WORK_OF_RUNS = 2**19  # in a pass of one component in every run
@@ -43,7 +45,8 @@ class CountSampler(GibbsSampler):
         super().__init__(rows, starts, prior, form, rng, run.progress, telescope)
         self._sweeps_from = partial(sweeps_from, rows, prior=prior, covariance=form, rng=rng)
         self._watched = form.block(watched_rows(rows))
-        self.pace = self.pace._replace(warmup=_WARMUP)
+        most = min(self.pace.most_thinning, _MOST_THINNING)
+        self.pace = self.pace._replace(warmup=_WARMUP, most_thinning=most)
 
     @property
     def state(self) -> Arrays:
