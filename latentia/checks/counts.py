@@ -33,7 +33,7 @@ def count_findings(
     if len(counts) > 1 and (chance := probabilities.at[limit, "components"]) > _AT_THE_LIMIT:
         text = (
             f"The count reaches its limit: {limit} components have probability {chance:.2f}, so "
-            f"more may be as likely. Widen the range, as to range({counts[0]}, {2 * limit + 1})."
+            f"more may be as likely. Widen the range, such as up to {2 * limit}."
         )
         is_likeliest = probabilities["clusters"].idxmax() == limit
         found.append((failure if is_likeliest else warning)("count_at_limit", "fit", text, [limit]))

@@ -67,6 +67,13 @@ def test_one_counts_draws_are_those_of_a_fixed_count(post):
         three.extend(5)
 
 
+@pytest.mark.long
+def test_one_counts_draws_have_that_counts_evidence():
+    post = lt.SphericalMixture(range(2, 5)).fit_mcmc(ROWS)
+    fixed, found = (x.evidence() for x in (lt.SphericalMixture(3).fit_mcmc(ROWS), post.given(3)))
+    assert abs(found.log_evidence - fixed.log_evidence) < 4 * np.hypot(found.error, fixed.error)
+
+
 def test_densities_and_similarity_average_over_all_counts(post):
     draws = {name: x.reshape(800, *x.shape[2:]) for name, x in parameters_of(post).items()}
     rows = np.vstack([ROWS.to_numpy()[::5], [[900, -700]]])
@@ -138,7 +145,7 @@ def test_the_prior_has_every_count(post):
     assert stats.chisquare(np.bincount(prior["n_components"][0])[1:]).pvalue > 1e-3
     np.testing.assert_array_equal((prior["weights"] > 0).sum("rank"), prior["n_components"])
     assert post.given(3).to_arviz(prior=True)["prior"]["means"].shape == (1, 500, 3, 2)
-    assert len(MODEL.prior_predictive_check(ROWS, 5))
+    assert len(MODEL.prior_predictive_check(ROWS, 500))
 
 
 def test_the_plots_show_the_probabilities_and_the_similarity_in_blocks(post):
@@ -164,7 +171,7 @@ def test_the_report_has_the_counts_and_no_rows_label(post, tmp_path):
 def test_a_limit_that_is_reached_says_to_widen_the_range(post):
     narrow = lt.SphericalMixture(range(1, 3)).fit_mcmc(ROWS, **SHORT)
     found = codes(narrow)["count_at_limit"]
-    assert found.severity == "failure" and "Widen the range, as to range(1, 5)" in found.text
+    assert found.severity == "failure" and "Widen the range, such as up to 4" in found.text
     table = pd.DataFrame({"components": [0.99, 0.01], "clusters": [1.0, 0.0]}, [1, 2])
     assert not count_findings(np.ones((4, 200), int), table, (1, 2))
 

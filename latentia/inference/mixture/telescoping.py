@@ -29,6 +29,7 @@ from latentia.models.mixture.student import Student
 COUNTS = ("n_components", "n_clusters")  # among the draws, each (chain, draw)
 _SWEEPS_A_ROUND, _TRIES = 4, 2  # of splits and merges, in each chain
 _EARLY_SWEEPS, _EARLY_TRIES = 150, 8
+_ROWS_A_SPACING, _MOST_SPACING = 500, 5
 _LEAST_CHANCE = 0.15
 
 
@@ -49,6 +50,8 @@ class Telescope:
         self._log_partitions = logsumexp(self._logs, axis=1)
         self._concentration, self._prior, self._form = concentration, prior, form
         self.most, self.n_clusters, self._sweep = counts[-1], np.zeros(0, int), 0
+        # On a long table a move costs many sweeps.
+        self._spacing = int(np.clip(n_obs // _ROWS_A_SPACING, 1, _MOST_SPACING))
         self._is_warm, self._visits = False, np.ones(self.most + 2)
 
     @property
@@ -63,7 +66,8 @@ class Telescope:
     def is_due(self) -> bool:
         """Whether this sweep's labels should come from `moved`."""
         self._sweep += 1
-        return self.most > 1 and not self._sweep % _SWEEPS_A_ROUND
+        spacing = 1 if self._is_early else self._spacing
+        return self.most > 1 and not self._sweep % (_SWEEPS_A_ROUND * spacing)
 
     def moved(
         self, state: Clusters, blocks: list[Block], rng: np.random.Generator
@@ -71,14 +75,12 @@ class Telescope:
         """Labels are drawn for the rows in `blocks`, and then clusters are split and merged."""
         form, prior = self._form, normal_part(self._prior)
         labels, rows, u = completed(state, blocks, rng)
-        # The chains start at wrong counts, and must leave them early in the warm-up.
-        is_early = not self._is_warm and self._sweep < _EARLY_SWEEPS
-        n_tries = _EARLY_TRIES if is_early else _TRIES
+        n_tries = _EARLY_TRIES if self._is_early else _TRIES
         width = min(self.most, state.weights.shape[1] + n_tries)
         state = widened(state, width)
         own = form.apart(state)[0] if isinstance(form, Student) else state
         held = sizes_of(labels, width) > 0
-        if not (self._is_warm or is_early):
+        if not (self._is_warm or self._is_early):
             np.add.at(self._visits, held.sum(axis=1), 1)
         if (proposal := proposal_of(prior, own, held, rng)) is not None:
             of_counts = self._concentration, self._log_partitions, self._split_chances
@@ -89,6 +91,11 @@ class Telescope:
         parts = zip(blocks, np.split(labels, ends, axis=1))
         totals = (block.totals(state, indicators(some, width), rng) for block, some in parts)
         return state, reduce(Totals.merge, totals)
+
+    @property
+    def _is_early(self) -> bool:
+        """The chains start at wrong counts, and must leave them early in the warm-up."""
+        return not self._is_warm and self._sweep < _EARLY_SWEEPS
 
     @property
     def _split_chances(self) -> np.ndarray:

@@ -37,6 +37,7 @@ if TYPE_CHECKING:
 
     from latentia.inference.mixture.bayes import Bayes
 
+_OF_EVERY_COUNT = ("counts_unmixed", "unidentified")  # findings, beside those about the data
 _LEAST_SHOWN = 5e-4  # a count's probability, in the printed table
 
 
@@ -120,9 +121,7 @@ class CountPosterior(MixturePosterior):
         own["weights"] /= own["weights"].sum(axis=-1, keepdims=True)
         kept = {field.name: getattr(self, field.name) for field in fields(MixturePosterior)}
         kept |= {
-            "findings": [
-                x for x in self.findings if x.area == "data" or x.code == "counts_unmixed"
-            ],
+            "findings": [x for x in self.findings if x.area == "data" or x.code in _OF_EVERY_COUNT],
             "priors": {name: text for name, text in self.priors.items() if name != "components"},
             "_parameters": rotated(own, self.shared_variance),
             "_how": f"The {at.size:,} draws with {counted(k, 'cluster')}, of a run over counts",
