@@ -149,6 +149,8 @@ class _Mixture(Model):
                 "variances. Use sampler='nuts' for other priors."
             )
         table = self._all_rows(data, "fit_mcmc", weights)
+        if self._shape.n_factors > len(table.columns):
+            self._one_count("Having more factors than columns", "that needs fewer factors")
         count, findings = draws_to_keep(num_samples, num_chains, self._size(table))
         length = Run(num_chains, count, num_warmup, thin, seed, progress)
         if run.sampler != "nuts" and is_conjugate(self._priors):

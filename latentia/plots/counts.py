@@ -1,5 +1,7 @@
 """How many clusters there are, and which rows share one."""
 
+from typing import Any
+
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.ticker import MaxNLocator
@@ -31,7 +33,7 @@ def count_probabilities(post: Viewable, *, ax: Axes | None = None) -> Axes:
     )
     ax = canvas.prepared(ax, 5.2, 3.7)
     ax.bar(table.index - 0.2, table["clusters"], 0.4, color=canvas.BLUE, label="Clusters")
-    hollow = {"facecolor": "white", "edgecolor": canvas.ORANGE, "hatch": "////"}
+    hollow: dict[str, Any] = {"facecolor": "white", "edgecolor": canvas.ORANGE, "hatch": "////"}
     ax.bar(table.index + 0.2, table["components"], 0.4, label="Components", **hollow)
     ax.set_xlim(table.index[0] - 0.6, table.index[-1] + 0.6)
     ax.xaxis.set_major_locator(MaxNLocator(_MOST_TICKS, integer=True, min_n_ticks=1))

@@ -205,6 +205,7 @@ def test_every_shape_has_its_estimates(options, rows):
 
 def test_what_needs_one_count_is_refused_with_the_way_out():
     heavy = lt.SphericalMixture(range(1, 4), priors=lt.MixturePriors(sds=dist.HalfNormal(1.0)))
+    surplus = lt.GaussianMixture(range(1, 4), covariance="factor", n_factors=3)
     calls = {
         "fit_ml": lambda: MODEL.fit_ml(ROWS),
         "fit_svi": lambda: MODEL.fit_svi(ROWS),
@@ -212,6 +213,7 @@ def test_what_needs_one_count_is_refused_with_the_way_out():
         "projection": lambda: MODEL.fit_projection(ROWS),
         "from_draws": lambda: MODEL.from_draws({}, ROWS),
         "with_parameters": lambda: MODEL.with_parameters(weights=[1], means=[[0]], variances=1),
+        "more factors": lambda: surplus.fit_mcmc(ROWS),
         "prior": lambda: heavy.fit_mcmc(ROWS),
     }
     for name, call in calls.items():

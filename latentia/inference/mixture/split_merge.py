@@ -131,8 +131,8 @@ def normal_part(prior: Conjugate) -> Normal:
 
 def proposal_of(
     prior: Normal, clusters: Clusters, held: np.ndarray, rng: np.random.Generator
-) -> Proposal | None:
-    """With the prior's scale drawn given the `held` clusters. None if factors outnumber columns."""
+) -> Proposal:
+    """With the prior's scale drawn given the `held` clusters."""
     ones, d = np.ones((len(held), 1)), len(prior.center)
     if isinstance(prior, NormalWishart):
         rate = prior.scale_matrix(clusters, rng, held) * ones[..., None, None]
@@ -145,8 +145,6 @@ def proposal_of(
     rate = prior.scale.rates(own[..., -1], rng, held) + zeros
     if not (q := prior.form.q):
         return Variances(shape, rate, 1)
-    if q > d:
-        return None
     if prior.loading_sds is not None:
         return Factors(shape, rate, zeros[..., :1], prior.loading_sds**2 + zeros, q)
     return Factors(shape, rate, loading_ratio(own[..., :-1], own[..., -1], rng, held), zeros, q)

@@ -82,10 +82,10 @@ class Telescope:
         held = sizes_of(labels, width) > 0
         if not (self._is_warm or self._is_early):
             np.add.at(self._visits, held.sum(axis=1), 1)
-        if (proposal := proposal_of(prior, own, held, rng)) is not None:
-            of_counts = self._concentration, self._log_partitions, self._split_chances
-            target = Target(rows, u, prior, proposal, form.shared, *of_counts)
-            split_or_merge(own, labels, target, n_tries, rng)
+        proposal = proposal_of(prior, own, held, rng)
+        of_counts = self._concentration, self._log_partitions, self._split_chances
+        target = Target(rows, u, prior, proposal, form.shared, *of_counts)
+        split_or_merge(own, labels, target, n_tries, rng)
         state = form.together(own, form.apart(state)[1]) if isinstance(form, Student) else own
         ends = np.cumsum([len(block.rows) for block in blocks])[:-1]
         parts = zip(blocks, np.split(labels, ends, axis=1))

@@ -81,7 +81,8 @@ class CountPosterior(MixturePosterior):
             k: a number of clusters that the chains visited.
         """
         k = check_count("k", k)
-        if (found := np.count_nonzero(self._draws["n_clusters"] == k)) < len(self._n_clusters):
+        found = int(np.count_nonzero(self._draws["n_clusters"] == k))
+        if found < len(self._n_clusters):
             raise ValueError(
                 f"{counted(found, 'draw')} of {self._n_draws:,} had {counted(k, 'cluster')}, too "
                 f"few for a posterior. See count_probabilities, or fit the model with {k} for its "
