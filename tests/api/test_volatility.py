@@ -9,12 +9,13 @@ from numpyro import handlers
 from numpyro.infer.util import log_density
 
 import latentia as lt
+from evidence.volatility import simulated
 from latentia.inference.compiled import CompiledDensity
 from latentia.inference.density import flattened
 from latentia.inference.series.scaled_bayes import ScaledTarget
 from latentia.runtime import double_precision
 from tests import reference
-from tests.dense.volatility import by_loop, simulated
+from tests.dense.volatility import by_loop
 
 LOADINGS = np.array([[9, 8, 7, 1, 0, 2], [0, 1, 2, 7, 9, 8]]).T / 10
 NOISE, WEIGHTS, DF = np.full(6, 0.4), np.array([0.1, 0.3, 0.6]), 8.0

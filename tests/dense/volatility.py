@@ -25,16 +25,3 @@ def by_loop(values, mean, scatter, weights, df):
         densities.append(density)
         scales.append(baseline + shock * news / p + memory * scale)
     return Looped(np.array(densities), np.array(scales))
-
-
-def simulated(n, loadings, noise, weights, df, rng):
-    """Rows (n, p) with mean 0."""
-    (baseline, shock, memory), p = weights, len(noise)
-    root = np.linalg.cholesky(loadings @ loadings.T + np.diag(noise))
-    rows, scale = np.empty((n, p)), 1.0
-    for time in range(n):
-        white = rng.normal(size=p) / (1 if df == np.inf else np.sqrt(rng.gamma(df / 2, 2 / df)))
-        rows[time] = np.sqrt(scale) * root @ white
-        weight = 1 if df == np.inf else (df + p) / (df + white @ white)
-        scale = baseline + shock * weight * scale * (white @ white) / p + memory * scale
-    return rows
