@@ -14,6 +14,7 @@ from evidence import (
     selection,
     series,
     shapes,
+    volatility,
 )
 
 SECTIONS = {
@@ -22,7 +23,7 @@ SECTIONS = {
     | mediation.CASES
     | ordinal.CASES
     | item_paths.CASES,
-    "Time series": series.CASES,
+    "Time series": series.CASES | volatility.CASES,
     "Mixtures": mixture.CASES | shapes.CASES | mixture_evidence.CASES | counts.CASES,
     "Counts and warnings": selection.CASES | alarms.CASES,
 }

@@ -112,7 +112,7 @@ def clear_autocorrelation(
     if is_combined:
         named = np.argsort(-np.abs(axes[:, first - len(chosen)]))[:3]
     # Of lags that are about as strong, the nearest is the likeliest cause.
-    at = np.argmax(np.abs(sizes[:, first]) >= max(_LEAST_SIZE, _AS_STRONG * strengths[first]))
+    at = int(np.argmax(np.abs(sizes[:, first]) >= max(_LEAST_SIZE, _AS_STRONG * strengths[first])))
     labels = [columns.labels[j] for j in chosen[named]]
     return Autocorrelation(float(sizes[at, first]), lags[at], labels, is_combined)
 

@@ -39,7 +39,7 @@ def fitted(
     lags = (0 if args.volatility else 1) if args.lags is None else args.lags
     noise_lags = ("auto" if lags == "auto" else 0) if args.noise_lags is None else args.noise_lags
     options |= given(args, "volatility")
-    orders = {"lags": lags, "noise_lags": noise_lags}
+    orders: dict[str, Any] = {"lags": lags, "noise_lags": noise_lags}
     if isinstance(count, int) and all(isinstance(order, int) for order in orders.values()):
         return fit(lt.DynamicFactorAnalysis(count, **orders, **options), series), None
     counts = [count] if isinstance(count, int) else count if isinstance(count, range) else None

@@ -26,7 +26,8 @@ def forward_split(table: Table, folds: Folds) -> Split:
         made = [Fold(np.sort(held[: run[0]]), np.sort(held[run]), None, None) for run in runs]
         return Split(f"forward {count}-fold", made)
     if isinstance(folds, Splitter):
-        folds = [(order[train], order[test]) for train, test in folds.split(table.values[order])]
+        pairs = folds.split(table.values[order])
+        folds = [(order[np.asarray(train)], order[np.asarray(test)]) for train, test in pairs]
     plan = split(table, folds, 0)
     for number, fold in enumerate(plan.folds):
         if timeline.positions[fold.train].max() > timeline.positions[fold.test].min():

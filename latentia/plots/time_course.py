@@ -123,11 +123,11 @@ def forecast(
     ax.plot(past, values, ".-", color=canvas.GREY, linewidth=0.9, markersize=3)
     handles, names = [Line2D([], [], color=canvas.BLUE)], ["Mean"]
     for own, alpha in [(prob, 0.2), (0.5, 0.35)][: 1 + (prob > 0.5)]:
-        ends, colour = map(of_column, found.interval(own)), (canvas.BLUE, alpha)
+        (lower, upper), colour = map(of_column, found.interval(own)), (canvas.BLUE, alpha)
         if steps > 1:
-            ax.fill_between(future, *ends, facecolor=colour, linewidth=0)
+            ax.fill_between(future, lower, upper, facecolor=colour, linewidth=0)
         else:
-            ax.vlines(future, *ends, color=[colour], linewidth=8)
+            ax.vlines(future, lower, upper, color=[colour], linewidth=8)
         handles.append(Patch(facecolor=colour))  # type: ignore[arg-type]
         names.append(f"{100 * own:g}%")
     ax.plot(future, of_column(found.mean), ".-", color=canvas.BLUE, markersize=3)

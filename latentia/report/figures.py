@@ -84,7 +84,7 @@ def of_estimates(result: Viewable) -> list[Block]:
 
 
 def _of_series(view: View, result: Viewable) -> list[Block]:
-    assert view.course is not None and view.loadings is not None
+    assert view.course is not None and view.loadings is not None and view.data.rows is not None
     loadings = view.loadings.unit_free
     blocks = [_drawn(factor_series, result)] if loadings.size else []
     if view.course.volatility:

@@ -103,6 +103,9 @@ KINDS = {
     "series_given": lambda: _SERIES.with_parameters(
         _FA.fit_ml(ROWS).loadings, 0.5, 3.0, transition=0.6, noise_autocorrelations=0.2
     ),
+    "series_volatile": lambda: lt.DynamicFactorAnalysis(
+        1, lags=0, tails="student", volatility=True
+    ).fit_mcmc(GAPPY, num_warmup=20, **_SHORT),
     "series_ml": lambda: _SERIES.fit_ml(GAPPY),
     "series_mcmc": lambda: _SERIES.fit_mcmc(GAPPY, num_warmup=20, **_SHORT),
     "average": lambda: lt.average(

@@ -56,8 +56,9 @@ def scales_of(distances: Array, cells: Array, p: int, weights: Array, df: Array 
     """
     xp, n = namespace(distances, weights, 0.0 if df is None else df), distances.shape[-1]
     if xp is np and distances.size == n > 0:
-        one = distances.ravel(), cells, p, weights.ravel(), None if df is None else np.ravel(df)[0]
-        return _by_newton(*one).reshape(*distances.shape[:-1], n + 1)
+        one = None if df is None else np.ravel(df)[0]
+        scales = _by_newton(np.ravel(distances), np.asarray(cells), p, np.ravel(weights), one)
+        return scales.reshape(*distances.shape[:-1], n + 1)
     baseline, shock, memory = xp.moveaxis(weights, -1, 0)
 
     def step(scale: Array, row: Mapping[str, Array]) -> tuple[Array, tuple[Array]]:
@@ -109,7 +110,7 @@ class Slopes(NamedTuple):
 class VolatileRows(NamedTuple):
     """Consecutive periods, of which some may be empty. It is a pytree."""
 
-    rows: np.ndarray  # (n, p), 0 in missing cells
+    rows: Array  # (n, p), 0 in missing cells
     patterns: Patterns | None
     given_df: np.ndarray  # (1,) for Student rows whose v is not estimated, and else (0,)
     weights: Array = np.array([1.0, 0.0, 0.0])
@@ -138,7 +139,7 @@ class VolatileRows(NamedTuple):
         by_next = _recurrence(rates[:0:-1], 0.0, own[:0:-1])[::-1]
         pulls = precisions * (1 / scales - 2 * shock / p * by_next * (1 - shares))
         by_estimate = _by_estimate(found, self.patterns, estimate, pulls)
-        if len(estimate.tail_df):
+        if df is not None and len(estimate.tail_df):
             by_df = digamma((df + cells) / 2) - digamma(df / 2) - np.log1p(relative / df)
             by_df += (1 - precisions) * (1 + 2 * shock / p * by_next * scales * shares)
             by_estimate = by_estimate._replace(tail_df=by_df.sum(keepdims=True) / 2)
@@ -161,7 +162,9 @@ class VolatileRows(NamedTuple):
         return total, found, cells, scales
 
 
-def _news(distances: Array, cells: Array, p: int, scales: Array, df: Array | None) -> Array:
+def _news(
+    distances: Array, cells: Array | int, p: int, scales: Array | float, df: Array | None
+) -> Array:
     """w d / p, whose expectation is the scale."""
     precisions = 1.0 if df is None else (df + cells) / (df + distances / scales)
     return (precisions * distances + (p - cells) * scales) / p
@@ -191,7 +194,7 @@ def _by_newton(
     return scales
 
 
-def _recurrence(rates: np.ndarray, first: float, terms: np.ndarray) -> np.ndarray:
+def _recurrence(rates: Array, first: float, terms: Array) -> np.ndarray:
     """y (n + 1,) from y_0 = `first` and y_t+1 = rates_t y_t + terms_t, as a bidiagonal system."""
     band, right = np.zeros((len(terms) + 1, 2)), np.empty(len(terms) + 1)
     band[:-1, 1], right[0], right[1:] = -rates, first, terms
@@ -205,7 +208,7 @@ def _by_estimate(
     (p, q), residuals = at.loadings.shape, found.residuals
     sizes, observed = np.array([len(pulls)]), np.ones((1, 1))
     if patterns is not None:
-        sizes, observed = np.bincount(patterns.of_row), patterns.observed
+        sizes, observed = np.bincount(patterns.of_row), np.asarray(patterns.observed)
     stacked = found.covariances.reshape(len(sizes), q * q) * sizes[:, None]
     spread = np.vecmat(at.loadings, (observed.T @ stacked).reshape(observed.shape[1], q, q))
     squares = pulls @ residuals**2 + np.vecdot(spread, at.loadings)

@@ -39,10 +39,11 @@ def observe_scaled(
             "factor_model; with volatility, draw the factors by a posterior's latent_draws."
         )
     found = {WEIGHTS: _sample_weights()} if volatility else {}
-    own = sites["mean"], sites["loadings"], sites["noise_variances"]
+    mean, loadings, noise = sites["mean"], sites["loadings"], sites["noise_variances"]
     gaps = x is not None and (isinstance(x, jax.core.Tracer) or bool(np.isnan(x).any()))
-    rest = sites.get("tail_df"), found.get(WEIGHTS, jnp.eye(3)[0]), n, gaps
-    numpyro.sample("x", VolatileSeries(*own, *rest), obs=x)
+    weights = found.get(WEIGHTS, jnp.eye(3)[0])
+    law = VolatileSeries(mean, loadings, noise, sites.get("tail_df"), weights, n, gaps)
+    numpyro.sample("x", law, obs=x)
     return found
 
 

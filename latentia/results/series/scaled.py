@@ -79,7 +79,9 @@ class Scaled:
     def scales(self) -> np.ndarray:
         """(k, n + 1): s_t, which ends with the next period's."""
         p = self._values.shape[1]
-        return volatility.scales_of(self._distances, self._cells, p, self.weights, self._df)
+        return np.asarray(
+            volatility.scales_of(self._distances, self._cells, p, self.weights, self._df)
+        )
 
     @property
     def log_densities(self) -> np.ndarray:
