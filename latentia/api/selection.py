@@ -155,8 +155,9 @@ def select(
         raise DataError(f"A density would count factors that are not there. {family.artefact}")
     if (loo or goal == "evidence") and isinstance(family, SeriesFactors):
         raise ValueError(
-            f"{'loo=True' if loo else 'Evidence'} does not choose among models of a time series. "
-            "Use goal='prediction', which scores each row from those before it, or BIC."
+            "select judges a time series by BIC, or with goal='prediction' by scoring each row "
+            "from those before it; not by LOO or evidence. For the evidence of a few posteriors, "
+            "use lt.compare(fits, by='evidence')."
         )
     if n_starts is not None and family.method != "ml":
         raise ValueError("n_starts is an option of fit_ml, and ordinal items go to fit_wls.")

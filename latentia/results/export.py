@@ -164,7 +164,9 @@ class Exportable(Extensible):
                 "again, or use model.prior_predictive_check."
             )
         prior, rng = self._prior(_PRIOR_DRAWS, seed), np.random.default_rng(seed)
-        n, p = round(self.n_obs), len(self._columns)
+        # A series keeps its empty periods, which `n_obs` does not count.
+        n = round(self.n_obs if self._data is None else self._rows("prior=True").n_obs)
+        p = len(self._columns)
         require_memory(3 * 8 * n * p, "A table from the prior", "Use model.prior_predictive_check.")
         count = int(np.clip(_PRIOR_CELLS // (n * p), 1, _PRIOR_DRAWS))
         tables = replicated_tables(prior, count, n, rng)[None]

@@ -144,6 +144,7 @@ def test_a_posterior_is_near_the_maximum_and_has_the_other_methods(post, fit, tm
     factors, moments = post.latent_draws(ROWS, 100), post.latent(ROWS)
     errors = (factors - moments.mean.to_numpy()) ** 2 / moments.covariance.diagonal(0, 1, 2)
     assert errors.mean() == pytest.approx(1, abs=0.05)
+    assert post.to_arviz(prior=True).prior_predictive["x"].shape[2:] == ROWS.shape
     post.save(tmp_path / "post.nc", rows=True)
     assert lt.load(tmp_path / "post.nc").extend(5).draws["tail_df"].shape == (2, 65)
 
