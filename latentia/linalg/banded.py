@@ -4,7 +4,7 @@ The Cholesky factor L is LAPACK's. Cut into blocks it has D_t on the diagonal an
 
     Sigma_t = D_t^-T D_t^-1 + G_t Sigma_t+1 G_t',    Sigma_t,t+1 = G_t Sigma_t+1,
 
-with G_t = -D_t^-T C_t' (Takahashi's equations). No step of that is a Python loop over the blocks.
+with G_t = -D_t^-T C_t' (Takahashi's equations). Python loops only over long stretches of blocks.
 """
 
 from typing import NamedTuple
@@ -13,9 +13,11 @@ import numpy as np
 from scipy.linalg import lapack
 
 from latentia.linalg.small import lower_inverse
+from latentia.runtime import slices
 
 # Up to this size a block is too small for BLAS, and the stack of blocks is the inner loop.
 _TINY = 3
+_NUMBERS, _FEWEST_BLOCKS = 2**16, 16  # in a stretch
 
 
 class Band:
@@ -32,14 +34,17 @@ class Band:
         )
         self.n_blocks = max(1, -(-size // block))
         self.padded = self.n_blocks * block
-        # The entries are followed by a zero and a one, and the band by a zero.
+        # The entries are followed by a zero and a one, and the band by a zero, which a place beyond
+        # its end is clipped to.
         self.sources = np.full(self.padded * self.width + 1, len(rows))
         self.sources[np.arange(size, self.padded) * self.width] = len(rows) + 1
         self.sources[earlier * self.width + later - earlier] = used
-        below, across, number = np.ogrid[: 2 * block, :block, : self.n_blocks]
+        # Where the first D above C lies in the band, or if they are tiny, where each does.
+        below, across = np.ogrid[: 2 * block, :block]
         is_inside = (below >= across) & (below - across < self.width)
-        places = np.where(is_inside, (number * block + across) * self.width + below - across, -1)
-        self.blocks = places if block <= _TINY else np.moveaxis(places, -1, 0).copy()
+        self.blocks = np.where(is_inside, across * self.width + below - across, len(self.sources))
+        if block <= _TINY:
+            self.blocks = self.blocks[..., None] + np.arange(self.n_blocks) * block * self.width
 
     def places(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
         """Of these entries in `Factored.covariances`. Those of negative `rows` are arbitrary."""
@@ -88,21 +93,30 @@ class Factored(NamedTuple):
 
     def covariances(self) -> np.ndarray:
         """(k, many), to be read at `Band.places`."""
-        blocks = self.roots.take(self.band.blocks, axis=1)
-        found = _of_tiny_blocks(blocks) if self.band.block <= _TINY else _of_blocks(blocks)
-        return found.reshape(len(found), -1)
+        band, k = self.band, len(self.roots)
+        if band.block <= _TINY:
+            return _of_tiny_blocks(self.roots.take(band.blocks, axis=1, mode="clip")).reshape(k, -1)
+        side = band.block
+        found = np.zeros((k, band.n_blocks + 1, side, 2 * side))
+        # From the last stretch of blocks to the first, so that each stays in the cache.
+        for some in slices(band.n_blocks, max(_FEWEST_BLOCKS, _NUMBERS // (k * side**2)))[::-1]:
+            places = (
+                band.blocks + np.arange(some.start, some.stop)[:, None, None] * side * band.width
+            )
+            blocks = self.roots.take(places, axis=1, mode="clip")
+            _fill(found[:, some.start : some.stop + 1], blocks)
+        return found.reshape(k, -1)
 
 
-def _of_blocks(blocks: np.ndarray) -> np.ndarray:
-    """[Sigma_t, Sigma_t,t+1] (k, t, b, 2 b), from D_t above C_t (k, t, 2 b, b)."""
+def _fill(found: np.ndarray, blocks: np.ndarray) -> None:
+    """[Sigma_t, Sigma_t,t+1] (k, t + 1, b, 2 b), from its last and D_t above C_t (k, t, 2 b, b)."""
     side = blocks.shape[-1]
     inverses = lower_inverse(blocks[..., :side, :])
     transposed = np.ascontiguousarray(inverses.mT)
-    gains = -(transposed @ blocks[..., side:, :].mT)
-    found = np.zeros(blocks.mT.shape)
-    found[..., :side] = own = _recurrence(gains, transposed @ inverses)
-    found[:, :-1, :, side:] = gains[:, :-1] @ own[:, 1:]
-    return found
+    gains, sums = -(transposed @ blocks[..., side:, :].mT), transposed @ inverses
+    sums[:, -1] += gains[:, -1] @ found[:, -1, :, :side] @ gains[:, -1].mT
+    found[:, :-1, :, :side] = _recurrence(gains, sums)
+    found[:, :-1, :, side:] = gains @ found[:, 1:, :, :side]
 
 
 def _recurrence(gains: np.ndarray, sums: np.ndarray) -> np.ndarray:
@@ -121,7 +135,7 @@ def _recurrence(gains: np.ndarray, sums: np.ndarray) -> np.ndarray:
 
 
 def _of_tiny_blocks(blocks: np.ndarray) -> np.ndarray:
-    """As `_of_blocks`, with t last. The recurrence is one triangular system in the entries."""
+    """As `_fill` finds, with t last. The recurrence is one triangular system in the entries."""
     k, _, side, count = blocks.shape
     inverses = np.zeros((k, side, side, count))
     for i in range(side):

@@ -12,8 +12,8 @@ Preconditioner = Callable[[np.ndarray, np.ndarray], np.ndarray]
 
 _MEMORY = 150  # steps, after which a search begins afresh
 _LONGEST_STEP, _LEAST_RISE, _SHORTEST = 1.0, 1e-4, 1e-9
-# In what the next step promises: to end a search, and to give up one that is behind.
-_CONVERGED, _STALLED, _LEVELLING = 2e-6, 1e-3, 2e-2
+# In what the next step promises: to accept a search that is stuck, and to drop one that is behind.
+_STALLED, _LEVELLING = 1e-3, 2e-2
 
 
 class Peaks(NamedTuple):
@@ -22,8 +22,10 @@ class Peaks(NamedTuple):
     converged: np.ndarray  # (k,); false too for a search that was given up
 
 
-def ascend(objective: Objective, guess: Preconditioner, starts: np.ndarray, max_iter: int) -> Peaks:
-    """Heights are log densities. Only the highest search is sure to run to its end."""
+def ascend(
+    objective: Objective, guess: Preconditioner, starts: np.ndarray, max_iter: int, tolerance: float
+) -> Peaks:
+    """Heights are log densities. Only the highest search is sure to end within `tolerance`."""
     points = starts.copy()
     heights, slopes = objective(points)
     heights, converged = np.nan_to_num(heights, nan=-np.inf), np.zeros(len(points), bool)
@@ -69,7 +71,7 @@ def ascend(objective: Objective, guess: Preconditioner, starts: np.ndarray, max_
         gains = np.vecdot(ways, slopes) / 2
         gains[moved] = np.maximum(gains[moved], rises / 10)
         is_stuck = lengths < _SHORTEST  # rounding hides any further rise
-        converged = (gains < _CONVERGED) | (is_stuck & (gains < _STALLED))
+        converged = (gains < tolerance) | (is_stuck & (gains < _STALLED))
         is_behind = (gains < _LEVELLING) & (heights + 100 * gains < heights.max())
         active = active[~(converged | is_stuck | is_behind)[active]]
     return Peaks(points, heights, converged)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
+from latentia.linalg import banded
 from latentia.models.series import autoregression as ar
 from latentia.models.series.filtering import Filter
 from latentia.models.series.process import Free, Orders, Process
@@ -41,6 +42,14 @@ def test_the_likelihood_and_the_smoother_are_dense_conditioning(q, m, r, gaps):
             assert_allclose(ours[-1], theirs, atol=1e-9)
     for ours, theirs in zip(found[2:], wanted[2:]):
         assert_allclose(ours[-1][np.isnan(rows)], theirs[np.isnan(rows)], atol=1e-9)
+
+
+def test_stretches_of_blocks_join(monkeypatch):
+    free, rows = random_case(2, 2, 1, n=40)
+    monkeypatch.setattr(banded, "_NUMBERS", 1)
+    monkeypatch.setattr(banded, "_FEWEST_BLOCKS", 3)
+    found = Series(rows, 2, Orders(2, 1)).smoothed(free.process()[0])
+    assert_allclose(found.factor_covariances[-1], dense(free, 40).given(rows)[1], atol=1e-9)
 
 
 @pytest.mark.parametrize("n", [1, 2, 3])

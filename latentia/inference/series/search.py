@@ -23,7 +23,7 @@ from latentia.runtime import single_threaded_blas
 NEARBY = 0.01  # in standard errors
 _STARTS, _CELLS_FOR_ONE_START, _CLEAR_GAP = 8, 20_000, 2.0
 _LEAST_FIRST_NOISE, _SMALL_NOISE, _STRONG_PARTIAL = 0.05, 0.1, 1.8
-_SAME_HEIGHT = 1e-3
+_SAME_HEIGHT, _TOLERANCE = 1e-3, 2e-9  # in log-likelihood; the latter for each cell
 _DIFFERENCE_STEP, _SINGULAR = 1e-5, 1e-8
 
 
@@ -98,17 +98,18 @@ def maximise(problem: SeriesProblem, n_starts: int | None, max_iter: int, seed: 
     likelihood, q = Likelihood(problem.series), problem.structure.q
     values = np.linalg.svd(problem.data.rough_root[0], compute_uv=False) ** 2
     is_clear = q < len(values) and values[q - 1] > _CLEAR_GAP * values[q]
+    tolerance = _TOLERANCE * problem.values.size
     is_easy = not q or (is_clear and problem.values.size > _CELLS_FOR_ONE_START)
     with single_threaded_blas(), np.errstate(all="ignore"):
         for count in [n_starts] if n_starts else [1] * int(is_easy) + [_STARTS]:
             starts = likelihood.points(_starts(problem, count, np.random.default_rng(seed)))
-            peaks = _ranked(ascend(likelihood, likelihood.guess, starts, max_iter))
+            peaks = _ranked(ascend(likelihood, likelihood.guess, starts, max_iter, tolerance))
             if peaks.converged[0] and not likelihood.is_at_floor(peaks.points[0]).any():
                 break
         others = _other_noises(likelihood.free(peaks.points[:1]))
         if n_starts is None and len(others.mean):
             starts = np.vstack([peaks.points[:1], likelihood.points(others)])
-            more = ascend(likelihood, likelihood.guess, starts, max_iter)
+            more = ascend(likelihood, likelihood.guess, starts, max_iter, tolerance)
             peaks = _ranked(Peaks(*(np.concatenate([a[1:], b]) for a, b in zip(peaks, more))))
     if not np.isfinite(peaks.heights[0]):
         raise FitError("The likelihood is not finite at any start. Try fewer factors or lags.")
