@@ -6,6 +6,7 @@ import psutil
 from benchmarks import (
     baselines,
     counts,
+    evidence,
     first,
     growth,
     likelihood,
@@ -36,6 +37,7 @@ SECTIONS = {
     "Ordinal items": ordinal.CASES,
     "Time series": series.CASES,
     "Mixtures": mixture.CASES | shapes.CASES | counts.CASES,
+    "Evidence": evidence.CASES,
     "PCA, kernel PCA and spectral clustering": baselines.CASES,
     "Starting up, reading files, and after a fit": startup.CASES | reading.CASES,
     "Large tables": growth.CASES | scale.CASES,

@@ -9,7 +9,7 @@ import pandas as pd
 
 from benchmarks.harness import Timing
 
-PACKAGES = ("MCMCpack", "lavaan", "psych", "semTools")
+PACKAGES = ("MCMCpack", "lavaan", "psych", "semTools", "bridgesampling")
 _SCRIPT = """
 suppressMessages(library({package}))
 x <- read.csv("x.csv")

@@ -3,6 +3,7 @@ from importlib.metadata import version
 from benchmarks import runner
 from evidence import (
     alarms,
+    bayes_factors,
     counts,
     factor,
     item_paths,
@@ -25,7 +26,7 @@ SECTIONS = {
     | item_paths.CASES,
     "Time series": series.CASES | volatility.CASES,
     "Mixtures": mixture.CASES | shapes.CASES | mixture_evidence.CASES | counts.CASES,
-    "Counts and warnings": selection.CASES | alarms.CASES,
+    "Counts and warnings": selection.CASES | bayes_factors.CASES | alarms.CASES,
 }
 
 

@@ -1,6 +1,7 @@
 """Models set side by side by their evidence, under their priors and under narrower and wider."""
 
 from collections.abc import Hashable, Mapping
+from dataclasses import replace
 from itertools import pairwise
 from typing import Any, NamedTuple, TypeVar
 
@@ -8,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy.special import softmax
 
-from latentia.checks.findings import Finding, warning
+from latentia.checks.findings import Finding, note, warning
 from latentia.errors import DataError, FitError, listing, warn
+from latentia.models.factor.priors import FactorPriors
 from latentia.results.evidence import Evidence, require_found, require_mixed
 from latentia.results.extensible import evidence_by_scale
 from latentia.results.posterior import Posterior
@@ -34,12 +36,13 @@ class Weighed(NamedTuple):
         return cls(require_found(own), dict(zip(_RESCALED, others)), posterior.warnings)
 
     @property
-    def warnings(self) -> list[str]:
+    def doubts(self) -> list[Finding]:
         """Of the evidences alone."""
-        said = list(self.evidence.warnings)
-        for how, found in self.rescaled.items():
-            new = [text for text in found.warnings if text not in self.evidence.warnings]
-            said += [f"With the priors' scales {how}: {text}" for text in new]
+        said = [found for found in self.evidence.findings if found.severity != "note"]
+        codes = {found.code for found in said}
+        for how, rescaled in self.rescaled.items():
+            new = (x for x in rescaled.findings if x.severity != "note" and x.code not in codes)
+            said += [replace(x, text=f"With the priors' scales {how}: {x.text}") for x in new]
         return said
 
 
@@ -60,12 +63,23 @@ def compare_by_evidence(fits: Mapping[Name, Any], seed: int) -> pd.DataFrame:
     except (ValueError, FitError) as error:
         raise type(error)(f"{listing([name])}: {error}") from None
     table, findings = ranked(models)
-    own = [f"{listing([name])}: {text}" for name, x in models.items() for text in x.warnings]
-    for message in [*own, *(found.text for found in findings)]:
-        warn(message)
+    for found in findings:
+        warn(found.text)
     table.insert(0, "rank", np.arange(len(table)))
     table.attrs["criterion"] = "evidence"
     return table
+
+
+def priors_to_count_factors() -> tuple[FactorPriors, Finding]:
+    """The pooled prior shrinks a surplus factor away, which then costs no evidence at all."""
+    from numpyro.distributions import Normal
+
+    text = (
+        "The evidence is under Normal(0, 1) priors on the standardised loadings, since a fit's "
+        "default prior charges almost nothing for a surplus factor. priors= sets others, and "
+        "priors=lt.FactorPriors() gives that default."
+    )
+    return FactorPriors(loadings=Normal(0.0, 1.0)), note("counting_priors", "fit", text)
 
 
 def weighed_count(posterior: Posterior, seed: int) -> Weighed:
@@ -77,14 +91,18 @@ def weighed_count(posterior: Posterior, seed: int) -> Weighed:
 
 
 def ranked(models: Mapping[Name, Weighed]) -> tuple[pd.DataFrame, list[Finding]]:
-    """Best first, with the models equally probable beforehand; and the doubts about that best."""
+    """Best first, with the models equally probable beforehand; and what casts doubt on that."""
     names = sorted(models, key=lambda name: -models[name].evidence.log_evidence)
     own = [models[name].evidence for name in names]
     logs = np.array([found.log_evidence for found in own])
     columns = {"log_evidence": logs, "error": [found.error for found in own]}
     columns |= {"log_bayes_factor": logs - logs[0], "probability": softmax(logs)}
-    notes = {name: [*models[name].fit_warnings, *models[name].warnings] for name in names}
-    findings = []
+    notes, findings = {name: list(models[name].fit_warnings) for name in names}, []
+    for name in names:
+        for doubt in models[name].doubts:
+            notes[name].append(doubt.text)
+            text = f"{listing([name])}: {doubt.text}"
+            findings.append(warning(doubt.code, doubt.area, text, [name]))
     for (better, first), (worse, second) in pairwise(zip(names, own)):
         gap, error = first.log_evidence - second.log_evidence, np.hypot(first.error, second.error)
         if gap <= _TOO_CLOSE * error:
@@ -93,9 +111,8 @@ def ranked(models: Mapping[Name, Weighed]) -> tuple[pd.DataFrame, list[Finding]]
                 f"evidences differ by {gap:.2f}, with a Monte Carlo error of {error:.2g}."
             )
             notes[worse].append(text)
-            findings += [warning("too_close_to_call", "fit", text, (better, worse))] * (
-                first is own[0]
-            )
+            if first is own[0]:
+                findings.append(warning("too_close_to_call", "fit", text, (better, worse)))
     for how in _RESCALED:
         logs = np.array([models[name].rescaled[how].log_evidence for name in names])
         columns |= {f"log_bayes_factor_{how}": logs - logs[0], f"probability_{how}": softmax(logs)}

@@ -10,13 +10,13 @@ from typing import Any, Generic, Literal, Protocol, TypeVar, get_args
 import numpy as np
 import pandas as pd
 
-from latentia.api.bayes_factors import Weighed, ranked, weighed_count
+from latentia.api.bayes_factors import Weighed, priors_to_count_factors, ranked, weighed_count
 from latentia.api.comparison import compare
 from latentia.api.counting import Counting
 from latentia.api.factor_problems import Opened
 from latentia.api.model import Model, counting_of, folds_of, in_numbers_for, variants_of
 from latentia.api.series_counting import DEFAULT_ORDERS, SeriesFactors
-from latentia.checks.findings import Checked, Finding, announced, warning
+from latentia.checks.findings import Checked, Finding, announced, texts, warning
 from latentia.data.folds import Folds
 from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.scatter import Scatter
@@ -61,7 +61,8 @@ class Selection(Checked, Generic[Fit]):
     findings: list[Finding]
 
     def __repr__(self) -> str:
-        return "\n".join([recommendation(self), *(f"Warning: {text}" for text in self.warnings)])
+        warnings = (f"Warning: {text}" for text in self.warnings)
+        return "\n".join([recommendation(self), *texts(self.findings, "note"), *warnings])
 
     def _repr_html_(self) -> str:
         return f"<pre>{escape(repr(self))}</pre>"
@@ -82,8 +83,8 @@ def recommendation(found: Selection[Fit]) -> str:
     if "probability" in table:
         of_evidence = table.loc[:, "log_evidence":"probability_doubled"]
         parts = [parts[0].drop(columns=list(of_evidence)), *parts[1:], of_evidence]
-    texts = (part.to_string(float_format="{:.2f}".format, na_rep="") for part in parts)
-    return "\n\n".join([*texts, f"Recommended: {choice}, by {found.rule}."])
+    printed = (part.to_string(float_format="{:.2f}".format, na_rep="") for part in parts)
+    return "\n\n".join([*printed, f"Recommended: {choice}, by {found.rule}."])
 
 
 @shows_progress("Models")
@@ -126,7 +127,8 @@ def select(
     `predictors=`, the factors counted are those of what the predictors leave.
 
     `goal="evidence"` also fits each count by MCMC, and seeks the highest `evidence()`. The table
-    gains the columns of `compare(by="evidence")`, with each count's `probability`.
+    gains the columns of `compare(by="evidence")`, with each count's `probability`. Unless `priors`
+    are given, factors' loadings are then Normal(0, 1), under which a surplus factor has a cost.
     """
     by_folds = check_choice("goal", goal, get_args(Goal)) == "prediction" and not loo
     if goal == "evidence" and loo:
@@ -191,8 +193,12 @@ def select(
             return [*sound, *variants][0]
         return min(sound, key=lambda x: -held_out(k, x).elpd if by_folds else bic(k, x))
 
+    stated, of_priors = {}, []
+    if goal == "evidence" and family.noun == "factor" and options.get("priors") is None:
+        stated["priors"], *of_priors = priors_to_count_factors()
+
     def sampled(k: int) -> Posterior:
-        return make(k, **variants[best_variant(k)]).fit_mcmc(source, seed=seed)
+        return make(k, **variants[best_variant(k)] | stated).fit_mcmc(source, seed=seed)
 
     if by_folds:
         kept = None if weights is None else counted_rows(data, weights)
@@ -221,6 +227,7 @@ def select(
             found.table.insert(0, "shape", [best_variant(k) for k in rows])
         for name in variants:
             found.table.insert(found.table.shape[1] - 1, name, [bic(k, name) for k in rows])
+    found.findings.extend(of_priors)
     return announced(found)
 
 

@@ -84,7 +84,7 @@ def test_what_cannot_be_compared_is_refused(fits):
 
 
 def test_select_gives_each_count_its_probability(table):
-    found = lt.select(lt.FactorAnalysis, ROWS, goal="evidence")
+    found = lt.select(lt.FactorAnalysis, ROWS, goal="evidence", priors=lt.FactorPriors())
     assert (found.best, found.rule) == (1, "evidence")
     expected = table.loc[["none", "one"], "log_evidence"].to_numpy()
     assert found.table["log_evidence"].to_numpy() == pytest.approx(expected)
@@ -92,6 +92,29 @@ def test_select_gives_each_count_its_probability(table):
     assert "probability_doubled" in repr(found)
     bars = lt.plots.comparison(found).patches
     assert [bar.get_height() for bar in bars] == found.table["probability"].tolist()
+
+
+@pytest.mark.long
+def test_unless_priors_are_given_a_surplus_factor_has_a_cost(X):
+    found = lt.select(lt.FactorAnalysis, X, [2, 3], goal="evidence")
+    assert found.best == 2 and found.table.loc[2, "probability"] > 0.9
+    assert "under Normal(0, 1) priors" in repr(found)
+
+
+@pytest.mark.long
+def test_select_counts_clusters_too(B):
+    found = lt.select(lt.SphericalMixture, B, [1, 2], goal="evidence")
+    own = lt.SphericalMixture(2).fit_mcmc(B).evidence()
+    assert found.best == 2 and found.table["probability"].sum() == pytest.approx(1)
+    assert found.table.loc[2, "log_evidence"] == pytest.approx(own.log_evidence, abs=0.3)
+
+
+def test_a_doubt_about_any_evidence_is_a_finding():
+    doubtful = Evidence(-11.0, 0.1, "", [lt.Finding("rough", "sampling", "failure", (), "No.")])
+    table, (found,) = ranked(
+        {1: model(-9, -9, -9), 2: model(-11, -11, -11)._replace(evidence=doubtful)}
+    )
+    assert (found.code, found.subjects, table.loc[2, "warning"]) == ("rough", (2,), "No.")
 
 
 def test_the_command_line_chooses_by_evidence_in_the_units_of_its_fit(table, tmp_path, capsys):

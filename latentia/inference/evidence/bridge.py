@@ -4,13 +4,18 @@ import numpy as np
 from scipy.optimize import brentq
 from scipy.special import log_expit, logsumexp
 
-from latentia.inference.evidence.joint import Integral, Joint, log_likelihoods, log_priors
+from latentia.inference.evidence.joint import (
+    Integral,
+    Joint,
+    goal_after,
+    log_likelihoods,
+    log_priors,
+)
 from latentia.inference.evidence.reference import Reference
 from latentia.runtime import counted_off
 
 _STRETCHES, _FOLDS = 64, 4
 _MOST_PROPOSALS = 32  # for each draw
-_CHEAP_WORK = 3e8  # until this is spent, it aims at half of the error asked for
 # With a larger error in one fold the two densities hardly meet, and the error itself is too low.
 _MOST_TRUSTED = 0.4
 _FAILED = Integral(np.nan, np.inf)
@@ -27,10 +32,6 @@ def bridged(joint: Joint, aim: float, most_work: float, rng: np.random.Generator
     stretches = joint.draws[:, : count // length * length].reshape(-1, length, d)
     folds = np.array_split(rng.permutation(len(stretches)), _FOLDS)
     estimates, spent = [], 0.0
-
-    def goal() -> float:
-        return aim / 2 if spent < _CHEAP_WORK else aim
-
     for fold in counted_off(folds, "Bridge sampling"):
         reference = Reference.fitted(np.delete(stretches, fold, axis=0).reshape(-1, d))
         held = reference.whitened(stretches[fold].reshape(-1, d))

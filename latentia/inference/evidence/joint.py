@@ -7,6 +7,7 @@ import numpy as np
 from latentia.runtime import slices
 
 _MOST_POINTS_A_CALL, _NUMBERS_A_CALL = 1_024, 2**18
+_CHEAP_WORK = 3e8
 
 
 class Integral(NamedTuple):
@@ -40,6 +41,11 @@ class Joint(Protocol):
 
     def log_mass(self, scale: float, aim: float, rng: np.random.Generator) -> Integral:
         """Of `log_prior`, which is below 0 if some of it is cut off."""
+
+
+def goal_after(spent: float, aim: float) -> float:
+    """The error to work for: half of the `aim`, while little work has been `spent`."""
+    return aim / 2 if spent < _CHEAP_WORK else aim
 
 
 def log_priors(joint: Joint, points: np.ndarray, turns: np.ndarray, scale: float) -> np.ndarray:

@@ -7,7 +7,13 @@ that never exchange any, and the spread of the islands' estimates gives the erro
 import numpy as np
 from scipy.special import logsumexp, softmax
 
-from latentia.inference.evidence.joint import Integral, Joint, log_likelihoods, log_priors
+from latentia.inference.evidence.joint import (
+    Integral,
+    Joint,
+    goal_after,
+    log_likelihoods,
+    log_priors,
+)
 from latentia.inference.evidence.reference import Reference
 from latentia.runtime import progress_bar
 
@@ -18,7 +24,6 @@ _FEWEST, _MOST_NUMBERS = 64, 2**22  # particles of an island; numbers in all par
 _KEPT, _KEPT_IF_CHEAP, _CHEAP_POINT = 0.55, 0.85, 20_000
 _ACCEPTED, _FORGOTTEN, _MOST_MOVES = 0.3, 2.0, 60
 _MOST_TRIES = 1_000  # draws from q for each that the prior allows
-_CHEAP_WORK = 3e8  # until this is spent, it aims at half of the error asked for
 _OVERRUN = 3  # times the work allowed, after which even a first run is given up
 
 
@@ -44,7 +49,7 @@ def tempered(
             spent += run.spent
             sizes, logs = sizes + [size] * _ISLANDS, [*logs, *islands]
             found = _pooled(np.array(logs), np.array(sizes))
-            goal = aim / 2 if spent < _CHEAP_WORK else aim
+            goal = goal_after(spent, aim)
             so_far = sum(sizes) / _ISLANDS
             wanted = so_far * min(1.3 * (found.error / goal) ** 2 - 1, 8)
             size = int(min(max(wanted, _FEWEST), most, so_far * (most_work / spent - 1)))
