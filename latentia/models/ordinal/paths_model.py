@@ -32,6 +32,7 @@ from latentia.models.ordinal.paths_sites import (
 )
 from latentia.models.ordinal.thresholds import ThresholdSets
 from latentia.models.ordinal.unit_scale import UnitScale
+from latentia.models.sites import sample_array
 
 
 def item_paths_model(
@@ -54,7 +55,7 @@ def item_paths_model(
     whole, single = threshold_places(paths)
     cuts = [sample_cuts(thresholds, whole_sizes(paths, counts))]
     if len(single):
-        cuts.append(numpyro.sample("own_cuts", thresholds.expand([len(single)]).to_event(1)))
+        cuts.append(sample_array("own_cuts", thresholds, (len(single),)))
     noise_sds = paths.residual_variances(usable)[sets.owners] ** 0.5
     free = jnp.concatenate(cuts)[np.argsort(np.append(whole, single))] * noise_sds
     numpyro.factor("inside", jnp.where(is_inside(scale, counts, point, free), 0.0, -jnp.inf))

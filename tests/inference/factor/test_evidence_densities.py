@@ -67,7 +67,13 @@ KINDS = {
         table("abcdw", "items"),
     ),
     "item groups": (
-        FA(syntax="f =~ a + c + d", ordinal=True, group="s", equal=["thresholds", "loadings"]),
+        FA(
+            syntax="f =~ a + c + d",
+            ordinal=True,
+            group="s",
+            equal=["thresholds", "loadings"],
+            free=["a|t1"],
+        ),
         table("acds", "items"),
     ),
 }
