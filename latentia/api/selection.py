@@ -193,7 +193,7 @@ def select(
             return [*sound, *variants][0]
         return min(sound, key=lambda x: -held_out(k, x).elpd if by_folds else bic(k, x))
 
-    stated, of_priors = {}, []
+    stated, of_priors = {}, list[Finding]()
     if goal == "evidence" and family.noun == "factor" and options.get("priors") is None:
         stated["priors"], *of_priors = priors_to_count_factors()
 

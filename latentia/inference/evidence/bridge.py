@@ -31,7 +31,7 @@ def bridged(joint: Joint, aim: float, most_work: float, rng: np.random.Generator
     length = max(1, count // -(-_STRETCHES // chains))
     stretches = joint.draws[:, : count // length * length].reshape(-1, length, d)
     folds = np.array_split(rng.permutation(len(stretches)), _FOLDS)
-    estimates, spent = [], 0.0
+    estimates, spent = list[Integral](), 0.0
     for fold in counted_off(folds, "Bridge sampling"):
         reference = Reference.fitted(np.delete(stretches, fold, axis=0).reshape(-1, d))
         held = reference.whitened(stretches[fold].reshape(-1, d))
@@ -42,14 +42,15 @@ def bridged(joint: Joint, aim: float, most_work: float, rng: np.random.Generator
             of_proposals = np.append(of_proposals, _log_ratios(joint, reference, proposals))
             spent += len(proposals) * joint.work
             estimate = solved(of_draws, of_proposals)
-            if estimate.error <= goal() * np.sqrt(len(estimates) + 1) or spent > most_work:
+            goal = goal_after(spent, aim)
+            if estimate.error <= goal * np.sqrt(len(estimates) + 1) or spent > most_work:
                 break
         if estimate.error > _MOST_TRUSTED:
             return _FAILED
         estimates.append(estimate)
         values, errors = np.transpose(estimates)
         found = Integral(values.mean(), float(np.linalg.norm(errors)) / len(errors))
-        if found.error <= goal() or spent > most_work:
+        if found.error <= goal or spent > most_work:
             break
     return found
 

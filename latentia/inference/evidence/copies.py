@@ -66,11 +66,11 @@ class Triangles(NamedTuple):
         return cls(sds * np.linalg.eigh(stacked @ stacked.T)[1][:, ::-1], loadings.shape[-1])
 
     @property
-    def places(self) -> tuple[np.ndarray, ...]:
+    def places(self) -> tuple[np.ndarray, np.ndarray]:
         return np.tril_indices(len(self.basis), 0, self.q)
 
     def coordinates(self, loadings: np.ndarray) -> np.ndarray:
-        upper = np.linalg.qr((np.linalg.inv(self.basis) @ loadings).mT, mode="r")
+        upper = np.asarray(np.linalg.qr((np.linalg.inv(self.basis) @ loadings).mT, mode="r"))
         return (upper.mT * np.sign(np.linalg.diagonal(upper))[:, None])[:, *self.places]
 
     def loadings(self, entries: np.ndarray, turns: np.ndarray | None = None) -> np.ndarray:

@@ -45,7 +45,7 @@ def estimates(
     most_work, found = _MOST_WORK * max(1.0, (0.1 / aim) ** 2), []
     with single_threaded_blas():
         for scale in scales:
-            rng = np.random.default_rng([seed, np.float64(scale).view(np.uint64)])
+            rng = np.random.default_rng([seed, *float(scale).as_integer_ratio()])
             n_turns = joint.n_turns * _tells_copies_apart(joint, draws, scale, rng)
             tried = []
             if has_mixed and scale == 1 and not n_turns:

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import betaln
 
+from latentia.linalg.arrays import Array
 from latentia.models import plain_priors as plain
 from latentia.models import tails
 from latentia.models.factor.pooled import PooledLoadings
@@ -57,7 +58,7 @@ class Entries(NamedTuple):
     def sample(self, count: int, scale: float, rng: np.random.Generator) -> np.ndarray:
         """(count, m), for an elementwise prior."""
         if isinstance(self.prior, Plain):
-            drawn = _plain_draws(self._by_entry(), (count, int(self.mask.sum())), rng)
+            drawn = np.asarray(_plain_draws(self._by_entry(), (count, int(self.mask.sum())), rng))
         else:
             with double_precision():
                 key = rng.integers(2**32, size=2, dtype=np.uint32)
@@ -95,7 +96,7 @@ def partials_log_prior(angles: np.ndarray, shapes: np.ndarray) -> np.ndarray:
     return -2 * np.log(np.cosh(angles)) @ shapes - betaln(0.5, shapes).sum()
 
 
-def _plain_draws(prior: Plain, shape: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+def _plain_draws(prior: Plain, shape: tuple[int, int], rng: np.random.Generator) -> Array:
     match prior:
         case plain.Normal(loc, scale):
             return loc + scale * rng.standard_normal(shape)

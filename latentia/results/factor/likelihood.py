@@ -145,7 +145,7 @@ def _mean_of(values: np.ndarray) -> Integral:
 
 
 def _summary(rows: Scatter | None) -> Complete | None:
-    return rows and Complete.of(rows, rows.mean, np.ones(len(rows.columns)))
+    return None if rows is None else Complete.of(rows, rows.mean, np.ones(len(rows.columns)))
 
 
 def _of_moments(model: GroupModel, summary: Complete, center: np.ndarray) -> np.ndarray:
