@@ -10,12 +10,14 @@ values. Turning the variables by a rotation R turns each to R' Z R.
 """
 
 from collections.abc import Callable
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from latentia.linalg.arrays import Array, namespace
 from latentia.linalg.small import cholesky
 
+Alike: TypeAlias = Any  # a NumPy or a JAX array, as the argument was
 # From a gradient in some function's value, to that in its argument.
 PullBack = Callable[[np.ndarray], np.ndarray]
 
@@ -28,7 +30,7 @@ def prior_scales(lags: int) -> np.ndarray:
     return np.arange(1, lags + 1) ** -0.5
 
 
-def filters_of(partials: Array) -> tuple[Array, PullBack]:
+def filters_of(partials: Array) -> tuple[Alike, PullBack]:
     """By the normalised Levinson recursion, in NumPy or JAX. The pull-back is NumPy's alone."""
     xp, (*lead, m, q, _) = namespace(partials), partials.shape
     turns, pull_turns = _hyperbolic_turns(partials)
@@ -83,14 +85,14 @@ def partials_of(autocovariances: np.ndarray) -> np.ndarray:
     return partials
 
 
-def regressions_of(filters: Array) -> tuple[Array, Array]:
+def regressions_of(filters: Array) -> tuple[Alike, Alike]:
     """For each order: [A_1 ... A_m] (..., q, m q), and a root (..., q, q) of the innovations."""
     xp, q = namespace(filters), filters.shape[-2]
     roots = 1 / filters[..., :1] if q == 1 else xp.linalg.inv(filters[..., :q])
     return -roots @ filters[..., q:], roots
 
 
-def transitions_of(filters: Array) -> Array:
+def transitions_of(filters: Array) -> Alike:
     """A_1 to A_m (..., m, q, q), in z_t = sum_h A_h z_t-h + innovation."""
     *lead, count, q, _ = filters.shape
     return (
@@ -98,7 +100,7 @@ def transitions_of(filters: Array) -> Array:
     )
 
 
-def autocovariances_of(filters: Array) -> Array:
+def autocovariances_of(filters: Array) -> Alike:
     """Cov(z_t, z_t-h) for h from 0 to m, (..., m + 1, q, q)."""
     xp = namespace(filters)
     coefficients, roots = regressions_of(filters)
@@ -121,14 +123,14 @@ def autocovariances_given(transitions: np.ndarray, covariance: np.ndarray) -> np
     return np.linalg.lstsq(system.reshape(len(right), len(right)), right)[0].reshape(m + 1, q, q)
 
 
-def companion_of(coefficients: Array) -> Array:
+def companion_of(coefficients: Array) -> Alike:
     """(..., m q, m q): the step of (z_t, ..., z_t-m+1), from [A_1 ... A_m]."""
     xp, (*lead, q, size) = namespace(coefficients), coefficients.shape
     shift = xp.broadcast_to(xp.eye(size - q, size), (*lead, size - q, size))
     return xp.concatenate([coefficients, shift], axis=-2)
 
 
-def simulate(filters: Array, normals: Array) -> Array:
+def simulate(filters: Array, normals: Array) -> Alike:
     """The series (..., n, q) whose innovations are `normals`, in NumPy or JAX, in log n steps."""
     xp, (count, q, _), n = namespace(filters, normals), filters.shape[-3:], normals.shape[-2]
     coefficients, roots = regressions_of(filters)
@@ -146,7 +148,7 @@ def simulate(filters: Array, normals: Array) -> Array:
     return accumulated(companion_of(coefficients[..., -1, :, :]), shocks @ xp.eye(q, size))[..., :q]
 
 
-def accumulated(step: Array, shocks: Array) -> Array:
+def accumulated(step: Array, shocks: Array) -> Alike:
     """s_t = `step` s_t-1 + `shocks`_t (..., n, size), from s = 0, by doubling."""
     xp, states, step, reach = namespace(step, shocks), shocks, step.mT, 1
     while reach < shocks.shape[-2]:
@@ -166,13 +168,13 @@ def _toeplitz(autocovariances: np.ndarray) -> np.ndarray:
     return toeplitz
 
 
-def _shifted(filters: Array, by: int) -> Array:
+def _shifted(filters: Array, by: int) -> Alike:
     """Rolled along the last axis, in fewer steps than `roll` takes."""
     cut = filters.shape[-1] - by
     return namespace(filters).concatenate([filters[..., cut:], filters[..., :cut]], axis=-1)
 
 
-def _hyperbolic_turns(partials: Array) -> tuple[Array, PullBack]:
+def _hyperbolic_turns(partials: Array) -> tuple[Alike, PullBack]:
     """exp(-[[0, Z], [Z', 0]]) (..., 2 q, 2 q), for each Z (..., q, q)."""
     xp, q = namespace(partials), partials.shape[-1]
     if q == 1:

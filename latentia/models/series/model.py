@@ -86,7 +86,8 @@ def dynamic_factor_model(
     if plate_shape():
         raise ValueError("dynamic_factor_model is of one series. Call it outside any plate.")
     rows = x if x is None or isinstance(x, jax.Array) else np.asarray(x, float)
-    if len(size := shape or np.shape(rows)) != 2:
+    size = tuple(shape or ()) if rows is None else rows.shape
+    if len(size) != 2:
         raise ValueError(f"Expected x of shape (n, p); got {size}.")
     n, p = size
     orders = Orders(check_count("lags", lags, 0), check_count("noise_lags", noise_lags, 0))

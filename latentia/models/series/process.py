@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from latentia.linalg.arrays import Array, Arrays
+from latentia.linalg.arrays import Arrays
 from latentia.models.series import autoregression as ar
 
 
@@ -79,10 +79,10 @@ class Free(NamedTuple):
 
         return process, pull_back
 
-    def take(self, draws: slice | np.ndarray) -> "Free":
+    def take(self, draws: np.integer | slice | np.ndarray) -> "Free":
         return Free(*(values[draws] for values in self))
 
-    def reported(self) -> dict[str, Array]:
+    def reported(self) -> dict[str, ar.Alike]:
         """As a result holds them, in NumPy or JAX. An order of 0 has no arrays."""
         found = {name: getattr(self, name) for name in ("loadings", "noise_variances", "mean")}
         if np.prod(self.factor_partials.shape[-3:]):

@@ -8,7 +8,7 @@ A band Q of one autoregression is held by lag and by the later time: Q[d, s] is 
 """
 
 from functools import cache, cached_property
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -32,7 +32,7 @@ class Smoothed(NamedTuple):
 class _Links(NamedTuple):
     """Pairs of one column's cells, up to r periods apart, with at least one unknown noise."""
 
-    cells: tuple[np.ndarray, ...]  # (lag, column, later time): their entry of the noise's band
+    cells: Any  # arrays of the lag, column and later time: their entry of the noise's band
     rows: np.ndarray  # the unknown noise
     columns: np.ndarray  # the other one, or the q factors of the other's period
 
@@ -80,7 +80,7 @@ class Series:
         rows, columns = np.broadcast_arrays(earlier[:, None], later)
         same_time = self._factor_places.T[self._unknown[1]]
         # The last pairs have no precision, but imputation reads their covariance.
-        pairs = [(rows, columns), self._mixed[1:], self._gappy[1:]]
+        pairs: list[tuple[np.ndarray, ...]] = [(rows, columns), self._mixed[1:], self._gappy[1:]]
         pairs.append((self._noise_places[:, None], same_time))
         pairs = [np.broadcast_arrays(*pair) for pair in pairs]
         width = (max(m, r) + 1) * sizes.max(initial=0)
@@ -171,7 +171,7 @@ class Series:
         if has_unknown:
             right[:, self._noise_places] = -pulls[:, *self._unknown]
             cells = self._mixed.cells
-            entries.append(-noise[:, *cells, None] * loadings[:, cells[1]])
+            entries.append(-noise[:, *cells][..., None] * loadings[:, cells[1]])
             entries += [noise[:, *self._gappy.cells], np.zeros((k, self._read[3].size))]
             pulls, seen_noise = pulls * self._seen, noise * self._both_seen
         factors[:, : r + 1] += _squares(loadings).mT[:, None] @ seen_noise
@@ -210,7 +210,8 @@ class Series:
             cells, crossed = self._mixed.cells, covariances.take(self._read[1], axis=1)
             products[:, *cells] = -np.vecdot(crossed, loadings[:, cells[1]])
             products[:, *self._gappy.cells] = covariances.take(self._read[2], axis=1)
-            np.add.at(by_loadings, (slice(None), cells[1]), band[:, *cells, None] * crossed)
+            terms = band[:, *cells][..., None] * crossed
+            np.add.at(by_loadings.swapaxes(0, 1), cells[1], terms.swapaxes(0, 1))
             pulls, band = pulls * self._seen, band * self._both_seen
         spread = band @ flat.mT
         spread[:, 0] /= 2
@@ -243,7 +244,7 @@ class _Terms:
         orders = np.where(is_held, np.minimum(is_held.cumsum(axis=-1) - 1, lags), -1)
         has_order = [orders == order for order in range(lags + 1)]
         self.counts = np.stack(has_order, axis=-1).sum(axis=-2) * 1.0
-        pairs = zip(*np.tril_indices(lags + 1))
+        pairs = [(order, lag) for order in range(lags + 1) for lag in range(order + 1)]
         ahead = [_lagged(has_order[order][..., ::-1], lag)[..., ::-1] for order, lag in pairs]
         self._weights = np.stack(ahead, axis=-2) * 1.0
         self._to_band, self._is_inside, self._from_band = _gathers(lags, q)

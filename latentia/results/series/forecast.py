@@ -34,7 +34,8 @@ class Forecast:
         if self._normals is None:
             ends = central_interval(self.draws, prob)
         else:
-            ends = np.array([_quantile(*self._normals, (1 + way * prob) / 2) for way in (-1, 1)])
+            means, sds = self._normals
+            ends = np.array([_quantile(means, sds, (1 + way * prob) / 2) for way in (-1, 1)])
         lower, upper = (pd.DataFrame(end, self.mean.index, self.mean.columns) for end in ends)
         return lower, upper
 

@@ -303,9 +303,9 @@ def as_periods(rows: Table) -> Table:
 
 def mixed(parts: Iterable[tuple[np.ndarray, np.ndarray]]) -> tuple[np.ndarray, np.ndarray]:
     """The moments of an equal mixture, from its members' means and variances or covariances."""
-    count, origin, first, second = 0, None, np.zeros(()), np.zeros(())
+    count, origin, first, second = 0, np.zeros(()), np.zeros(()), np.zeros(())
     for means, spreads in parts:
-        origin = means[0] if origin is None else origin
+        origin = origin if count else means[0]
         shifts, is_matrix = means - origin, spreads.ndim > means.ndim
         squares = shifts[..., None] * shifts[..., None, :] if is_matrix else shifts**2
         count += len(means)
