@@ -14,7 +14,7 @@ _BLOCK = re.compile(r"(?<=<!-- speed -->\n).*?(?=<!-- end speed -->)", re.DOTALL
 _ROW = re.compile(r"^\| (.*?) \| (.*?) \| (.*?) \| (.*) <!-- (\S+) --> \|$", re.MULTILINE)
 _NO_RIVAL = re.compile(r"latentia|`python -c|the rest|$")  # a yardstick that does another job
 
-# The cases that the README always shows, each by its first row.
+# The cases that the README shows once they are measured, each by its first row.
 HEADLINES = {
     "mcmc-gibbs": "Effective draws a second, 5 factors of 2,500 x 25",
     "mcmc-residual-covariances": "The posterior of a model with residual covariances",
@@ -22,6 +22,8 @@ HEADLINES = {
     "ordinal-wls": "Five scales of 25 ordinal items, by WLSMV",
     "mediation-ml": "A mediation model by maximum likelihood",
     "mediation-bootstrap": "Its 1,000 bootstrap fits",
+    "series-ml": "Two dynamic factors of 8 quarterly series, by maximum likelihood",
+    "evidence-hs": "The evidence of 3 factors of 301 x 9",
     "ml-large": "Maximum likelihood, 10 factors of 100,000 x 100",
     "shapes-default-fit": "5 clusters with full covariances, 100,000 x 20",
 }
@@ -94,7 +96,7 @@ def _first_answer(page):
 def figures(page):
     """The README's text between its marks. It shows the worst row of each case that a peer wins."""
     by_case = speeds(page)
-    headlines = [by_case[case][0]._replace(job=job) for case, job in HEADLINES.items()]
+    headlines = [by_case[case][0]._replace(job=job) for case, job in HEADLINES.items() if case in by_case]
     worst = [min(rows, key=lambda row: row.least) for rows in by_case.values()]
     slower = sorted((row for row in worst if row.least < 1), key=lambda row: row.least)
     parts = [
