@@ -16,6 +16,7 @@ from benchmarks import (
     ordinal,
     r_peers,
     reading,
+    readme,
     real_tables,
     runner,
     sampling,
@@ -68,4 +69,7 @@ def _footer():
 
 
 if __name__ == "__main__":
-    runner.main(SECTIONS, "benchmarks.md", HEADINGS, cells, _footer)
+    try:
+        runner.main(SECTIONS, "benchmarks.md", HEADINGS, cells, _footer)
+    finally:  # a case that fails leaves the others' new rows in the table
+        readme.rewrite()

@@ -96,7 +96,9 @@ def _first_answer(page):
 def figures(page):
     """The README's text between its marks. It shows the worst row of each case that a peer wins."""
     by_case = speeds(page)
-    headlines = [by_case[case][0]._replace(job=job) for case, job in HEADLINES.items() if case in by_case]
+    headlines = [
+        by_case[case][0]._replace(job=job) for case, job in HEADLINES.items() if case in by_case
+    ]
     worst = [min(rows, key=lambda row: row.least) for rows in by_case.values()]
     slower = sorted((row for row in worst if row.least < 1), key=lambda row: row.least)
     parts = [
