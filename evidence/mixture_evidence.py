@@ -9,7 +9,7 @@ from scipy import stats
 import latentia as lt
 from evidence.calibration import Check
 from latentia.results.extensible import evidence_by_scale
-from tests.dense.mixture_evidence import by_bridge, by_every_labelling
+from tests.dense.mixture_evidence import by_bridge, by_collapsing, by_every_labelling
 
 
 def honesty(what, model, rows, seeds, exact=None, scale=1.0, **options):
@@ -48,11 +48,11 @@ def errors(seeds=20):
     ]
 
 
-def against_bridge(name):
+def against(name, method, how):
     rows = lt.load_example(name).to_numpy()
     post = lt.GaussianMixture(3).fit_mcmc(rows)
-    found, (other, error) = post.evidence(), by_bridge(post, rows)
-    what = f"Evidence of 3 full clusters of {name}, against a bridge on the NumPyro model"
+    found, (other, error) = post.evidence(), method(post, rows)
+    what = f"Evidence of 3 full clusters of {name}, against {how}"
     result = f"{found.log_evidence:.2f} (error {found.error:.2f}) and {other:.2f} ({error:.2f})"
     met = abs(found.log_evidence - other) < 3 * np.hypot(found.error, error)
     return Check(what, result, "within 3 errors", bool(met))
@@ -60,5 +60,8 @@ def against_bridge(name):
 
 CASES = {
     "mixture-evidence-errors": errors,
-    "mixture-evidence-bridge": lambda: [against_bridge("iris"), against_bridge("wine")],
+    "mixture-evidence-full": lambda: [
+        against("iris", by_bridge, "a bridge on the NumPyro model"),
+        against("wine", by_collapsing, "Chib's method with the covariances integrated out"),
+    ],
 }

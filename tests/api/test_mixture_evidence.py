@@ -1,12 +1,14 @@
-"""A mixture's evidence, against exact sums, draws from the prior, and NumPyro's density."""
+"""A mixture's evidence, against exact sums, draws from the prior, and the run over counts."""
 
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import numpyro.distributions as dist
 import pytest
 from scipy import integrate, stats
+from scipy.special import softmax
 
 import latentia as lt
 from latentia.inference.mixture import evidence as estimator
@@ -67,18 +69,16 @@ def test_the_galaxies_have_their_published_value_from_a_default_fit():
     ("rows", "k", "scale", "shape"),
     [
         (SPHERES, 3, 1, {"covariance": "spherical"}),
-        (GAPPED, 2, 2, {"covariance": "diagonal", "shared": True}),
         (ROWS[:, :2], 2, 0.5, {"covariance": "full"}),
-        (GAPPED, 2, 1, {"covariance": "full", "shared": True, "tails": "student"}),
         (ROWS, 2, 1, {"covariance": "factor", "n_factors": 2}),
+        (GAPPED, 2, 1, {"covariance": "diagonal", "shared": True, "tails": "student"}),
         *(
             pytest.param(*case, marks=long)
             for case in [
-                (SPHERES, 2, 2, {"covariance": "spherical", "shared": True}),
                 (SPHERES, 2, 1, {"covariance": "spherical", "tails": "student", "tail_df": 2.5}),
                 (ROWS, 3, 1, {"covariance": "diagonal"}),
                 (GAPPED, 3, 1, {"covariance": "full"}),
-                (ROWS, 1, 1, {"covariance": "full", "tails": "student"}),
+                (GAPPED, 2, 1, {"covariance": "full", "shared": True, "tails": "student"}),
                 (GAPPED, 2, 2, FACTOR | {"tails": "student"}),
                 (ROWS, 2, 2, FACTOR | {"shared": True}),
             ]
@@ -155,10 +155,55 @@ def test_weights_count_as_repeated_rows_and_an_empty_row_as_none():
 
 
 @long
-def test_iris_agrees_with_a_bridge_on_the_numpyro_model():
+def test_iris_agrees_with_chibs_method():
     rows = lt.load_example("iris").to_numpy()
     post = lt.GaussianMixture(3).fit_mcmc(rows)
-    assert_agrees(post.evidence(), *dense.by_bridge(post, rows))
+    assert_agrees(post.evidence(), *dense.by_collapsing(post, rows))
+
+
+@pytest.mark.parametrize(
+    ("name", "counts", "shape"),
+    [
+        pytest.param("galaxies", range(2, 6), {"covariance": "diagonal"}, marks=long),
+        pytest.param("iris", range(3, 6), {"covariance": "full"}, marks=long),
+        pytest.param("gapped", range(1, 4), FACTOR | {"tails": "student"}, marks=long),
+        ("gapped", range(1, 3), {"covariance": "diagonal", "shared": True}),
+    ],
+)
+def test_a_run_over_counts_has_the_probabilities_of_their_evidences(name, counts, shape):
+    if name == "galaxies":
+        rows = reference.frame(reference.case("galaxies_evidence"))
+    else:
+        rows = GAPPED if name == "gapped" else lt.load_example(name)
+    post = lt.GaussianMixture(counts, **shape).fit_mcmc(
+        rows, num_chains=20, num_samples=250, thin=3 if name == "iris" else 1
+    )
+    own = [unmixed(lt.GaussianMixture(k, **shape), rows) for k in counts]
+    expected, errors = softmax([x.log_evidence for x in own]), np.array([x.error for x in own])
+    slopes = expected[:, None] * (np.eye(len(own)) - expected)
+
+    drawn = post.draws["n_components"].to_numpy().reshape(20, -1, 1) == counts
+    error = np.sqrt(slopes**2 @ errors**2 + drawn.mean(axis=1).var(axis=0, ddof=1) / 20)
+    found = post.count_probabilities.loc[counts, "components"]
+    assert error.max() < 0.06 and np.all(np.abs(found - expected) < 4 * error + 1e-3)
+
+
+def test_one_count_of_such_a_run_has_the_evidence_of_so_many_components():
+    shape = {"covariance": "spherical", "shared": True}
+    post = lt.GaussianMixture(range(1, 4), **shape).fit_mcmc(SPHERES, num_samples=1_500, thin=1)
+    found = evidence_by_scale(post.given(3), (1.0,), 0)[0]
+    assert [x.code for x in found.findings] == ["evidence_of_components"]
+    assert_agrees(replace(found, findings=[]), *dense.by_default_prior(SPHERES, 3, 30_000, **shape))
+
+
+@long
+def test_select_weighs_counts_at_three_scales():
+    rows = np.vstack([SPHERES, SPHERES[:1] + 0.3])
+    shape = {"covariance": "spherical", "shared": True}
+    table = lt.select(lt.GaussianMixture, rows, [1, 2], goal="evidence", **shape).table
+    for ending, scale in {"": 1, "_halved": 0.5, "_doubled": 2}.items():
+        exact = [dense.by_default_prior(rows, k, 30_000, scale, **shape)[0] for k in (1, 2)]
+        np.testing.assert_allclose(table[f"probability{ending}"], softmax(exact), atol=0.06)
 
 
 def test_modes_that_no_chain_leaves_are_summed_whatever_their_share_of_the_chains():
@@ -184,13 +229,15 @@ def test_modes_that_no_chain_leaves_are_summed_whatever_their_share_of_the_chain
     assert_agrees(found, one.log_evidence + np.log(2), one.error)
 
 
-def test_an_estimate_from_modes_that_one_chain_found_fails():
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=long) for seed in (1, 2))])
+def test_an_estimate_from_modes_that_one_chain_found_fails(seed):
     """Twelve groups, all equally far apart, fall into four clusters in very many ways."""
-    rows = np.repeat(30 * np.eye(12), 4, axis=0) + np.random.default_rng(0).normal(size=(48, 12))
-    found = unmixed(lt.SphericalMixture(4, shared_variance=True), rows)
+    rows = np.repeat(30 * np.eye(12), 4, axis=0) + np.random.default_rng(seed).normal(size=(48, 12))
+    found = unmixed(lt.SphericalMixture(4, shared_variance=True), rows, seed=seed)
     assert [x.code for x in found.findings if x.severity == "failure"] == ["unreliable_evidence"]
 
 
+@long
 def test_a_seed_fixes_it_and_a_loaded_fit_has_the_same(B, tmp_path):
     post = lt.GaussianMixture(2, shared=True).fit_mcmc(B)
     post.save(path := tmp_path / "fit.nc")

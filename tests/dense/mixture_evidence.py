@@ -1,9 +1,14 @@
-"""A mixture's evidence the plain way: by prior draws, by every labelling, or by a bridge."""
+"""A mixture's evidence the plain way: by prior draws, every labelling, or a posterior's draws."""
+
+from functools import partial
 
 import numpy as np
 from scipy import stats
 from scipy.optimize import brentq
-from scipy.special import expit, gammaln, logsumexp
+from scipy.special import expit, gammaln, logsumexp, multigammaln, softmax
+
+import latentia as lt
+from latentia.models.mixture.priors import Scales
 
 
 def learned_scales(rows, count, rng, block, pooled=False):
@@ -89,6 +94,64 @@ def by_every_labelling(x, k, spread, shape, rate):
     return np.log(totals[-1]) + gammaln(k) - gammaln(k + n)
 
 
+def by_collapsing(post, rows, count=10_000):
+    """Of full clusters that are well apart, under the default prior: log p(rows) and its error.
+
+    It is Chib's identity at the likeliest labels. Their probability is averaged over the draws.
+    Given them the covariances are integrated out, and the scale matrix B by importance sampling.
+    """
+    rng, (n, d), k = np.random.default_rng(0), rows.shape, post.n_clusters
+    x, draws = standardised(post, rows)
+    each = zip(draws["weights"], draws["means"], np.linalg.cholesky(draws["covariances"]))
+    joints = [
+        np.log(w / roots.diagonal(0, 1, 2).prod(axis=1))[:, None]
+        - ((np.linalg.inv(roots) @ (x - means[:, None]).mT) ** 2).sum(axis=1) / 2
+        for w, means, roots in each
+    ]
+    shares = softmax(joints, axis=1)
+    labels = shares.mean(axis=0).argmax(axis=0)
+    chances = shares[:, labels, np.arange(n)].prod(axis=1).reshape(25, -1).mean(axis=1)
+
+    below, scale = np.tril_indices(d), Scales.of(x).with_steps(x).learned(True)
+    drawn = scale.root(np.linalg.inv(draws["covariances"]), rng)[:, 0]
+    points = np.linalg.cholesky(drawn.mT @ drawn)[:, *below]
+    proposal = stats.multivariate_t(points.mean(axis=0), np.cov(points.T), df=200)
+    roots = np.zeros((count, d, d))
+    roots[:, *below] = points = proposal.rvs(count, rng)
+    scales, prior = roots @ roots.mT, stats.wishart(d, np.eye(d) * (d + 4) / 8 / d)
+
+    def is_allowed(matrices):
+        pivots = np.linalg.cholesky(matrices[:, ::-1, ::-1]).diagonal(0, 1, 2)[:, ::-1]
+        return (pivots**2 > scale.floor).all(axis=1)
+
+    logs = prior.logpdf(scales.T) - np.log(is_allowed(prior.rvs(count, rng)).mean())
+    logs += np.log(2 * roots.diagonal(0, 1, 2) ** np.arange(d, 0, -1)).sum(axis=1)
+    logs += gammaln(k) - gammaln(k + n) - proposal.logpdf(points)
+    for own in (x[labels == c] for c in range(k)):
+        m, before, after = len(own), d + 4, d + 3 + len(own)
+        scatters = 2 * scales + m * np.cov(own.T, ddof=0)
+        logs += gammaln(m + 1) - d / 2 * ((m - 1) * np.log(np.pi) + np.log(m))
+        logs += multigammaln(after / 2, d) - after / 2 * np.linalg.slogdet(scatters)[1]
+        logs -= multigammaln(before / 2, d) - before / 2 * np.linalg.slogdet(2 * scales)[1]
+        # That is under a flat prior on the mean, so the stated one is averaged over its posterior.
+        errors = np.matvec(np.linalg.cholesky(scatters), rng.standard_normal((count, d)))
+        means = own.mean(axis=0) + errors / np.sqrt(m * rng.chisquare(after - d + 1, (count, 1)))
+        logs += stats.norm.logpdf(means, 0, 2.5).sum(axis=1)
+    terms = np.exp(logs - logs.max()) * is_allowed(scales), chances
+    error = np.sqrt(sum(t.var() / t.mean() ** 2 / len(t) for t in terms))
+    total = logs.max() + np.log(terms[0].mean() / chances.mean()) + gammaln(k + 1)
+    return total - n * np.log(rows.std(axis=0)).sum(), error
+
+
+def standardised(post, rows):
+    """The rows, and the draws of full clusters with their chains end to end."""
+    centre, sds = rows.mean(axis=0), rows.std(axis=0)
+    draws = {name: np.concatenate(post.draws[name].to_numpy()) for name in post.draws}
+    draws["means"] = (draws["means"] - centre) / sds
+    draws["covariances"] = draws["covariances"] / sds / sds[:, None]
+    return (rows - centre) / sds, draws
+
+
 def by_bridge(post, rows):
     """Of full clusters that are well apart, under the default prior: log p(rows) and its error.
 
@@ -100,19 +163,15 @@ def by_bridge(post, rows):
     from numpyro.distributions.transforms import biject_to
     from numpyro.infer.util import potential_energy
 
-    import latentia as lt
     from latentia.models import mixture_model
-    from latentia.models.mixture.priors import Scales
 
     rng, (n, d), k = np.random.default_rng(0), rows.shape, post.n_clusters
-    centre, sds = rows.mean(axis=0), rows.std(axis=0)
-    x = (rows - centre) / sds
-    draws = {name: np.concatenate(post.draws[name].to_numpy()) for name in post.draws}
-    precisions = np.linalg.inv(draws["covariances"] / sds / sds[:, None])
+    x, draws = standardised(post, rows)
+    precisions = np.linalg.inv(draws["covariances"])
     root = Scales.of(x).with_steps(x).learned(True).root(precisions, rng)[:, 0]
     values = {
         "weights": draws["weights"],
-        "means": (draws["means"] - centre) / sds,
+        "means": draws["means"],
         "precision_roots": np.linalg.cholesky(precisions),
         "variance_rates": root.diagonal(0, 1, 2) ** 2,
         "covariance_rates": root[:, *np.tril_indices(d, -1)],
@@ -127,7 +186,9 @@ def by_bridge(post, rows):
         free = {name: biject_to(sites[name]["fn"].support).inv(v) for name, v in values.items()}
         unravel = jax.flatten_util.ravel_pytree({name: v[0] for name, v in free.items()})[1]
         points = np.hstack([np.reshape(free[name], (len(root), -1)) for name in sorted(free)])
-        energy = jax.jit(jax.vmap(lambda z: potential_energy(model, (), {}, unravel(z))))
+        # One point at a time: with vmap, many large triangular solves at once never returned.
+        of_point = partial(potential_energy, model, (), {})
+        energy = jax.jit(partial(jax.lax.map, lambda z: of_point(unravel(z))))
         fitted, held = np.array_split(points, [3 * len(points) // 4])
         normal = stats.multivariate_normal(fitted.mean(axis=0), np.cov(fitted.T))
         batches = held, *normal.rvs((16, len(held)), rng)
@@ -136,4 +197,4 @@ def by_bridge(post, rows):
     level = brentq(lambda c: expit(others - c).sum() - expit(c - own).sum(), -1e6, 1e6)
     terms = expit(level - own).reshape(25, -1).mean(axis=1), expit(others - level)
     error = np.sqrt(sum(t.var() / t.mean() ** 2 / len(t) for t in terms))
-    return level + gammaln(k + 1) - n * np.log(sds).sum(), error
+    return level + gammaln(k + 1) - n * np.log(rows.std(axis=0)).sum(), error

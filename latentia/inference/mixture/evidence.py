@@ -33,11 +33,12 @@ from latentia.models.plain_priors import InverseGamma, Normal, plain
 from latentia.runtime import progress_bar, require_memory, single_threaded_blas
 
 _CHAINS, _CHAINS_FROM_MODES, _WARMUP, _DRAWS, _THINNING = 16, 8, 100, 64, 2
-_CANDIDATES = 64  # of a chain's draws, for its labels
+_CANDIDATES = 256  # of a chain's draws, for its labels
 # Each round has twice the particles of the last. A finer aim than the usual allows more rounds.
 _FIRST_PARTICLES, _USUAL_ROUNDS, _MOST_ROUNDS, _USUAL_AIM = 128, 3, 6, 0.1
+_MOST_VARIANCE, _PARTICLES_AGAIN = 0.4, 512
 _COPIES = 24  # of each particle's shapes, that the bridge holds
-_OWN_SHARE = 0.9  # of the particles: if so many descend from one chain, no other was in its mode
+_OWN_SHARE = 0.6  # of the particles: if so many descend from one chain, no other shares its mode
 
 
 class Estimate(NamedTuple):
@@ -116,16 +117,21 @@ class _Model:
         length, form = chains.weights.shape[1], self.bayes.problem.covariance
         # To redraw the tails, every particle's distances from every row are held at once.
         of_tails = isinstance(form, Student) * 6 * len(self._values) * chains.weights.shape[2]
-        self._require_memory(count * (of_tails + _COPIES * chains.variances[0, 0].size))
-        near = chains.take(chain).take(rng.permutation(length)[:_CANDIDATES])
-        rows = LabelledRows.drawn(self._values, near, form, self._prior, rng)
-        sources, spacing = np.arange(count) % _CHAINS, length / count
-        places = ((np.arange(count) + rng.uniform(0, count)) * spacing).astype(int) % length
-        chance = rows.chance(Clusters(*(part[sources, places] for part in chains)), rng)
-        joint, error = log_joint(rows, chance.particles, rng)
+        each = of_tails + _COPIES * chains.variances[0, 0].size
+        self._require_memory(max(count, _PARTICLES_AGAIN) * each)
+        # If a few particles give all of a chance, it is most likely far too low. So try again.
+        for size in (count, max(count, _PARTICLES_AGAIN)):
+            near = chains.take(chain).take(rng.permutation(length)[:_CANDIDATES])
+            rows = LabelledRows.drawn(self._values, near, form, self._prior, rng)
+            sources = np.arange(size) % _CHAINS
+            places = ((np.arange(size) / size + rng.random()) * length).astype(int) % length
+            chance = rows.chance(Clusters(*(part[sources, places] for part in chains)), rng)
+            if chance.variance < _MOST_VARIANCE:
+                break
+        joint, error = log_joint(rows, chance.particles.take(slice(None, None, size // count)), rng)
         # The terms are averaged as probabilities, so the bias that noise gives those is taken off.
         value = joint - error**2 / 2 - chance.log_probability - np.log1p(chance.variance)
-        descent = np.bincount(sources[chance.ancestors], minlength=_CHAINS) / count
+        descent = np.bincount(sources[chance.ancestors], minlength=_CHAINS) / size
         return _Term(value, chance.variance, error**2, descent, count)
 
     def in_stretches(self, draws: Arrays) -> Clusters:

@@ -14,7 +14,7 @@ _OF_COMPONENTS = (
     "This is the evidence of {k} components, of which some may be empty, as a fit with that count "
     'has it. It goes with the column "components" of count_probabilities.'
 )
-_MOST_LONE_SHARE, _MOST_NOISE, _MOST_ERROR = 0.25, 0.5, 0.5
+_MOST_LONE_SHARE, _MOST_NOISE, _MOST_ERROR = 0.15, 0.5, 0.5
 
 
 def evidences(bayes: "Bayes", request: EvidenceRequest) -> list[Evidence]:
