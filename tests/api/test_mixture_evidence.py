@@ -68,13 +68,13 @@ def test_the_galaxies_have_their_published_value_from_a_default_fit():
 @pytest.mark.parametrize(
     ("rows", "k", "scale", "shape"),
     [
-        (SPHERES, 3, 1, {"covariance": "spherical"}),
         (ROWS[:, :2], 2, 0.5, {"covariance": "full"}),
         (ROWS, 2, 1, {"covariance": "factor", "n_factors": 2}),
         (GAPPED, 2, 1, {"covariance": "diagonal", "shared": True, "tails": "student"}),
         *(
             pytest.param(*case, marks=long)
             for case in [
+                (SPHERES, 3, 1, {"covariance": "spherical"}),
                 (SPHERES, 2, 1, {"covariance": "spherical", "tails": "student", "tail_df": 2.5}),
                 (ROWS, 3, 1, {"covariance": "diagonal"}),
                 (GAPPED, 3, 1, {"covariance": "full"}),
@@ -161,12 +161,13 @@ def test_iris_agrees_with_chibs_method():
     assert_agrees(post.evidence(), *dense.by_collapsing(post, rows))
 
 
+@long
 @pytest.mark.parametrize(
     ("name", "counts", "shape"),
     [
-        pytest.param("galaxies", range(2, 6), {"covariance": "diagonal"}, marks=long),
-        pytest.param("iris", range(3, 6), {"covariance": "full"}, marks=long),
-        pytest.param("gapped", range(1, 4), FACTOR | {"tails": "student"}, marks=long),
+        ("galaxies", range(2, 6), {"covariance": "diagonal"}),
+        ("iris", range(3, 6), {"covariance": "full"}),
+        ("gapped", range(1, 4), FACTOR | {"tails": "student"}),
         ("gapped", range(1, 3), {"covariance": "diagonal", "shared": True}),
     ],
 )
