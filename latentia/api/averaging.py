@@ -39,6 +39,8 @@ def average(
         fits: posteriors of the same table, by name. With `test`, point estimates too.
         test: (m, p) held-out rows, whose densities set the weights in place of LOO.
         seed: of any subsample, folds and refits.
+        progress: show a bar if it takes long.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
 
     Returns:
         A result with `.weights`, `score_samples`, `sample` and `impute`.

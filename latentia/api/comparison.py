@@ -62,6 +62,14 @@ def compare(
     index shows that `test` continues them. Its posteriors need `test`, or `cross_validate`.
 
     Unlike criteria are never mixed, and fits to different data are refused.
+
+    Args:
+        fits: the fits, or their held-out scores, by name.
+        by: "evidence", or None for the criterion that suits the fits.
+        test: held-out rows (m, p).
+        seed: of the random numbers.
+        progress: show a bar if it takes long.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     if not isinstance(fits, Mapping) or not fits:
         raise TypeError('compare takes named fits, such as {"two": fit2, "three": fit3}.')

@@ -35,7 +35,11 @@ _WARMUP_WITH_GAPS = 200
 
 
 class DiagonalGaussian(FactorAnalysis):
-    """x ~ N(mean, Psi) with independent columns: factor analysis with no factors."""
+    """x ~ N(mean, Psi) with independent columns: factor analysis with no factors.
+
+    Args:
+        priors: of the mean and the noise variances, for `fit_mcmc` and `fit_svi`.
+    """
 
     def __init__(self, *, priors: FactorPriors | None = None) -> None:
         super().__init__(0, priors=priors)
@@ -62,7 +66,12 @@ class FullGaussian(Model):
     ) -> GaussianMLFit:
         """The sample moments of `data` (n, p) or, with gaps, EM. Nothing in it is random.
 
-        `weights` (n,) count how often each row occurs, and may name a column.
+        Args:
+            data: the rows (n, p).
+            seed: plays no part.
+            weights: counts (n,), or the name of their column.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         standardized = _standardized(data, weights)
         p, n = standardized.p, standardized.n
@@ -104,7 +113,17 @@ class FullGaussian(Model):
     ) -> GaussianPosterior:
         """Exact draws given `data` (n, p); with gaps, a Gibbs sampler over the missing cells.
 
-        `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
+        Args:
+            data: the rows (n, p).
+            weights: whole numbers (n,), or the name of their column. They give the posterior of the
+                rows repeated.
+            num_chains: the number of chains.
+            num_samples: the draws that each chain keeps. By default 1,000, or fewer if they would
+                not fit in memory.
+            seed: of the random numbers.
+            thin: keep one sweep in so many.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         standardized = _standardized(data, weights)
         require_whole(standardized.table or standardized.n, "fit_mcmc")

@@ -94,11 +94,18 @@ class _Mixture(Model):
     ) -> MixtureML:
         """Maximise sum_i weight_i log p(x_i) over the rows of `data` (n, d) by accelerated EM.
 
-        The start comes from a search on up to 20,000 rows, which climbs from `n_starts` partitions:
-        by default, from as many as still gain, and on a small table a few hundred. Then each of at
-        most about `max_iter` iterations is one pass over all rows, which may be a stream or a Dask
-        collection. A row with a weight of 2 in `weights` (n,) counts as two rows; `weights` may
-        name a column.
+        The start comes from a search on up to 20,000 rows. Each iteration after it is one pass over
+        all rows.
+
+        Args:
+            data: the rows (n, d), which may be a stream or a Dask collection.
+            weights: counts (n,), or the name of their column.
+            n_starts: the partitions that the search climbs from: by default as many as still gain,
+                and on a small table a few hundred.
+            max_iter: the most iterations of a climb.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         k = self._one_count("fit_ml", "lt.select compares counts by their maxima")
         check_count("max_iter", max_iter)
@@ -129,14 +136,27 @@ class _Mixture(Model):
         progress: bool = True,
         keep_codes: bool = False,
     ) -> MixturePosterior:
-        """Draw from the posterior given `data` (n, d): `num_samples` (1,000) for each chain.
+        """Draw from the posterior given `data` (n, d).
 
-        "auto" is Gibbs if the priors are conjugate, and otherwise NUTS. Chains start in the
-        posterior's modes of comparable mass, and `diagnose()` fails unless they move between them.
-        `weights` (n,) are whole numbers, and give the posterior of the rows repeated.
+        Chains start in the posterior's modes of comparable mass, and `diagnose()` fails unless they
+        move between them.
 
         With a range for the count, Gibbs also draws the number of components, and splits and merges
         clusters. Chains start at different counts, and the result has `count_probabilities`.
+
+        Args:
+            data: the rows (n, d).
+            weights: whole numbers (n,), or the name of their column. They give the posterior of the
+                rows repeated.
+            sampler: "auto" is Gibbs if the priors are conjugate, and otherwise NUTS.
+            num_chains: the number of chains.
+            num_samples: the draws that each chain keeps, by default 1,000.
+            num_warmup: the iterations that each chain discards. By default the sampler chooses.
+            thin: keep one iteration in so many. By default the sampler chooses.
+            target_accept: the share of proposals that HMC and NUTS aim to accept.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         run = Sampling(sampler, num_chains, num_samples, num_warmup, thin, target_accept).checked()
         if run.sampler == "nuts":
@@ -182,8 +202,19 @@ class _Mixture(Model):
     ) -> MixturePosterior:
         """A Gaussian approximation to the posterior's best mode, given `data` (n, d).
 
-        Each step uses `batch_size` rows, or all. The result has `num_samples` (4,000) draws.
-        `diagnose()` fails if it leaves out a mode of comparable mass. `weights` are as for MCMC.
+        `diagnose()` fails if it leaves out a mode of comparable mass.
+
+        Args:
+            data: the rows (n, d).
+            weights: whole numbers (n,), or the name of their column. They give the posterior of the
+                rows repeated.
+            batch_size: the rows that a step sees, by default all.
+            num_samples: the number of draws, by default 4,000.
+            learning_rate: the optimiser's first step size.
+            max_steps: the most steps that it takes.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         self._one_count("fit_svi")
         check_svi_options(batch_size, learning_rate, max_steps)
@@ -210,8 +241,11 @@ class _Mixture(Model):
     ) -> MixturePosterior:
         """Your own NumPyro run of `mixture_model` as a posterior: relabelled, checked, with LOO.
 
-        `mcmc` is the `MCMC` object, or a dict of draws (chain, draw, ...). `data` (n, d) is the
-        table exactly as the run saw it. `mean` is for factor models only.
+        Args:
+            mcmc: the `MCMC` object, or a dict of draws (chain, draw, ...).
+            data: the table (n, d) exactly as the run saw it.
+            mean: for factor models only.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         if mean is not None:
             raise ValueError("mean= is for factor models; a mixture's rows have their clusters'.")
@@ -365,8 +399,17 @@ class GaussianMixture(_Mixture):
     ) -> MixtureFit:
         """The mixture with known `weights` (k,), `means` (k, d) and shapes, in the order given.
 
-        Give `covariances` (k, d, d); `variances` (k, d), or (k,) for spheres; or `loadings`
-        (k, d, q) and `noise_variances` (k, d). Leave the k out for what all clusters share.
+        Give `covariances`, or `variances`, or `loadings` and `noise_variances`. Leave the k out for
+        what all clusters share.
+
+        Args:
+            weights: (k,).
+            means: (k, d).
+            covariances: (k, d, d).
+            variances: (k, d), or (k,) for spheres.
+            loadings: (k, d, q).
+            noise_variances: (k, d).
+            columns: their d names, if `means` is not a frame.
         """
         own = {"covariances": covariances, "variances": variances, "loadings": loadings}
         own["noise_variances"] = noise_variances
@@ -415,6 +458,12 @@ class SphericalMixture(_Mixture):
 
         Each cluster then gets its own best Gaussian. The projection keeps the centres apart and
         drops the noise of the other directions. This is the first start of every engine.
+
+        Args:
+            data: the rows (n, d).
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         table = in_memory(data, "fit_projection")
         problem = self._whole_problem(table, seed)
@@ -428,6 +477,12 @@ class SphericalMixture(_Mixture):
         """Cluster `data` (n, d) on distances between rows (k-medoids): the baseline.
 
         It needs centres of order s d^(1/4) apart, where `fit_projection` needs s k^(1/4).
+
+        Args:
+            data: the rows (n, d).
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         table = in_memory(data, "fit_distances")
         problem = self._whole_problem(table, seed)

@@ -129,6 +129,20 @@ def select(
     `goal="evidence"` also fits each count by MCMC, and seeks the highest `evidence()`. The table
     gains the columns of `compare(by="evidence")`, with each count's `probability`. Unless `priors`
     are given, factors' loadings are then Normal(0, 1), under which a surplus factor has a cost.
+
+    Args:
+        model: the model's class.
+        data: the rows (n, p).
+        counts: the counts to try.
+        goal: "structure", "prediction" or "evidence".
+        folds: for prediction, as for `cross_validate`.
+        weights: counts (n,), or the name of their column.
+        loo: let LOO decide.
+        n_starts: goes to each `fit_ml`.
+        seed: of the random numbers.
+        progress: show a bar if it takes long.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        options: these go to the model.
     """
     by_folds = check_choice("goal", goal, get_args(Goal)) == "prediction" and not loo
     if goal == "evidence" and loo:

@@ -107,6 +107,7 @@ class DynamicFactorAnalysis(Model):
             n_starts: by default 8, or 1 for a large series whose factors are clear.
             max_iter: the most steps from each start.
             progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         starts = None if n_starts is None else check_count("n_starts", n_starts)
         limits = check_count("max_iter", max_iter), check_count("seed", seed, 0)
@@ -141,6 +142,7 @@ class DynamicFactorAnalysis(Model):
             thin: the iterations for each draw.
             target_accept: NUTS's.
             progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         sampling = Sampling(sampler, num_chains, num_samples, num_warmup, thin, target_accept)
         sampling, seed = sampling.checked(("hmc",)), check_count("seed", seed, 0)
@@ -168,6 +170,7 @@ class DynamicFactorAnalysis(Model):
             learning_rate: Adam's.
             max_steps: the most steps, if the approximation has not settled before.
             progress: show a bar if it takes long.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         check_svi_options(None, learning_rate, max_steps)
         options = {"learning_rate": learning_rate, "max_steps": max_steps, "progress": progress}

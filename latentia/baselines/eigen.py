@@ -23,6 +23,7 @@ class Eigenpairs(NamedTuple):
     vectors: jax.Array  # (n, k), orthonormal columns
 
     def first(self, count: int) -> "Eigenpairs":
+        """The first `count` pairs."""
         return Eigenpairs(self.values[:count], self.vectors[:, :count])
 
 

@@ -50,8 +50,15 @@ def scree(
 ) -> Axes:
     """The leading eigenvalues of the correlations, beside their 95th percentiles for pure noise.
 
-    `source` is data (n, p), `Moments` or a factor model's fit. For PCA and kernel PCA it draws the
-    share of the variance in each fitted component, and for `adequacy` the eigenvalues alone.
+    For PCA and kernel PCA it draws the share of the variance in each fitted component, and for
+    `adequacy` the eigenvalues alone.
+
+    Args:
+        source: rows (n, p), their `Moments`, or a fit.
+        max_factors: the most eigenvalues to draw.
+        seed: of the tables of pure noise.
+        ax: the axes to draw on, by default new ones.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     check_count("max_factors", max_factors)
     if isinstance(source, Viewable):
@@ -102,6 +109,10 @@ def comparison(result: pd.DataFrame | Choice, *, ax: Axes | None = None) -> Axes
 
     Bars reach two standard errors of the difference. A hollow mark is a fit with a warning.
     A choice by evidence is drawn as each count's probability.
+
+    Args:
+        result: what `compare` or `select` returned.
+        ax: the axes to draw on, by default new ones.
     """
     if isinstance(result, pd.DataFrame) and "criterion" in result.attrs:
         return _ranking(result, ax)

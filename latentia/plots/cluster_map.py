@@ -39,6 +39,15 @@ def clusters(
     centres. Unless its clusters are spheres, each column is first divided by its standard deviation
     within them. A projected Gaussian is Gaussian, and an outline holds `prob` of each cluster.
     Spectral clustering is drawn in its embedding or, given `data`, in their principal plane.
+
+    Args:
+        fit: a mixture, or a spectral clustering.
+        data: the rows (n, d).
+        prob: what an outline holds.
+        max_rows: of more rows than this, a random sample is drawn.
+        seed: of the random numbers.
+        ax: the axes to draw on, by default new ones.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     wanted = "the fit of a mixture or of spectral clustering"
     view, part = subsets.part_of(fit, lambda view: view.clusters, "clusters", wanted)

@@ -60,6 +60,7 @@ def similarity(
         max_rows: of a longer table, a random sample of so many rows is drawn.
         seed: of that sample.
         ax: the axes to draw on.
+        keep_codes: take numbers that look like codes for missing, such as -99, as values.
     """
     view, of = subsets.part_of(
         fit,

@@ -42,13 +42,23 @@ class Average(Result):
 
     @takes_keep_codes
     def score_samples(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
-        """log sum_m w_m p_m(x_i) of each row of X (n, p), over its observed cells: (n,)."""
+        """log sum_m w_m p_m(x_i) of each row of X (n, p), over its observed cells: (n,).
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         joint = self._log_joint(X)
         return pd.Series(logsumexp(joint, axis=1), joint.index, name="log_density")
 
     @shows_progress("Drawing rows")
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
-        """n new rows, each from a fit drawn by its weight, in the columns that all fits have."""
+        """n new rows, each from a fit drawn by its weight, in the columns that all fits have.
+
+        Args:
+            n: the number of rows.
+            seed: of the random numbers.
+        """
         rng, (fits, weights) = np.random.default_rng(seed), zip(*self._used)
         counts = rng.multinomial(check_count("n", n), np.divide(weights, sum(weights)))
         seeds = rng.integers(2**32, size=len(fits)).tolist()
@@ -62,6 +72,10 @@ class Average(Result):
 
         A row weighs the fits by w_m p_m(x_observed). A missing answer to an ordinal item is the
         fits' likeliest category that has the most of that weight.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         shares = softmax(self._log_joint(X).to_numpy(), axis=1)
         frames = [fit.impute(_own_columns(fit, X)) for fit, _ in self._used]

@@ -77,6 +77,7 @@ class Exportable(Extensible):
                 power-scaling. It is the density of what the prior is stated on, such as an item's
                 slope, with any learned scale integrated out.
             seed: of the replicates and the prior's draws.
+            progress: show a bar if it takes long.
         """
         import arviz
         import xarray as xr

@@ -70,6 +70,7 @@ class Extensible(ModelFit):
             num_samples: the draws to add to each chain.
             seed: of the new draws. Whatever it is, they never reuse earlier random numbers.
             priors: the model's, if a loaded fit asks for them because no file could hold them.
+            progress: show a bar if it takes long.
         """
         count, seed = check_count("num_samples", num_samples), check_count("seed", seed, 0)
         if self._continuation is None:
@@ -96,6 +97,7 @@ class Extensible(ModelFit):
                 paths about their centres, and multiplies standard deviations.
             error: the Monte Carlo error to aim at. Halving it takes four times the work.
             priors: the model's, if a loaded fit asks for them because no file could hold them.
+            progress: show a bar if it takes long.
 
         Returns:
             An object with `.log_evidence`, its Monte Carlo `.error`, `.method` and `.findings`.

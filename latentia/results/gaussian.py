@@ -29,10 +29,12 @@ class GaussianFit(ModelFit):
 
     @property
     def mean(self) -> pd.Series:
+        """The mean (p,), in the data's units."""
         return self._labelled("mean")
 
     @property
     def covariance(self) -> pd.DataFrame:
+        """Sigma (p, p), in the data's units."""
         return self._labelled("covariance")
 
     def summary(self) -> pd.DataFrame:

@@ -101,13 +101,22 @@ class ModelFit(Result):
         """log p(x_i) of each row of X (n, p), over its observed cells, as a series (n,).
 
         On a posterior it is the log of the density averaged over draws.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         function = Scaling.of(self._columns, X).densities(self._score_table)
         return self._map_rows(X, function, "log_density")
 
     @shows_progress("Drawing rows")
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
-        """n new rows (n, p). On a posterior each row has its own draw of the parameters."""
+        """n new rows (n, p). On a posterior each row has its own draw of the parameters.
+
+        Args:
+            n: the number of rows.
+            seed: of the random numbers.
+        """
         n, p = check_count("n", n), len(self._columns)
         require_memory(3 * 8 * n * p, f"Drawing {n:,} rows", "Draw them in parts.")
         rng = np.random.default_rng(seed)
@@ -119,13 +128,23 @@ class ModelFit(Result):
 
     @takes_keep_codes
     def impute(self, X: Data, *, keep_codes: bool = False) -> pd.DataFrame:
-        """X (n, p) with each missing cell replaced by E[x_missing | x_observed]."""
+        """X (n, p) with each missing cell replaced by E[x_missing | x_observed].
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         function = Scaling.of(self._columns, X).cells(self._imputed_means)
         return self._map_rows(X, function, self._columns.index)
 
     @takes_keep_codes
     def impute_sd(self, X: Data, *, keep_codes: bool = False) -> pd.DataFrame:
-        """sd(x_missing | x_observed) for each cell of X (n, p); 0 where it is observed."""
+        """sd(x_missing | x_observed) for each cell of X (n, p); 0 where it is observed.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         function = Scaling.of(self._columns, X).spreads(self._imputed_sds)
         return self._map_rows(X, function, self._columns.index)
 
@@ -137,6 +156,12 @@ class ModelFit(Result):
         """Completed copies of X (n, p), for multiple imputation.
 
         Only on a posterior do they also carry the uncertainty of the parameters.
+
+        Args:
+            X: the rows (n, p).
+            n_draws: the number of copies.
+            seed: of the random numbers.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         table, rng = self._conform(X, "impute_draws"), np.random.default_rng(seed)
         n_draws = check_count("n_draws", n_draws)

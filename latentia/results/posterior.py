@@ -92,7 +92,12 @@ class Posterior(Exportable):
 
     @shows_progress("Intervals")
     def interval(self, name: str, prob: float = 0.9) -> tuple[Labelled, Labelled]:
-        """The lower and upper ends of a central interval, each labelled like the estimate."""
+        """The lower and upper ends of a central interval, each labelled like the estimate.
+
+        Args:
+            name: the estimate's, such as "loadings".
+            prob: the probability between the ends.
+        """
         lower, upper = self._ends(name, prob)
         return self._labelled(name, lower), self._labelled(name, upper)
 
@@ -112,6 +117,7 @@ class Posterior(Exportable):
             X: (n, p) rows, with any gaps.
             n_draws: how many tables of z.
             seed: of the random numbers.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
 
         Returns:
             (n_draws, n, q), with the factors ordered, signed and rotated as in `loadings`.
@@ -125,7 +131,11 @@ class Posterior(Exportable):
     ) -> np.ndarray:
         """Draws of c ~ p(c | x, theta), with a draw of the parameters theta for each labelling.
 
-        The arguments are those of `latent_draws`.
+        Args:
+            X: the rows (n, p).
+            n_draws: how many to draw.
+            seed: of the random numbers.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
 
         Returns:
             (n_draws, n) integers, which number the clusters as `weights` and `means` do.
@@ -136,8 +146,12 @@ class Posterior(Exportable):
     def loo(self, subsample: int | None = None, seed: int = 0, *, progress: bool = True) -> Elpd:
         """PSIS-LOO: elpd = sum_i log p(x_i | x_-i), with z or the label integrated out.
 
-        With more than 10,000 rows, or with `subsample`, it is exact on a random subsample and
-        estimated for the rest; `subsampling_se` is the error that this adds.
+        Args:
+            subsample: a number of random rows on which it is exact. It is estimated for the rest,
+                and `subsampling_se` is the error that this adds. A table of more than 10,000 rows
+                is subsampled by default.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
         """
         found = psis_loo(self._pointwise(), subsample, seed, approximate=self.sampler == "svi")
         return announced(replace(found, _items=self._training().item_labels))
@@ -162,6 +176,11 @@ class Posterior(Exportable):
         """Set discrepancies T(x, theta) of the data beside those of replicated tables.
 
         `p_value` is P(T(replicate) >= T(data)); near 0 or 1, the model misses that feature.
+
+        Args:
+            n_draws: the number of replicated tables.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
         """
         values = as_repeated(self._rows("predictive_check"), CHECKED_ROWS, seed).values
         rng = np.random.default_rng(seed)

@@ -9,17 +9,22 @@ from dataclasses import dataclass
 from typing import NamedTuple, Protocol
 
 import numpy as np
-from scipy.special import gammaincc, gammaln, multigammaln
+from scipy.special import multigammaln
 
+from latentia.inference.mixture.marginal_priors import (
+    by_state,
+    of_loadings,
+    of_log_variances,
+    of_precisions,
+)
 from latentia.inference.mixture.metropolis import Metropolis
-from latentia.linalg.arrays import LOG_TWO_PI
 from latentia.linalg.small import lower_inverse
-from latentia.models.mixture.clusters import TINY, Clusters
+from latentia.models.mixture.clusters import Clusters
 from latentia.models.mixture.covariance import Conjugate
 from latentia.models.mixture.full_priors import NormalWishart
 from latentia.models.mixture.low_rank import joined
-from latentia.models.mixture.low_rank_priors import RATIO_PRIOR, Regressions
-from latentia.models.mixture.scale import LearnedScale, Scale, later_halves, log_inverse_gamma
+from latentia.models.mixture.low_rank_priors import Regressions
+from latentia.models.mixture.scale import later_halves
 from latentia.models.mixture.spherical_priors import NormalGamma
 from latentia.models.mixture.student_priors import WithTails
 from latentia.models.plain_priors import Gamma, Normal
@@ -48,13 +53,13 @@ def coordinates_near(states: Clusters, prior: Conjugate) -> Coordinates:
 
     def of_means(means: np.ndarray) -> np.ndarray:
         if stated is not None and stated.means is not None:
-            return _summed(stated.means.log_density(means))
-        return _summed(Normal(own.center, own.spread).log_prob(means))
+            return by_state(stated.means.log_density(means))
+        return by_state(Normal(own.center, own.spread).log_prob(means))
 
     def of_logs(variances: np.ndarray) -> np.ndarray:
         if stated is not None and stated.variances is not None:
-            return _summed(stated.variances.log_density(np.log(variances)))
-        return _of_log_variances(variances, own.scale)
+            return by_state(stated.variances.log_density(np.log(variances)))
+        return of_log_variances(variances, own.scale)
 
     shared = own.form.shared if isinstance(own, Regressions) else own.shared
     shapes = states.variances[:, : 1 if shared else None]
@@ -106,9 +111,10 @@ class _Full(NamedTuple):
         base_logs = np.log(self.base.diagonal(0, 1, 2))
         # P = K'K has the Jacobian 2^d prod K_jj^j, and |P|^(shape - (d + 1) / 2) is the Wishart's.
         powers = 2 * (self.prior.shape - later_halves(d)) - 1
-        density = _summed(powers * (logs + base_logs) + logs + np.log(2))
+        density = by_state(powers * (logs + base_logs) + logs + np.log(2))
         density += np.sum(base_logs * np.arange(d, 0, -1)) - base_logs.sum() * k / n_shapes
-        density += _of_precisions((inverses.mT @ inverses).sum(axis=1), n_shapes, self.prior)
+        total = (inverses.mT @ inverses).sum(axis=1)
+        density += of_precisions(total, n_shapes, self.prior.shape, self.prior.scale)
         density -= n_shapes * multigammaln(self.prior.shape, d)
         variances = np.stack([lower_inverse(inverses), inverses], axis=2)
         return _states(means, variances), density + self.of_means(means)
@@ -131,7 +137,8 @@ class _LowRank(NamedTuple):
         own = states.variances[:, : len(self.sds)]
         parts = [states.means, np.log(own[..., -1])]
         if self.prior.form.q:
-            lower = np.linalg.qr((own[..., :-1] / self.sds).mT @ self.axes, mode="r").mT
+            upper = np.linalg.qr((own[..., :-1] / self.sds).mT @ self.axes, mode="r")
+            lower = np.asarray(upper).mT
             parts += _from_lower(lower * np.sign(lower.diagonal(0, -2, -1))[..., None, :])
         return _packed(*parts)
 
@@ -144,18 +151,14 @@ class _LowRank(NamedTuple):
         if q:
             loadings = self.sds * (self.axes @ loadings)
             rotations = q * np.log(2) + q * q / 2 * np.log(np.pi) - multigammaln(q / 2, q)
-            density += _summed(logs * np.arange(q, 0, -1)) + n_shapes * rotations
+            density += by_state(logs * np.arange(q, 0, -1)) + n_shapes * rotations
             density += q * np.log(self.sds).sum() + self._of_loadings(loadings, noise[..., None])
         return _states(means, joined(loadings, noise)), density
 
     def _of_loadings(self, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
         if (sds := self.prior.loading_sds) is not None:
-            return _summed(Normal(0.0, sds[:, None]).log_prob(loadings))
-        (shape, rate), half = RATIO_PRIOR, loadings[0].size / 2
-        squares = _summed(loadings**2 / noise)
-        constant = shape * np.log(rate) - gammaln(shape) + gammaln(shape + half) - half * LOG_TWO_PI
-        logs = loadings.shape[-1] * _summed(np.log(noise)) / 2
-        return constant - logs - (shape + half) * np.log(rate + squares / 2)
+            return by_state(Normal(0.0, sds[:, None]).log_prob(loadings))
+        return of_loadings(loadings, noise)
 
 
 @dataclass(frozen=True)
@@ -178,38 +181,6 @@ class _WithTails:
         excess = np.exp(points[:, -1])
         density += Gamma(PRIOR_SHAPE, PRIOR_RATE).log_prob(excess) + points[:, -1]
         return form.together(own, PRIOR_SHIFT + excess[:, None] + 0 * own.weights), density
-
-
-def _of_log_variances(variances: np.ndarray, scale: Scale) -> np.ndarray:
-    """(state,): the log density of the logs of `variances` (state, k, d)."""
-    if not isinstance(scale, LearnedScale):
-        return _summed(log_inverse_gamma(variances, scale.shape, scale.rate))
-    shape, rate = scale.gamma()
-    own = -scale.shape * np.log(variances) - gammaln(scale.shape)
-    after = shape + variances.shape[1] * scale.shape, rate + (1 / variances).sum(axis=1)
-    return _summed(own) + _log_mass(*after, scale.floor) - _log_mass(shape, rate, scale.floor)
-
-
-def _of_precisions(total: np.ndarray, k: int, prior: NormalWishart) -> np.ndarray:
-    """(state,): log E[|B|^(k shape) exp(-tr(B `total`))], over the prior on the scale matrix B."""
-    scale, d = prior.scale, total.shape[-1]
-    if not isinstance(scale, LearnedScale):
-        rates = scale.rate * np.ones(d)
-        return k * prior.shape * np.log(rates).sum() - total.diagonal(0, -2, -1) @ rates
-    (shape, rate), later = scale.gamma((d - 1) / 2), later_halves(d)
-    pivots = np.linalg.cholesky(total + rate * np.eye(d)).diagonal(0, -2, -1) ** 2
-    after = _log_mass(shape + k * prior.shape - later, pivots, scale.floor) - np.log(pivots) @ later
-    return after - _log_mass(shape - later, rate, scale.floor) + np.log(rate) @ later
-
-
-def _log_mass(shape: float | np.ndarray, rate: np.ndarray, floor: np.ndarray) -> np.ndarray:
-    """log of the integral of b^(shape - 1) exp(-rate b) above `floor`, summed over columns."""
-    low = rate * floor
-    kept = gammaincc(shape, low)
-    # Tied rows press the scale so far against its floor that the share which is kept underflows.
-    far = (shape - 1) * np.log(low) - low - np.log1p(-np.minimum((shape - 1) / low, 0.99))
-    logs = np.where(kept > TINY, gammaln(shape) + np.log(np.maximum(kept, TINY)), far)
-    return (logs - shape * np.log(rate)).sum(axis=-1)
 
 
 def _axes(shapes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -248,7 +219,3 @@ def _unpacked(points: np.ndarray, *shapes: tuple[int, ...]) -> list[np.ndarray]:
     ends = np.cumsum([np.prod(shape, dtype=int) for shape in shapes])[:-1]
     parts = np.split(points, ends, axis=1)
     return [part.reshape(len(points), *shape) for part, shape in zip(parts, shapes)]
-
-
-def _summed(values: np.ndarray) -> np.ndarray:
-    return values.reshape(len(values), -1).sum(axis=1)

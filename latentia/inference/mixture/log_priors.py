@@ -1,13 +1,18 @@
 """The `LogPriors` of mixtures. No relabelling or rotation of the draws changes them."""
 
 import numpy as np
-from scipy.special import gammaincc, gammaln, xlogy
+from scipy.special import xlogy
 
 from latentia.inference.log_priors import of_tails, summed
+from latentia.inference.mixture.marginal_priors import (
+    by_state,
+    of_loadings,
+    of_log_variances,
+    of_precisions,
+)
 from latentia.linalg.arrays import Arrays
-from latentia.models.mixture.low_rank_priors import RATIO_PRIOR
 from latentia.models.mixture.resolved import ResolvedPriors
-from latentia.models.mixture.scale import LearnedScale, later_halves
+from latentia.models.mixture.scale import LearnedScale
 from latentia.models.mixture.shapes import Shape, rescaled
 from latentia.models.plain_priors import InverseGamma, Normal, plain
 
@@ -38,10 +43,7 @@ def _of_variances(priors: ResolvedPriors, variances: np.ndarray) -> np.ndarray:
     """(draw,), from (draw, k, d)."""
     if not isinstance(scale := priors.variances, LearnedScale):
         return summed(scale, variances)
-    shape, rate = scale.gamma()
-    shape, rate = shape + scale.shape * variances.shape[1], rate + (1 / variances).sum(axis=1)
-    own = -(scale.shape + 1) * np.log(variances).sum(axis=(1, 2))
-    return own + (_log_above(shape, rate * scale.floor) - shape * np.log(rate)).sum(axis=1)
+    return of_log_variances(variances, scale) - by_state(np.log(variances))
 
 
 def _of_covariances(priors: ResolvedPriors, covariances: np.ndarray) -> np.ndarray:
@@ -52,25 +54,12 @@ def _of_covariances(priors: ResolvedPriors, covariances: np.ndarray) -> np.ndarr
     if isinstance(scale, InverseGamma):
         traces = (scale.rate * np.linalg.diagonal(precision)).sum(axis=1)
         return -(np.max(scale.concentration) + d) * log_det - traces
-    shape, rate = scale.gamma((d - 1) / 2)
-    shape += k * (scale.shape + (d - 1) / 2)
-    pivots = np.linalg.diagonal(np.linalg.cholesky(precision + rate * np.eye(d))) ** 2
-    of_scale = _log_above(shape - later_halves(d), pivots * scale.floor) - shape * np.log(pivots)
-    return of_scale.sum(axis=1) - (scale.shape + d) * log_det
+    of_scale = of_precisions(precision, k, scale.shape + (d - 1) / 2, scale)
+    return of_scale - (scale.shape + d) * log_det
 
 
 def _of_loadings(priors: ResolvedPriors, loadings: np.ndarray, noise: np.ndarray) -> np.ndarray:
     """(draw,), given the noise variances."""
     if priors.loading_sd is not None:
         return summed(Normal(0.0, np.asarray(priors.loading_sd, float)), loadings)
-    squares = (np.vecdot(loadings, loadings) / noise).sum(axis=(1, 2))
-    shape = RATIO_PRIOR.concentration + loadings[0].size / 2
-    widths = loadings.shape[-1] / 2 * np.log(noise).sum(axis=(1, 2))
-    return -shape * np.log(RATIO_PRIOR.rate + squares / 2) - widths
-
-
-def _log_above(shape: float | np.ndarray, low: np.ndarray) -> np.ndarray:
-    """log P(Gamma(shape, 1) > low), by its leading term where that underflows."""
-    mass = gammaincc(shape, low)
-    far = (shape - 1) * np.log(low) - low - gammaln(shape)
-    return np.where(mass > 1e-300, np.log(mass.clip(1e-300)), far)
+    return of_loadings(loadings, noise[..., None])

@@ -124,6 +124,10 @@ class FactorPriors:
 
         The scales follow their columns by name, so a model may fit any of them in any order.
         A text column gives the scales of its indicators.
+
+        Args:
+            data: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         given = set(given_priors(self)) - {
             "factor_correlations",

@@ -123,6 +123,10 @@ class MixturePriors:
         """These priors in absolute units, with the defaults scaled to the columns of `data`.
 
         The scales follow their columns by name, so a model may fit any of them in any order.
+
+        Args:
+            data: the rows (n, d).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         given = self._given()
         if self.units == "relative" and given:

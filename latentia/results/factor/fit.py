@@ -119,7 +119,11 @@ class FactorFit(FactorTraining):
         return with_scales(pd.concat([self.loadings, *extras], axis=1), wording.UNITS)
 
     def parameter_table(self, prob: float = 0.95) -> pd.DataFrame:
-        """Refused for given parameters, which have no errors. Estimates and posteriors have it."""
+        """Refused at any `prob`, since given parameters have no errors. Fits to data have it.
+
+        Args:
+            prob: the probability that an interval holds.
+        """
         raise REFUSALS["given_errors"].error()
 
     def item_parameters(self) -> pd.DataFrame:

@@ -100,6 +100,11 @@ class FactorPosterior(Posterior, FactorFit):
 
         `p_value` is P(T(replicate) >= T(data)); near 0 or 1, the model misses that feature. The
         table's `.ppp` is that of the likelihood ratio against the saturated model.
+
+        Args:
+            n_draws: the number of replicated tables.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
         """
         table = super().predictive_check(n_draws, seed, progress=progress)
         return table.with_ppp(partial(self._ppp, n_draws, seed))
@@ -279,7 +284,12 @@ class FactorPosterior(Posterior, FactorFit):
 
     @takes_keep_codes
     def score_samples(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
-        """log p(x_i) of each row of X (n, p), over its observed cells, averaged over the draws."""
+        """log p(x_i) of each row of X (n, p), over its observed cells, averaged over the draws.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         if self._row_means is None:
             return super().score_samples(X)
         table = super()._conform(X, "score_samples")
@@ -287,7 +297,12 @@ class FactorPosterior(Posterior, FactorFit):
         return pd.Series(total - np.log(self._n_draws), table.index, name="log_density")
 
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
-        """n new rows (n, p), each under its own draw of the parameters."""
+        """n new rows (n, p), each under its own draw of the parameters.
+
+        Args:
+            n: the number of rows.
+            seed: of the random numbers.
+        """
         if self._row_means is not None:
             raise DataError(*REFUSALS["new_row_means"].error().args)
         return super().sample(n, seed)
@@ -297,6 +312,10 @@ class FactorPosterior(Posterior, FactorFit):
         """X (n, p) with each missing cell replaced by E[x_missing | x_observed].
 
         A missing answer to an ordinal item is replaced by its likeliest category.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return self._with_row_means(X, super().impute(X))
 
@@ -304,7 +323,14 @@ class FactorPosterior(Posterior, FactorFit):
     def impute_draws(
         self, X: Data, n_draws: int = 5, seed: int = 0, *, keep_codes: bool = False
     ) -> list[pd.DataFrame]:
-        """`n_draws` completed copies of X (n, p), each under its own draw of the parameters."""
+        """`n_draws` completed copies of X (n, p), each under its own draw of the parameters.
+
+        Args:
+            X: the rows (n, p).
+            n_draws: the number of copies.
+            seed: of the random numbers.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         return [self._with_row_means(X, copy) for copy in super().impute_draws(X, n_draws, seed)]
 
     def _with_row_means(self, X: Data, imputed: pd.DataFrame) -> pd.DataFrame:

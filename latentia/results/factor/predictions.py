@@ -40,6 +40,10 @@ class FactorPredictions(FactorParameters):
         `.mean` is (n, q). `.covariance` is the (q, q) frame V if all rows share it. With gaps,
         groups, items, Student rows or a posterior (whose uncertainty it includes), it is an array
         (n, q, q).
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         self._require_factors()
         table = self._conform(X, "latent")
@@ -61,8 +65,11 @@ class FactorPredictions(FactorParameters):
     ) -> pd.DataFrame:
         """Factor scores (n, q) of the rows X (n, p), from their observed cells.
 
-        "regression" is E[z | x]. "bartlett" is (L' Psi^-1 L)^-1 L' Psi^-1 (x - mean), which is
-        unbiased for z, and leaves out any factor that only other factors measure.
+        Args:
+            X: the rows (n, p).
+            method: "regression" is E[z | x]. "bartlett" is (L' Psi^-1 L)^-1 L' Psi^-1 (x - mean),
+                which is unbiased for z, and leaves out any factor that only other factors measure.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         self._require_factors()
         factors = self._axes["factor"]
@@ -84,6 +91,8 @@ class FactorPredictions(FactorParameters):
         Args:
             columns: the r outcomes. By default they are the columns that regressions explain and
                 that explain nothing, or without any such, all but the predictors.
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         if columns is None and not (self._layout.outcomes or self._predictors):
             raise REFUSALS["predict_without_outcomes"].error()
@@ -104,7 +113,12 @@ class FactorPredictions(FactorParameters):
 
     @takes_keep_codes
     def reconstruction_error(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
-        """|x - mean - L E[z | x]|^2 over the observed cells of each row of X (n, p)."""
+        """|x - mean - L E[z | x]|^2 over the observed cells of each row of X (n, p).
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         if self._pairs:
             raise REFUSALS["distances_of_items"].error()
         return self._map_rows(X, self._reconstruction_errors, "reconstruction_error")
@@ -114,6 +128,10 @@ class FactorPredictions(FactorParameters):
         """E[u | row] = (v + k) / (v + d^2) for each row of X (n, p), small for an outlier.
 
         d is the Mahalanobis distance of the row's k observed cells.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         if not self._is_student:
             raise REFUSALS["normal_tail_weights"].error()
@@ -123,6 +141,10 @@ class FactorPredictions(FactorParameters):
         """n new rows (n, p). On a posterior each row has its own draw of the parameters.
 
         Groups are drawn by their shares of the training rows, and predictors from those rows.
+
+        Args:
+            n: the number of rows.
+            seed: of the random numbers.
         """
         return self._in_words(super().sample(n, seed))
 
@@ -131,12 +153,21 @@ class FactorPredictions(FactorParameters):
         """X (n, p) with each missing cell replaced by E[x_missing | x_observed].
 
         A missing answer to an ordinal item is replaced by its likeliest category.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return self._in_words(super().impute(X))
 
     @takes_keep_codes
     def impute_sd(self, X: Data, *, keep_codes: bool = False) -> pd.DataFrame:
-        """sd(x_missing | x_observed) for each cell of X (n, p); 0 where it is observed."""
+        """sd(x_missing | x_observed) for each cell of X (n, p); 0 where it is observed.
+
+        Args:
+            X: the rows (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         sds = super().impute_sd(X)
         p = len(self._variables)
         return sds if p == len(self._columns) else sds.iloc[:, :p]
@@ -148,6 +179,12 @@ class FactorPredictions(FactorParameters):
         """`n_draws` completed copies of X (n, p), for multiple imputation.
 
         Only on a posterior do they also carry the uncertainty of the parameters.
+
+        Args:
+            X: the rows (n, p).
+            n_draws: the number of copies.
+            seed: of the random numbers.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return list(map(self._in_words, super().impute_draws(X, n_draws, seed)))
 

@@ -96,11 +96,19 @@ class CountPosterior(MixturePosterior):
         return self._likeliest.covariances
 
     def factor_model(self, cluster: int) -> FactorFit:
-        """One of the likeliest number of clusters, as a factor model."""
+        """One of the likeliest number of clusters, as a factor model.
+
+        Args:
+            cluster: its number, from 0.
+        """
         return self._likeliest.factor_model(cluster)
 
     def summary(self, prob: float = 0.9) -> pd.DataFrame:
-        """Each parameter's mean, sd and central interval, for the likeliest number of clusters."""
+        """Each parameter's mean, sd and central interval, for the likeliest number of clusters.
+
+        Args:
+            prob: the probability that an interval holds.
+        """
         return self._likeliest.summary(prob)
 
     @property

@@ -51,6 +51,7 @@ class MixtureFit(ModelFit):
 
     @property
     def n_clusters(self) -> int:
+        """k, the number of clusters."""
         return self._parameters["weights"].shape[-1]
 
     @property
@@ -121,7 +122,13 @@ class MixtureFit(ModelFit):
 
     @takes_keep_codes
     def latent(self, X: Data, cluster: int, *, keep_codes: bool = False) -> Gaussian:
-        """z given each row of X (n, d) and its `cluster`: `.mean` (n, q) and `.covariance`."""
+        """z given each row of X (n, d) and its `cluster`: `.mean` (n, q) and `.covariance`.
+
+        Args:
+            X: the rows (n, d).
+            cluster: its number, from 0.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         return self.factor_model(cluster).latent(X)
 
     @cached_property
@@ -148,12 +155,21 @@ class MixtureFit(ModelFit):
         """p(c | x) = w_c N(x; mu_c, Sigma_c) / p(x) for the rows X (n, d), as a frame (n, k).
 
         Only observed cells count. On a posterior the probabilities are averaged over draws.
+
+        Args:
+            X: the rows (n, d).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return self._map_rows(X, self._probabilities, range(self.n_clusters))
 
     @takes_keep_codes
     def predict(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
-        """The most probable cluster of each row of X (n, d), as a series (n,)."""
+        """The most probable cluster of each row of X (n, d), as a series (n,).
+
+        Args:
+            X: the rows (n, d).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
+        """
         return self._map_rows(X, self._most_probable, "cluster", int)
 
     @shows_progress("Similarity")
@@ -166,6 +182,7 @@ class MixtureFit(ModelFit):
 
         Args:
             X: (n, d) rows, with any gaps.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
 
         Returns:
             (n, n), symmetric with ones on the diagonal, and labelled like the rows.

@@ -49,7 +49,12 @@ class SeriesEstimate(MaximumLikelihood, SeriesFit):
         return {name: self._labelled(name, self._errors[name]) for name in names}
 
     def interval(self, name: str, prob: float = 0.95) -> tuple[Labelled, Labelled]:
-        """Wald's lower and upper ends for one of the `standard_errors`, labelled like it."""
+        """Wald's lower and upper ends for one of the `standard_errors`, labelled like it.
+
+        Args:
+            name: the estimate's, such as "loadings".
+            prob: the probability that an interval holds.
+        """
         lower, upper = self._ends(name, prob)
         return self._labelled(name, lower), self._labelled(name, upper)
 

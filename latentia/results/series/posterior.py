@@ -77,6 +77,11 @@ class SeriesPosterior(Posterior, SeriesFit):
 
         `p_value` is P(T(replicate) >= T(data)); near 0 or 1, the model misses that feature. A long
         series is judged on its last periods.
+
+        Args:
+            n_draws: how many to draw.
+            seed: of the random numbers.
+            progress: show a bar if it takes long.
         """
         latest = replace(
             self, _data=self._rows("predictive_check").take(slice(-CHECKED_ROWS, None))

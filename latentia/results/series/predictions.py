@@ -53,6 +53,7 @@ class SeriesPredictions(FactorParameters):
         Args:
             X: the series, with any gaps.
             method: "smoothed" is E[z_t | all rows], and "filtered" E[z_t | the rows up to t].
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return self.latent(X, method).mean
 
@@ -62,6 +63,11 @@ class SeriesPredictions(FactorParameters):
         """As `transform`, with `.mean` (n, q) and `.covariance` (n, q, q).
 
         A posterior's covariances include the uncertainty of the parameters.
+
+        Args:
+            X: the series (n, p).
+            method: "smoothed" or "filtered".
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         check_choice("method", method, ("smoothed", "filtered"))
         table, timeline, values = self._periods(X, "transform")
@@ -77,6 +83,10 @@ class SeriesPredictions(FactorParameters):
 
         They sum to the log-likelihood. To score new rows, pass the old ones before them too. On a
         posterior each is the log of that density averaged over draws.
+
+        Args:
+            X: the series (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return super().score_samples(X)
 
@@ -85,6 +95,10 @@ class SeriesPredictions(FactorParameters):
         """(x_t - its mean) / its sd, both given the rows before t, for each cell of X (n, p).
 
         If the model is right, each column is white noise with variance 1. Gaps stay NaN.
+
+        Args:
+            X: the series (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         return self._map_rows(X, self._one_step_errors, self._columns.index)
 
@@ -94,6 +108,10 @@ class SeriesPredictions(FactorParameters):
 
         It depends only on the rows before t, and is 1 in the long run. Standard deviations go as
         its square root. On a posterior it is the mean over draws.
+
+        Args:
+            X: the series (n, p).
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         if WEIGHTS not in self._parameters:
             raise ValueError(
@@ -119,6 +137,7 @@ class SeriesPredictions(FactorParameters):
             steps: how many periods ahead.
             n_draws: how many whole futures to draw.
             seed: of those draws.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
 
         Returns:
             `.mean` and `.sd` (steps, p), `.interval(prob)`, and `.draws` (n_draws, steps, p).
@@ -149,7 +168,12 @@ class SeriesPredictions(FactorParameters):
 
     @shows_progress("Drawing rows")
     def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
-        """A new series of n periods (n, p). On a posterior, all are under one draw."""
+        """A new series of n periods (n, p). On a posterior, all are under one draw.
+
+        Args:
+            n: the number of periods.
+            seed: of the random numbers.
+        """
         n, p = check_count("n", n), len(self._columns)
         width = p * (1 + max(self._orders))
         require_memory(4 * 8 * n * width, f"Drawing {n:,} rows", "Draw a shorter series.")
@@ -165,6 +189,12 @@ class SeriesPredictions(FactorParameters):
         """`n_draws` completed copies of the series X (n, p), each gap drawn given all its rows.
 
         Only on a posterior do they also carry the uncertainty of the parameters.
+
+        Args:
+            X: the series (n, p).
+            n_draws: how many to draw.
+            seed: of the random numbers.
+            keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         table, timeline, values = self._periods(X, "impute_draws")
         require_memory(
