@@ -69,9 +69,9 @@ def wandering_in_model(draw: Arrays, n: int) -> np.ndarray:
 def wandering_findings(columns: Columns, wanders: np.ndarray) -> list[Finding]:
     names = columns.where(wanders)
     text = (
-        f"Column {listing(names)} is not stationary: it wanders or trends like a random walk, so "
-        "its mean, loadings and long forecasts mean little. Take differences first, as with "
-        "X.diff(), or returns in place of prices."
+        f"The series is not stationary in column {listing(names)}: it wanders or trends like a "
+        "random walk, so its mean, loadings and long forecasts mean little. Take differences "
+        "first, as with X.diff(), or returns in place of prices."
     )
     return [failure(WANDERING_CODE, "data", text, names)] if names else []
 

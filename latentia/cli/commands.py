@@ -14,11 +14,11 @@ from latentia.api.model import Model, variants_of
 from latentia.api.selection import Selection, recommendation
 from latentia.checks.findings import Finding, texts, warning
 from latentia.cli import series
-from latentia.cli.arguments import METHOD_OPTIONS, NEED_ROWS, SERIES_OPTIONS, UsageError, given
 from latentia.cli.confirmatory import read_model
 from latentia.cli.inputs import Input
 from latentia.cli.outputs import check_paths, to_json, writing
 from latentia.cli.scales import read_scales, read_target, with_columns
+from latentia.cli.usage import METHOD_OPTIONS, NEED_ROWS, SERIES_OPTIONS, UsageError, given
 from latentia.cli.wording import for_terminal
 from latentia.data.columns import Columns
 from latentia.data.files.options import find_columns

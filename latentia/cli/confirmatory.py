@@ -5,8 +5,8 @@ from argparse import Namespace
 from pathlib import Path
 from typing import Any
 
-from latentia.cli.arguments import UsageError, given
 from latentia.cli.inputs import Input
+from latentia.cli.usage import UsageError, given
 from latentia.data.columns import Columns
 from latentia.models.factor.specification import (
     checked_statements,

@@ -11,7 +11,7 @@ from typing import IO, Any, TypeAlias, TypeVar
 import numpy as np
 import pandas as pd
 
-from latentia.cli.arguments import UsageError, given
+from latentia.cli.usage import UsageError, given
 from latentia.data.files.matrix import matrix_moments
 from latentia.data.files.options import Options, find_columns, find_predictors
 from latentia.data.files.reader import TableFile

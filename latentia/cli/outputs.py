@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 
 from latentia.cli import ledger
-from latentia.cli.arguments import UsageError, given
+from latentia.cli.usage import UsageError, given
 
 _NOT_CSV = (".xlsx", ".xls", ".parquet", ".sav", ".dta", ".tsv", ".json", ".gz")
 

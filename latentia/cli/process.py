@@ -10,7 +10,8 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import NoReturn
 
-from latentia.cli.arguments import UsageError, parse
+from latentia.cli.arguments import parse
+from latentia.cli.usage import UsageError
 from latentia.cli.wording import for_terminal
 from latentia.errors import FitError, LatentiaWarning
 

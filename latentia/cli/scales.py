@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from latentia.cli.arguments import UsageError
+from latentia.cli.usage import UsageError
 from latentia.data.files.options import find_columns
 from latentia.errors import DataError
 

@@ -9,8 +9,8 @@ import pandas as pd
 import latentia as lt
 from latentia.api.selection import Selection
 from latentia.api.series_counting import DEFAULT_ORDERS
-from latentia.cli.arguments import given
 from latentia.cli.inputs import Input
+from latentia.cli.usage import given
 from latentia.data.files.dates import times_in
 from latentia.errors import listing, warn
 from latentia.results.series.fit import SeriesFit

@@ -50,16 +50,12 @@ def require_sound_compiler() -> None:
 def jit(
     *static: str, quick: bool = False
 ) -> Callable[[Callable[Arguments, Outcome]], Callable[Arguments, Outcome]]:
-    """`jax.jit` with these static arguments, and if `quick`, the options of `quick_jit`."""
-    return lambda function: _compiled(function, static, quick)
+    """`jax.jit` with these static arguments.
 
-
-def quick_jit(function: Callable[Arguments, Outcome]) -> Callable[Arguments, Outcome]:
-    """`jax.jit` with a static first argument, where compiling takes longer than the work itself.
-
-    The result cannot be called inside another jit.
+    `quick` is for where compiling takes longer than the work. Its result cannot be called inside
+    another jit.
     """
-    return _compiled(function, tuple(inspect.signature(function).parameters)[:1], quick=True)
+    return lambda function: _compiled(function, static, quick)
 
 
 def _compiled(

@@ -55,7 +55,6 @@ class Conditionals:
         self.loadings = uncorrelated_loadings(draws)
         self.count, self.p, self.width = self.loadings.shape
         self.df = draws.get("tail_df")
-        self.is_gaussian = self.df is None
         correlations = draws.get("factor_correlations")
         self.roots = draws.get("factor_roots")
         if correlations is not None:

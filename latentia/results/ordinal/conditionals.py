@@ -52,7 +52,7 @@ class ItemConditionals(Conditionals):
         )
         if self.k and not self.width:  # probit regressions alone get an idle factor
             self.loadings, self.width = np.zeros((self.count, self.p, 1)), 1
-        self.items, self.sizes, self.is_gaussian = items, items.sizes, False
+        self.items, self.sizes = items, items.sizes
         # About the first draw's means, since the grid squares a continuous cell.
         edges = edges_of(thresholds, items.sizes)
         self.at = Responses(self.means - self.means[0], self.loadings, self.noise, edges)
