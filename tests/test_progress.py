@@ -111,11 +111,13 @@ def calls(tmp_path_factory):
     rows = lt.load_example("holzinger_swineford")[[f"x{j}" for j in range(1, 7)]]
     model = lt.FactorAnalysis(factors=SCALES)
     post = lt.FullGaussian().fit_mcmc(rows, num_chains=2, num_samples=60)
+    # With so few draws LOO is unreliable, and comparing `post` would refit it under another bar.
+    longer = lt.FullGaussian().fit_mcmc(rows.iloc[:, :2], num_chains=2, num_samples=500)
     fit, page = model.fit_ml(rows), tmp_path_factory.mktemp("progress") / "page.html"
     return {
         "loo": (post.loo, (), "LOO"),
         "select": (lt.select, (lt.SphericalMixture, rows, [1, 2]), "Models"),
-        "compare": (lt.compare, ({"one": post, "other": post},), "Comparing"),
+        "compare": (lt.compare, ({"one": longer, "other": longer},), "Comparing"),
         "cross_validate": (lt.FullGaussian().cross_validate, (rows,), "Folds"),
         "invariance": (lt.invariance, (model, rows, "school"), "Invariance"),
         "report": (post.report, (page,), "Report"),

@@ -14,6 +14,7 @@ import latentia as lt
 from latentia import plots
 from latentia.plots.canvas import COLOURS, style
 from latentia.plots.names import short_names
+from tests.api.test_volatility import ROWS
 from tests.plots.common import AWKWARD, AWKWARD_FACTORS, note, texts
 from tests.results.kinds import build
 
@@ -103,7 +104,9 @@ def test_no_colour_repeats_among_many_clusters():
 def test_every_plot_uses_the_given_axes_and_changes_no_setting(
     items_ml, ml, posterior, mixture, variational
 ):
+    series = lt.DynamicFactorAnalysis(1, lags=0, volatility=True).fit_ml(ROWS)
     sources = {
+        **dict.fromkeys(("factor_series", "forecast", "volatility"), series),
         "clusters": mixture,
         "count_probabilities": build("mixture_over_counts"),
         "similarity": mixture,

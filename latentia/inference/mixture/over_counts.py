@@ -18,7 +18,7 @@ from latentia.runtime import slices
 
 _WARMUP = 500
 # A count is slower than any parameter. Past this, only a run that fails its check is made longer.
-_MOST_THINNING = 12
+_MOST_THINNING = 8
 _ROWS_FOR_STARTS, _STEPS_FOR_STARTS = 2_000, 10
 _MOST_RUNS, _FEWEST_DRAWS_A_RUN = 8, 100
 _WORK_OF_RUNS = 2**19  # in a pass of one component in every run

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from latentia.inference.density import Evaluated, flattened, inside_only
+from latentia.inference.density import Evaluated, flattened
 from latentia.inference.recoded import Recoded
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.paths_sites import Pullback
@@ -53,7 +53,43 @@ class SeriesDensity:
 
     def evaluate(self, points: np.ndarray) -> Evaluated:
         parameters, log_prior = self.with_prior(points)
-        free, priors, k = Free(**parameters), self._priors, len(points)
+        heights, slopes = self._with_slopes(Free(**parameters))
+        return Evaluated(-(heights + log_prior), -slopes, parameters)
+
+    def gradient(self, points: np.ndarray) -> np.ndarray:
+        """Every point is inside the priors' support, so their densities are not needed."""
+        return -self._with_slopes(self._free_at(points))[1]
+
+    def with_prior(self, points: np.ndarray) -> tuple[Arrays, np.ndarray]:
+        free, priors, k = self._free_at(points), self._priors, len(points)
+        log_diagonal, log_noise = points[:, self._parts[0]], points[:, self._parts[3]]
+        terms = [
+            _or_nan(priors.loadings.log_prob, free.loadings, (k,)),
+            log_diagonal * self._powers,
+            priors.mean.log_prob(free.mean),
+            priors.noise_variances.log_prob(free.noise_variances) + log_noise,
+            self._on_factors.log_prob(free.factor_partials),
+            self._on_noise.log_prob(free.noise_partials),
+        ]
+        log_prior = np.concatenate([term.reshape(k, -1) for term in terms], axis=1).sum(axis=1)
+        return free._asdict(), log_prior
+
+    def given(self, x: Any) -> "SeriesDensity":
+        raise NotImplementedError("A series has no moments to draw.")
+
+    def _free_at(self, points: np.ndarray) -> Free:
+        k, (_, p, q) = len(points), self._series.shape
+        log_diagonal, below, mean, log_noise, factors, noise = (
+            points[:, part].reshape(k, *site.shape)
+            for part, site in zip(self._parts, self.layout.values())
+        )
+        loadings = np.zeros((k, p, q))
+        loadings[:, *self._diagonal], loadings[:, *self._free] = np.exp(log_diagonal), below
+        return Free(mean, loadings, np.exp(log_noise), factors, noise)
+
+    def _with_slopes(self, free: Free) -> tuple[np.ndarray, np.ndarray]:
+        """The log-likelihood (k,), and the gradient (k, d) of the log posterior."""
+        priors, k = self._priors, len(free.mean)
         process, pull_back = free._replace(mean=free.mean - self._origin).process()
         heights, slopes = self._series.with_gradient(process)
         by, variances = pull_back(slopes), free.noise_variances
@@ -68,31 +104,7 @@ class SeriesDensity:
             (by.factor_partials + self._on_factors.slope(free.factor_partials)).reshape(k, -1),
             (by.noise_partials + self._on_noise.slope(free.noise_partials)).reshape(k, -1),
         ]
-        return Evaluated(-(heights + log_prior), -np.concatenate(parts, axis=1), parameters)
-
-    def gradient(self, points: np.ndarray) -> np.ndarray:
-        return inside_only(self.evaluate(points))
-
-    def with_prior(self, points: np.ndarray) -> tuple[Arrays, np.ndarray]:
-        k, priors, (_, p, q) = len(points), self._priors, self._series.shape
-        log_diagonal, below, mean, log_noise, factors, noise = (
-            points[:, part].reshape(k, *site.shape)
-            for part, site in zip(self._parts, self.layout.values())
-        )
-        loadings, variances = np.zeros((k, p, q)), np.exp(log_noise)
-        loadings[:, *self._diagonal], loadings[:, *self._free] = np.exp(log_diagonal), below
-        terms = [
-            _or_nan(priors.loadings.log_prob, loadings, (k,)),
-            log_diagonal * self._powers,
-            priors.mean.log_prob(mean) + priors.noise_variances.log_prob(variances) + log_noise,
-            self._on_factors.log_prob(factors),
-            self._on_noise.log_prob(noise),
-        ]
-        log_prior = np.concatenate([term.reshape(k, -1) for term in terms], axis=1).sum(axis=1)
-        return Free(mean, loadings, variances, factors, noise)._asdict(), log_prior
-
-    def given(self, x: Any) -> "SeriesDensity":
-        raise NotImplementedError("A series has no moments to draw.")
+        return heights, np.concatenate(parts, axis=1)
 
     def _unconstrained_sites(self, values: Arrays) -> Arrays:
         (_, p, q), (m, r) = self._series.shape, self._series.orders

@@ -1,5 +1,6 @@
 """The density of the pooled prior on loadings, as a plain twin of `models.PooledLoadings`."""
 
+from functools import lru_cache
 from typing import NamedTuple
 
 import numpy as np
@@ -25,9 +26,8 @@ class PooledLoadings(NamedTuple):
         df, scale = self.df(q), xp.broadcast_to(self.scale, (p,))
         unit = x / scale[:, None]
         root = xp.linalg.cholesky(xp.eye(q) + unit.mT @ unit)
-        constant = multigammaln((df + p) / 2, q) - multigammaln(df / 2, q)
         return (
-            float(constant - p * q / 2 * np.log(np.pi))
+            _log_constant(df, p, q)
             - q * xp.log(scale).sum()
             - (df + p) * xp.log(xp.linalg.diagonal(root)).sum(-1)
         )
@@ -36,3 +36,9 @@ class PooledLoadings(NamedTuple):
         xp, (p, q) = namespace(x, self.scale), x.shape[-2:]
         weighted = x / xp.reshape(self.scale, (-1, 1)) ** 2
         return -(self.df(q) + p) * weighted @ xp.linalg.inv(xp.eye(q) + x.mT @ weighted)
+
+
+@lru_cache
+def _log_constant(df: int, p: int, q: int) -> float:
+    ratio = multigammaln((df + p) / 2, q) - multigammaln(df / 2, q)
+    return float(ratio - p * q / 2 * np.log(np.pi))
