@@ -1,16 +1,15 @@
 """Does a GPU help? Each job that reaches JAX, on the GPU and on the same machine's processor.
 
-Run `python -m benchmarks.devices` where JAX has a GPU. It rewrites the table of docs/gpu.md.
+Run `python -m benchmarks.devices [job ...]` where JAX has a GPU.
 """
 
 import os
-import platform
-from functools import cache, partial
+import sys
+from functools import partial
 from importlib.metadata import version
 
 import numpy as np
 
-from benchmarks import runner
 from benchmarks.harness import describe, measure
 from benchmarks.workloads import FACTOR_SHAPES, factor_data, gaps_data, mixture_data
 from latentia.runtime import core_count
@@ -103,22 +102,16 @@ def case(name):
         raise ValueError(f"The two devices' answers differ by {difference:.0e}.")
     times = (describe(timing._replace(peak_mib=None)) for timing in (gpu, cpu))
     ratios = (f"{ratio:.2g}x" for ratio in (cpu.first / gpu.first, cpu.later / gpu.later))
-    return [(what, *times, *ratios, f"{difference:.0e}")]
+    return what, *times, *ratios, f"{difference:.0e}"
 
 
-def _footer():
+def main(names):
     packages = ", ".join(f"{name} {version(name)}" for name in ("jax", "numpyro", "numpy"))
-    return (
-        f"Run on one {measure(_card, repeats=0).answer} with {core_count()} processor cores. "
-        f"Python {platform.python_version()}, {packages}."
-    )
+    print(f"One {measure(_card, repeats=0).answer} and {core_count()} cores; {packages}.")
+    print("Job | With the GPU | Without | First call | Later call | Answers differ by")
+    for name in names or JOBS:
+        print(*case(name), sep=" | ", flush=True)
 
 
 if __name__ == "__main__":
-    runner.main(
-        {"Timings": {name: partial(case, name) for name in JOBS}},
-        "gpu.md",
-        ["Job", "With the GPU", "Without", "First call", "Later call", "Answers differ by"],
-        tuple,
-        cache(_footer),
-    )
+    main(sys.argv[1:])

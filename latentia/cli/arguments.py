@@ -274,7 +274,7 @@ def _method_options(command: ArgumentParser, add: Add, methods: list[str], defau
     add("--method", type=str.lower, choices=methods, help=f"default: {default}")
     _renamed(add, "max_iter", _whole(1), "the most iterations of a point estimate")
     add = command.add_argument_group("with --method mcmc").add_argument
-    add("--sampler", type=str.lower, choices=["auto", "gibbs", "nuts"], help="default: auto")
+    add("--sampler", type=str.lower, choices=["auto", "gibbs", "hmc", "nuts"], help="default: auto")
     _renamed(add, "num_chains", _whole(1), "default: 4")
     _renamed(add, "num_samples", _whole(1), "draws kept from each chain, or from SVI's guide")
     _renamed(add, "num_warmup", _whole(0), "steps discarded from the start of each chain")

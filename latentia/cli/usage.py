@@ -46,7 +46,7 @@ def refuse_what_does_not_apply(args: Namespace) -> None:
         if args.score_method in ("regression", "bartlett"):
             refuse(("score_method",), "of a time series is smoothed or filtered")
         if args.sampler == "gibbs":
-            refuse(("sampler",), "of a time series is auto or nuts")
+            refuse(("sampler",), "of a time series is auto, hmc or nuts")
     else:
         refuse(("forecast", "date_format"), "applies only to a time series, with --lags")
         if getattr(args, "score_method", None) in ("smoothed", "filtered"):
