@@ -151,6 +151,7 @@ def test_densities_use_the_means_of_each_draw(regression, run, rows):
     expected = stats.multivariate_normal(cov=covariance).logpdf((rows - draws["means"])[4:])
     exported = regression.to_arviz(log_likelihood=True, posterior_predictive=True)
     assert_allclose(exported["log_likelihood"]["x_row"][1, 277, 4:], expected)
+    exported = regression.to_arviz(posterior_predictive=True)
     assert_allclose(exported["observed_data"]["x"], rows)
     replicates = exported["posterior_predictive"]["x"].mean(["chain", "draw"])
     assert_allclose(np.polyfit(COVARIATE, replicates, 1)[0], SLOPES, atol=0.25)

@@ -29,12 +29,22 @@ def densities(rows, means, covariances, df=None):
     return np.exp(np.stack(found, axis=-1))
 
 
-def over_labellings(by_component, counts, concentration=1.0, independent=False):
-    """From `densities` under draws of the prior, whose mean integrates the parameters out."""
-    most, n = by_component.shape[1:]
-    subsets = np.ones((most, 1, len(by_component)))
+def _of_subsets(by_component):
+    """(k, 2^n, draw): the density of each subset of the rows."""
+    subsets = np.ones((by_component.shape[1], 1, len(by_component)))
     for row in by_component.T:
         subsets = np.concatenate([subsets, subsets * row[:, None]], axis=1)
+    return subsets
+
+
+def over_labellings(by_component, counts, concentration=1.0, independent=False, copies=1):
+    """From `densities` under draws of the prior, whose mean integrates the parameters out.
+
+    A draw may hold several `copies` of the components, independent given what they share.
+    """
+    most, n = by_component.shape[1] // copies, by_component.shape[2]
+    parts = np.split(by_component, copies, axis=1)
+    subsets = sum(map(_of_subsets, parts)) / copies
     if independent:  # the components share nothing, so each is integrated on its own
         subsets = subsets.mean(axis=(0, 2), keepdims=True).repeat(most, axis=0)
     labellings = np.array(list(itertools.product(range(most), repeat=n)))

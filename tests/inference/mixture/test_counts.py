@@ -26,7 +26,7 @@ SHAPES = {
     "full": {"covariance": "full"},
     "factor": FACTOR,
 }
-PRIOR_DRAWS = 30_000
+PRIOR_DRAWS, COPIES = 30_000, 40
 QUICK = [("full", False), ("diagonal", True), ("factor", False)]
 
 
@@ -46,10 +46,10 @@ def stated_covariances(shape, size, rng):
     return variances * np.eye(2) + loadings @ loadings.mT
 
 
-def learned_covariances(scaled, options, size, rng):
-    """(draw, 3 or 1, 2, 2) from the default prior. The draws that fall under its floor are lost."""
+def learned_covariances(scaled, options, size, k, rng):
+    """(draw, k, 2, 2) from the default prior. The draws that fall under its floor are lost."""
     steps = np.array([np.diff(np.unique(x[~np.isnan(x)])).min() for x in scaled.T])
-    floor, k = np.minimum(steps**2, 0.1), 1 if options.get("shared") else 3
+    floor = np.minimum(steps**2, 0.1)
     if options["covariance"] == "full":
         scale = stats.wishart(2, 0.75 * np.eye(2)).rvs(size, rng) / 2
         pivots = np.column_stack([np.linalg.det(scale) / scale[:, 1, 1], scale[:, 1, 1]])
@@ -122,10 +122,13 @@ def test_so_they_do_with_learned_scales_tails_gaps_and_weights(
     priors, rng = lt.MixturePriors(means=dist.Normal(0.0, 0.8)), np.random.default_rng(0)
     repeated = np.repeat(rows, weights or 1, axis=0)
     scaled = (repeated - np.nanmean(repeated, axis=0)) / np.nanstd(repeated, axis=0)
-    covariances = learned_covariances(scaled, options, 4 * PRIOR_DRAWS, rng)
-    means = rng.normal(0, 0.8, (len(covariances), 3, 2))
+    # One draw of three components seldom fits all rows, so each scale serves many of them.
+    k = 1 if options.get("shared") else 3 * COPIES
+    covariances = learned_covariances(scaled, options, PRIOR_DRAWS, k, rng)
+    means = rng.normal(0, 0.8, (len(covariances), 3 * COPIES, 2))
     df = 2 + rng.gamma(2, 10, (len(means), 1)) if "tails" in options else None
-    exact = dense.over_labellings(dense.densities(scaled, means, covariances, df), counts)
+    by_component = dense.densities(scaled, means, covariances, df)
+    exact = dense.over_labellings(by_component, counts, copies=COPIES)
     model = lt.GaussianMixture(counts, **options, priors=priors)
     assert_agrees(sampled(model, rows, 200, weights=weights), repeated, exact)
 
