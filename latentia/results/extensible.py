@@ -143,10 +143,14 @@ class Extensible(ModelFit):
         cells = rows.counts @ ~np.isnan(rows.values) if isinstance(rows, Table) else rows.n_obs
         return float(-(cells * np.log(sds))[: n_variables(self)].sum())
 
+    @property
+    def _work_of_a_draw(self) -> int:
+        """The numbers in a draw stand for what it costs."""
+        return sum(values[0].size for values in self._draws.values())
+
     def _until_mixed(self, progress: bool) -> Self:
         count = next(iter(self._parameters.values())).shape[1]
-        size = sum(values[0].size for values in self._draws.values())
-        room, posterior = most_spacing(size, self.n_obs * len(self._columns)), self
+        room, posterior = most_spacing(self._work_of_a_draw, self.n_obs * len(self._columns)), self
         while 1 < (spacing := spacing_to_pass(posterior.diagnose())) <= room:
             posterior = posterior._run_on(count - count // spacing, progress, spacing=spacing)
             room //= spacing

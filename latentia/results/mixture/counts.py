@@ -38,6 +38,7 @@ if TYPE_CHECKING:
     from latentia.inference.mixture.bayes import Bayes
 
 _OF_EVERY_COUNT = ("counts_unmixed", "unidentified")  # findings, beside those about the data
+_COST_OF_MOVES = 4  # a run with splits and merges, over one with a fixed count
 _LEAST_SHOWN = 5e-4  # a count's probability, in the printed table
 
 
@@ -168,6 +169,10 @@ class CountPosterior(MixturePosterior):
         return super()._dims | dict.fromkeys(COUNTS, ())
 
     # Checks
+
+    @property
+    def _work_of_a_draw(self) -> int:
+        return _COST_OF_MOVES * super()._work_of_a_draw
 
     def _findings(self) -> list[Finding]:
         likeliest = diagnosed(self._likeliest)
