@@ -118,8 +118,10 @@ def test_arviz_ranks_exports_of_either_layout_as_compare_does():
 @pytest.mark.parametrize("kind", ["exploratory", "groups", "item_paths", "factor_mixture"])
 def test_the_posterior_has_standardised_loadings(kind):
     post = fitted(kind)[0]
-    drawn = post.to_arviz()["posterior"]["standardized_loadings"]
-    assert drawn.dims == post.draws["loadings"].dims
+    exported = post.to_arviz()["posterior"]
+    drawn = exported["standardized_loadings"]
+    assert drawn.dims == exported["loadings"].dims
+    assert drawn.shape == post.draws["loadings"].shape
     if kind == "factor_mixture":
         expected = [post.factor_model(c).standardized_loadings for c in range(2)]
     else:
