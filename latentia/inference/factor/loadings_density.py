@@ -12,11 +12,24 @@ from latentia.models.factor.observation import Likelihood, gradient
 from latentia.models.factor.sites import ResolvedPriors
 from latentia.models.plain_priors import Normal, Plain
 
+Places = tuple[np.ndarray, np.ndarray]  # rows and columns
+
 
 def can_write(priors: ResolvedPriors) -> bool:
     """Whether `LoadingDensity` takes these priors, given that they allow anchors."""
     normal = [priors.mean, *(priors.coefficients or ())[:1]]
     return all(isinstance(x, Normal) for x in normal) and isinstance(priors.noise_variances, Plain)
+
+
+def triangular_layout(p: int, anchors: np.ndarray) -> tuple[Places, Places, np.ndarray]:
+    """Where the diagonal and the entries below it lie in L (p, q); and the diagonal's powers.
+
+    Those are the Jacobians of its logarithm, and of L = T Q (Leung and Drton).
+    """
+    q = len(anchors)
+    order = np.append(anchors, np.delete(np.arange(p), anchors))
+    below, factor = np.tril_indices(p, -1, q)
+    return (anchors, np.arange(q)), (order[below], factor), np.arange(q, 0.0, -1)
 
 
 class LoadingDensity:
@@ -37,12 +50,8 @@ class LoadingDensity:
     ) -> None:
         self._rows, self._noise, self._origin = rows, noise, origin
         self._priors: Any = priors
-        p, q = self._shape = len(origin), len(anchors)
-        order = np.append(anchors, np.delete(np.arange(p), anchors))
-        below, factor = np.tril_indices(p, -1, q)
-        self._diagonal, self._free = (anchors, np.arange(q)), (order[below], factor)
-        # The Jacobians of the logarithm, and of L = T Q (Leung and Drton).
-        self._powers = np.arange(q, 0.0, -1)
+        p, _ = self._shape = len(origin), len(anchors)
+        self._diagonal, self._free, self._powers = triangular_layout(p, anchors)
         self.layout = self._unconstrained_sites(values)
         self._splits = np.cumsum([site.size for site in self.layout.values()])[:4]
 

@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit
 
 from latentia.inference.density import Evaluated, flattened
+from latentia.inference.factor.loadings_density import triangular_layout
 from latentia.inference.recoded import Recoded
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.paths_sites import Pullback
@@ -34,16 +35,12 @@ class SeriesDensity:
         origin: np.ndarray,
         values: Arrays,
     ) -> None:
-        (_, p, q), (m, r) = series.shape, series.orders
+        p, (m, r) = series.shape[1], series.orders
         self._series, self._origin = series, origin
         self._priors: Any = priors
         self._on_factors = Normal(0.0, prior_scales(m)[:, None, None])
         self._on_noise = Normal(0.0, prior_scales(r))
-        order = np.append(anchors, np.delete(np.arange(p), anchors))
-        below, factor = np.tril_indices(p, -1, q)
-        self._diagonal, self._free = (anchors, np.arange(q)), (order[below], factor)
-        # The Jacobians of the logarithm, and of L = T Q (Leung and Drton).
-        self._powers = np.arange(q, 0.0, -1)
+        self._diagonal, self._free, self._powers = triangular_layout(p, anchors)
         self.layout = self._unconstrained_sites(values)
         ends = np.cumsum([site.size for site in self.layout.values()])
         self._parts = list(map(slice, [0, *ends], ends))
