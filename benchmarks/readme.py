@@ -93,11 +93,18 @@ def _first_answer(page):
     return textwrap.fill(text, 120)
 
 
+def _beside_fastest(rows):
+    """A case's first job, beside the fastest of that job's peers."""
+    return min((row for row in rows if row.job == rows[0].job), key=lambda row: row.least)
+
+
 def figures(page):
     """The README's text between its marks. It shows the worst row of each case that a peer wins."""
     by_case = speeds(page)
     headlines = [
-        by_case[case][0]._replace(job=job) for case, job in HEADLINES.items() if case in by_case
+        _beside_fastest(by_case[case])._replace(job=job)
+        for case, job in HEADLINES.items()
+        if case in by_case
     ]
     worst = [min(rows, key=lambda row: row.least) for rows in by_case.values()]
     slower = sorted((row for row in worst if row.least < 1), key=lambda row: row.least)
