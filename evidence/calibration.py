@@ -26,6 +26,23 @@ class Check(NamedTuple):
     met: bool | None
 
 
+def run(rng, num_warmup, thin, num_chains=9):
+    """`fit_mcmc`'s options for one replication. Chains in step cost little more than one."""
+    return {
+        "num_chains": num_chains,
+        "num_samples": DRAWS // num_chains,
+        "num_warmup": num_warmup,
+        "thin": thin,
+        "seed": int(rng.integers(2**31)),
+        "progress": False,
+    }
+
+
+def pooled(post):
+    """Each parameter's draws (DRAWS, ...), from all the chains."""
+    return {name: np.concatenate(draws.values) for name, draws in post.draws.items()}
+
+
 def rank_p_value(replicate, replications, seed=0):
     """The p-value that ranks are uniform: the least over quantities, with Bonferroni's correction.
 
@@ -34,7 +51,7 @@ def rank_p_value(replicate, replications, seed=0):
     """
     ranks = []
     with warnings.catch_warnings():
-        # Short single chains always warn. No replication is left out for it.
+        # Short chains always warn. No replication is left out for it.
         warnings.simplefilter("ignore", lt.LatentiaWarning)
         for rng in np.random.default_rng(seed).spawn(replications):
             truth, draws = replicate(rng)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import stats
 
 import latentia as lt
-from evidence.calibration import DRAWS, calibration
+from evidence.calibration import DRAWS, calibration, run
 from evidence.mixture import STEP, learned_scale
 
 N, D, COUNTS, CONCENTRATION = 30, 2, range(1, 6), 2.0
@@ -34,13 +34,7 @@ def replicate(shape, gaps, rng):
     rows = means[labels] + np.matvec(roots[labels], rng.standard_normal((N, D)))
     options = {"covariance": shape, "n_factors": 1 if shape == "factor" else None}
     post = lt.GaussianMixture(COUNTS, **options, priors=PRIORS).fit_mcmc(
-        np.where(GAPS & gaps, np.nan, rows),
-        num_chains=DRAWS // 9,
-        num_samples=9,
-        num_warmup=60,
-        thin=12,
-        seed=int(rng.integers(2**31)),
-        progress=False,
+        np.where(GAPS & gaps, np.nan, rows), **run(rng, 60, 12, num_chains=11)
     )
     draws = [post.draws[name].values for name in ("n_components", "n_clusters")]
     draws = np.dstack([*draws, post.draws["weights"].values[..., 0]]).reshape(DRAWS, -1)

@@ -11,7 +11,7 @@ from scipy import optimize, special, stats
 
 import latentia as lt
 from benchmarks.workloads import FACTOR_SHAPES, factor_data
-from evidence.calibration import DRAWS, Check, calibration
+from evidence.calibration import DRAWS, Check, calibration, pooled, run
 from latentia.inference.factor import sweeper
 from latentia.models import PooledLoadings
 
@@ -122,17 +122,9 @@ def replicate(kind, sampler, rng, drop_incomplete=False):
     if df < np.inf:
         rows = mean + (rows - mean) / np.sqrt(rng.gamma(df / 2, 2 / df, (N, 1)))
     rows = with_gaps(kind, rows)
-    post = model.fit_mcmc(
-        rows[~np.isnan(rows).any(axis=1)] if drop_incomplete else rows,
-        sampler,
-        num_chains=1,
-        num_samples=DRAWS,
-        num_warmup=200,
-        thin=12 if sampler == "gibbs" else 3,
-        seed=int(rng.integers(2**31)),
-        progress=False,
-    )
-    draws = {name: values.values[0] for name, values in post.draws.items()}
+    fitted = rows[~np.isnan(rows).any(axis=1)] if drop_incomplete else rows
+    options = run(rng, 200, 12) if sampler == "gibbs" else run(rng, 200, 3, num_chains=1)
+    draws = pooled(model.fit_mcmc(fitted, sampler, **options))
     if kind in CONFIRMATORY:
         draws["loadings"] = draws["loadings"] @ np.linalg.cholesky(draws["factor_correlations"])
     of = partial(identified, rows, kind in ("cross", "axes"))

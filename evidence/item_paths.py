@@ -10,7 +10,7 @@ import numpyro.distributions as dist
 import pandas as pd
 
 import latentia as lt
-from evidence.calibration import DRAWS, calibration
+from evidence.calibration import DRAWS, calibration, pooled, run
 
 N, THIN = 80, 8  # rows in each group, and sweeps to a draw
 SLOPES = {"loadings": dist.Normal(0.0, 1.0), "thresholds": dist.Normal(0.0, 1.0)}
@@ -98,10 +98,9 @@ def replicate(simulate, rng):
     model, tables, _, truth, thresholds, places = drawn
     rows = pd.DataFrame(np.vstack(tables)).add_prefix("x")
     rows["group"] = np.repeat(["A", "B"][: len(tables)], N)
-    seed = int(rng.integers(2**31))
-    post = model.fit_mcmc(rows, "hmc", 1, DRAWS, seed, thin=THIN, num_warmup=150, progress=False)
-    parameters = post.draws["parameters"][0].sel(parameter=list(truth)).values
-    last_group = post.draws["thresholds"].values[0].reshape(DRAWS, len(tables), -1)[:, -1]
+    post = model.fit_mcmc(rows, "hmc", **run(rng, 150, THIN))
+    parameters = np.concatenate(post.draws["parameters"].sel(parameter=list(truth)).values)
+    last_group = pooled(post)["thresholds"].reshape(DRAWS, len(tables), -1)[:, -1]
     return np.append(list(truth.values()), thresholds), np.hstack(
         [parameters, last_group[:, places]]
     )

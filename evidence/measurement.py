@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import stats
 
 import latentia as lt
-from evidence.calibration import DRAWS, calibration
+from evidence.calibration import calibration, pooled, run
 
 N = 60  # in each group
 COLUMNS = ["x1", "x2", "x3", "x4", "x5", "x6"]
@@ -90,11 +90,10 @@ def replicate(simulate, rng):
     tables = [rng.multivariate_normal(*moments(own), N) for own in truth.values()]
     rows = pd.DataFrame(np.vstack(tables), columns=COLUMNS)
     rows["group"] = np.repeat(["A", "B"][: len(truth)], N)
-    post = model.fit_mcmc(
-        rows, num_chains=1, num_samples=DRAWS, thin=8, seed=int(rng.integers(2**31)), progress=False
-    )
+    post = model.fit_mcmc(rows, **run(rng, None, 8))
+    draws = pd.DataFrame(pooled(post)["parameters"], columns=post.draws["parameter"].values)
     found = []
-    for draw in post.draws["parameters"][0].to_pandas().to_dict("records"):
+    for draw in draws.to_dict("records"):
         # A parameter that the groups share is named for the first.
         groups = [
             {name: draw.get(name + where, draw.get(f"{name} in A")) for name in own}

@@ -11,7 +11,7 @@ import pandas as pd
 from scipy import stats
 
 import latentia as lt
-from evidence.calibration import DRAWS, calibration
+from evidence.calibration import DRAWS, calibration, pooled, run
 from evidence.item_paths import shows_every_category
 
 N, GAPS = 60, 0.15
@@ -41,12 +41,6 @@ ITEM_PRIORS = lt.FactorPriors(
     by_label={label: PRIORS.by_label[label] for label in "ak"},
     units="absolute",
 )
-# Chains move in step, so nine short ones cost far less than a long one.
-RUN = {"num_chains": 9, "num_samples": DRAWS // 9, "num_warmup": 120, "thin": 4, "progress": False}
-
-
-def pooled(post, name):
-    return post.draws[name].values.reshape(DRAWS, -1)
 
 
 def design(rng):
@@ -107,11 +101,11 @@ def replicate(is_student, rng):
     rows = pd.DataFrame(np.hstack([cells, predictors]), columns=[*COLUMNS, "treated", "age"])
     syntax, tails = (SYNTAX + "x1 ~ o*1", "student") if is_student else (SYNTAX, "normal")
     model = lt.FactorAnalysis(syntax=syntax, tails=tails, priors=PRIORS)
-    post = model.fit_mcmc(rows, seed=int(rng.integers(2**31)), **RUN)
-    draws = pd.DataFrame(pooled(post, "parameters"), columns=post.draws["parameter"].values)
-    draws["indirect"] = pooled(post, "defined")[:, 0]
+    post = model.fit_mcmc(rows, **run(rng, 120, 4))
+    draws = pd.DataFrame(pooled(post)["parameters"], columns=post.draws["parameter"].values)
+    draws["indirect"] = pooled(post)["defined"][:, 0]
     if is_student:
-        draws["tail_df"] = pooled(post, "tail_df")[:, 0]
+        draws["tail_df"] = pooled(post)["tail_df"]
     of = partial(quantities, levels=levels, predictors=predictors - origin, cells=cells)
     return np.array(of(truth)), np.array(list(map(of, draws.to_dict("records"))))
 
@@ -141,9 +135,9 @@ def of_items(rng):
     model = lt.FactorAnalysis(
         syntax=OF_ITEMS, scale_by="variance", ordinal=True, priors=ITEM_PRIORS
     )
-    post = model.fit_mcmc(rows, seed=int(rng.integers(2**31)), **RUN)
+    post = model.fit_mcmc(rows, **run(rng, 120, 4))
     parameters = post.draws["parameters"].sel(parameter=list(truth)).values.reshape(DRAWS, -1)
-    found = parameters, pooled(post, "defined"), pooled(post, "thresholds")[:, [0, 7]]
+    found = parameters, pooled(post)["defined"], pooled(post)["thresholds"][:, [0, 7]]
     indirect = truth["m ~ treated"] * truth["x4 ~ m"]
     return np.array([*truth.values(), indirect, *shown]), np.hstack(found)
 

@@ -7,7 +7,7 @@ import numpyro.distributions as dist
 from scipy import special, stats
 
 import latentia as lt
-from evidence.calibration import DRAWS, calibration
+from evidence.calibration import calibration, pooled, run
 
 N, D, K = 60, 3, 2
 GAPS = np.random.default_rng(0).random((N, D)) < 0.15
@@ -56,17 +56,10 @@ def replicate(sampler, gaps, rng, learned=False):
     rows = rng.normal(means[labels], np.sqrt(variances[labels, None]))
     if gaps:
         rows[GAPS] = np.nan
-    post = lt.SphericalMixture(K, priors=LEARNED if learned else STATED).fit_mcmc(
-        rows,
-        sampler=sampler,
-        num_chains=1,
-        num_samples=DRAWS,
-        num_warmup=200,
-        thin=6 if sampler == "gibbs" else 3,
-        seed=int(rng.integers(2**31)),
-        progress=False,
-    )
-    draws = (post.draws[name].values[0] for name in ("weights", "means", "variances"))
+    model = lt.SphericalMixture(K, priors=LEARNED if learned else STATED)
+    options = run(rng, 200, 6) if sampler == "gibbs" else run(rng, 200, 3, num_chains=1)
+    drawn = pooled(model.fit_mcmc(rows, sampler=sampler, **options))
+    draws = (drawn[name] for name in ("weights", "means", "variances"))
     of = partial(identified, rows)
     return np.array(of(weights, means, variances)), np.array(list(map(of, *draws)))
 

@@ -9,7 +9,7 @@ from scipy import stats
 
 import latentia as lt
 from benchmarks.workloads import bfi
-from evidence.calibration import DRAWS, Check, calibration
+from evidence.calibration import DRAWS, Check, calibration, run
 from latentia.models import PooledLoadings
 from tests.dense.ordinal import Truth, log_densities
 
@@ -66,8 +66,7 @@ def replicate(sizes, confirmatory, rng):
         ordinal=np.flatnonzero(sizes).tolist(),
         priors=lt.FactorPriors(**priors, units="absolute"),
     )
-    seed = int(rng.integers(2**31))
-    post = model.fit_mcmc(rows, "gibbs", 1, DRAWS, seed, num_warmup=1_000, thin=60, progress=False)
+    post = model.fit_mcmc(rows, "gibbs", **run(rng, 1_000, 60))
     found = [identified(rows, Truth.of(post, draw)) for draw in range(DRAWS)]
     return np.array(identified(rows, truth)), np.array(found)
 

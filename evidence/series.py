@@ -9,13 +9,13 @@ from scipy import linalg, stats
 
 import latentia as lt
 from benchmarks.workloads import factor_data
-from evidence.calibration import DRAWS, Check, calibration
+from evidence.calibration import Check, calibration, pooled, run
 from latentia.models import PooledLoadings
 
 N, P, Q = 40, 5, 2
 GAPS = np.random.default_rng(0).random((N, P)) < 0.1
 GAPS[-2:, :2] = GAPS[N // 2] = True
-_CHAINS, _STEPS = 11, 4
+_STEPS = 4
 
 
 def simulate(loadings, noise, transition, autocorrelations, n, rng):
@@ -53,15 +53,9 @@ def replicate(rng):
         units="absolute",
     )
     post = lt.DynamicFactorAnalysis(Q, noise_lags=1, rotation="none", priors=priors).fit_mcmc(
-        np.where(GAPS, np.nan, rows),
-        num_chains=_CHAINS,
-        num_samples=DRAWS // _CHAINS,
-        num_warmup=80,
-        thin=4,
-        seed=int(rng.integers(2**31)),
-        progress=False,
+        np.where(GAPS, np.nan, rows), **run(rng, 80, 4, num_chains=11)
     )
-    drawn = {name: x.to_numpy().reshape(DRAWS, *x.shape[2:]) for name, x in post.draws.items()}
+    drawn = pooled(post)
     return _quantities(loadings, noise, mean, transition, autocorrelations), _quantities(
         *(drawn[name] for name in ("loadings", "noise_variances", "mean")),
         drawn["transition"][:, 0],

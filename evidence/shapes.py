@@ -7,12 +7,12 @@ import numpy as np
 from scipy import special, stats
 
 import latentia as lt
-from evidence.calibration import DRAWS, Check, calibration
+from evidence.calibration import Check, calibration, pooled, run
 from evidence.mixture import LEARNED, learned_scale
 from tests.dense.mixture import scatters_of, shaped_log_joint
 from tests.rscript import run_r
 
-N, D, K, CHAINS, FOLDS = 60, 3, 2, 9, 5
+N, D, K, FOLDS = 60, 3, 2, 5
 GAPS = np.random.default_rng(0).random((N, D)) < 0.1
 GAPS[GAPS.all(axis=1)] = False
 SHAPES = {
@@ -63,11 +63,7 @@ def replicate(options, rng):
         df = truth["tail_df"] = 2 + rng.gamma(2, 10)
         rows /= np.sqrt(rng.gamma(df / 2, 2 / df, (n, 1)))
     rows = np.where(GAPS[:n], np.nan, rows + truth["means"][labels])
-    seed = int(rng.integers(2**31))
-    # Chains in step cost little more than one.
-    length = {"num_chains": CHAINS, "num_samples": DRAWS // CHAINS, "num_warmup": 100, "thin": 10}
-    post = model.fit_mcmc(rows, **length, seed=seed, progress=False)
-    draws = {name: np.concatenate(x.values) for name, x in post.draws.items()}
+    draws = pooled(model.fit_mcmc(rows, **run(rng, 100, 10)))
     found = [identified(rows, dict(zip(draws, values))) for values in zip(*draws.values())]
     return np.array(identified(rows, truth)), np.array(found)
 
@@ -127,9 +123,9 @@ def labelled():
     checks, densities = [], {tool: [] for tool in tools}
     for name, (rows, labels) in labelled_tables().items():
         folds, said = list(KFold(FOLDS, shuffle=True, random_state=0).split(rows)), []
-        for tool, run in tools.items():
-            count, found, _ = run(rows, rows)
-            densities[tool].append(np.hstack([run(rows[a], rows[b])[2] for a, b in folds]).mean())
+        for tool, fit in tools.items():
+            count, found, _ = fit(rows, rows)
+            densities[tool].append(np.hstack([fit(rows[a], rows[b])[2] for a, b in folds]).mean())
             index = adjusted_rand_score(labels, found)
             said.append(f"{tool} {np.ravel(count)[0]}, {index:.2f}, {densities[tool][-1]:.2f}")
         what = f"Clusters, adjusted Rand index and held-out log density a row on {name}"

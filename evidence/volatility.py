@@ -5,10 +5,10 @@ import numpyro.distributions as dist
 from scipy import stats
 
 import latentia as lt
-from evidence.calibration import DRAWS, calibration
+from evidence.calibration import calibration, pooled, run
 from latentia.models import PooledLoadings
 
-N, P, _CHAINS = 60, 4, 3
+N, P = 60, 4
 PRIORS = lt.FactorPriors(
     loadings=PooledLoadings(0.5),
     noise_variances=dist.Gamma(4.0, 4.0),
@@ -42,16 +42,10 @@ def replicate(rng):
     weights, df = rng.dirichlet(np.ones(3)), 2 + rng.gamma(2, 10)
     model = lt.DynamicFactorAnalysis(1, lags=0, tails="student", volatility=True, priors=PRIORS)
     post = model.fit_mcmc(
-        mean + simulated(N, loadings, noise, weights, df, rng),
-        num_chains=_CHAINS,
-        num_samples=DRAWS // _CHAINS,
-        num_warmup=40,
-        thin=3,
-        seed=int(rng.integers(2**31)),
-        progress=False,
+        mean + simulated(N, loadings, noise, weights, df, rng), **run(rng, 40, 3, num_chains=3)
     )
     names = "loadings", "noise_variances", "mean", "volatility_weights", "tail_df"
-    drawn = (np.concatenate(post.draws[name].to_numpy()) for name in names)
+    drawn = (pooled(post)[name] for name in names)
     return _quantities(loadings, noise, mean, weights, np.array(df)), _quantities(*drawn)
 
 

@@ -18,14 +18,15 @@ class Truth(NamedTuple):
 
     @classmethod
     def of(cls, fit, draw=None):
-        """A fit's estimates, or one draw of its first chain."""
+        """A fit's estimates, or one draw, counted through its chains."""
         table = fit.thresholds.reindex(fit.loadings.index)
         if draw is None:
             names = ("mean", "loadings", "noise_variances", "factor_correlations")
             own = {name: getattr(fit, name).to_numpy() for name in names}
             own["thresholds"] = table.to_numpy()[table.notna()]
         else:
-            own = {name: values.values[0, draw] for name, values in fit.draws.items()}
+            place = divmod(draw, fit.draws.sizes["draw"])
+            own = {name: values.values[place] for name, values in fit.draws.items()}
         root = np.linalg.cholesky(own.get("factor_correlations", np.eye(fit.n_factors)))
         cuts = np.split(own["thresholds"], table.notna().sum(axis=1).cumsum().to_numpy()[:-1])
         return cls(own["mean"], own["loadings"] @ root, own["noise_variances"], cuts)
