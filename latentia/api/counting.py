@@ -20,8 +20,8 @@ from latentia.inference import standardized
 from latentia.inference.ordinal.answers import Answers
 from latentia.models.factor.exploratory import Exploratory
 from latentia.results.factor.estimate import FactorEstimate
+from latentia.results.maximum import MaximumLikelihood
 from latentia.results.mixture.point import MixtureML
-from latentia.results.model_fit import MaximumLikelihood
 
 # BIC never stops adding spheres to a long table of other shapes, so the default range must.
 _MOST_CLUSTERS = 50

@@ -118,34 +118,27 @@ class Stated(NamedTuple):
     def opened(self, data: Data, weights: Weights | None) -> Opened:
         if isinstance(data, Opened):  # `select` opens the rows once for all its counts
             return data
-        data = self.in_numbers(data)
-        if self.confirmatory is None:
-            return self._opened_whole(data, weights)
-        if self.group in self.confirmatory.predictors:
+        data, model = self.in_numbers(data), self.confirmatory
+        if model is not None and self.group in model.predictors:
             raise DataError(f"Column {listing([self.group])} is both the group and a predictor.")
-        predictors = Predictors.found_in(data, self.confirmatory.predictors)
-        data, use, last = predictors.coded(data), self.confirmatory.columns, predictors.labels
-        self.confirmatory.require_columns(data)
-        if self.group is None:
+        predictors = Predictors.found_in(data, (model or self).predictors)
+        data, last = predictors.coded(data), predictors.labels
+        use = None  # an exploratory model explains every column that is no predictor
+        if model is not None:
+            use = model.columns
+            model.require_columns(data)
+        if self.group is None or use is None:
             source, labels = as_source(data, use, weights=weights, last=last), tuple[Label, ...]()
         else:
             grouping = Grouping.found_in(data, self.group)
             source, labels = grouping.table(data, use, weights, last), grouping.labels
         if not predictors:
             return Opened(source, labels, None)
-        found = source.columns.labels[len(use) :][: len(predictors)]
-        return Opened(source, labels, replace(predictors, labels=found))
-
-    def _opened_whole(self, data: Data, weights: Weights | None) -> Opened:
-        """For an exploratory model, which explains every column that is no predictor."""
-        if not self.predictors:
-            return Opened(as_source(data, weights=weights), (), None)
-        predictors = Predictors.found_in(data, self.predictors)
-        source = as_source(predictors.coded(data), weights=weights, last=predictors.labels)
-        if len(source.columns) == len(predictors):
+        end = len(source.columns) - bool(labels)
+        if end == len(predictors):
             raise DataError("Every column is a predictor, which leaves none to explain.")
-        found = source.columns.labels[-len(predictors) :]
-        return Opened(source, (), replace(predictors, labels=found))
+        found = source.columns.labels[end - len(predictors) : end]
+        return Opened(source, labels, replace(predictors, labels=found))
 
     def reopened(self, source: Rows | Scatter, data: Data) -> Opened:
         """`source` holds the rows of `data`, with any text as indicators."""

@@ -54,7 +54,12 @@ def _evidence_of(request: EvidenceRequest) -> Sequence[Evidence]:
 
 def _family(model: dict[str, Any]) -> ModuleType:
     """The samplers are imported only once they are wanted."""
-    from latentia.api import factor_posteriors, gaussian, mixture, series_fits
+    from latentia.api import factor_posteriors, gaussian, mixture_posteriors, series_fits
 
-    families = {"factor": factor_posteriors, "gaussian": gaussian, "mixture": mixture}
-    return (families | {"series": series_fits})[model["family"]]
+    families = {
+        "factor": factor_posteriors,
+        "gaussian": gaussian,
+        "mixture": mixture_posteriors,
+        "series": series_fits,
+    }
+    return families[model["family"]]

@@ -2,14 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, fields
-from math import prod
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from latentia.api import counting
 from latentia.api.mixture_parameters import given, of_run
+from latentia.api.mixture_posteriors import StatedMixture
 from latentia.api.model import (
     DEFAULT_LEARNING_RATE,
     DEFAULT_MAX_STEPS,
@@ -18,28 +18,23 @@ from latentia.api.model import (
     check_svi_options,
     draws_to_keep,
 )
-from latentia.checks.factors import unidentified_findings
-from latentia.checks.findings import Finding, announced
+from latentia.checks.findings import announced
 from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.scatter import Scatter
 from latentia.data.sources import Rows, as_rows, in_memory
-from latentia.data.table import Columns, Data, Label, Table
-from latentia.data.weights import Weights, require_whole
-from latentia.errors import DataError, check_count, counted
+from latentia.data.table import Data, Label, Table
+from latentia.data.weights import Weights
+from latentia.errors import DataError, check_count
 from latentia.inference.chains import Run
 from latentia.inference.foreign import OwnRun
 from latentia.inference.mixture.problem import Problem, prepare
 from latentia.inference.mixture.search import maximum_likelihood
-from latentia.models.factor.exploratory import Exploratory
 from latentia.models.mixture.covariance import Covariance
 from latentia.models.mixture.priors import MixturePriors, concentration, is_conjugate
 from latentia.models.mixture.shapes import CovarianceName, Shape
-from latentia.models.tails import TailName, checked_df
-from latentia.results.continuation import Continuation, Earlier, joined
-from latentia.results.evidence import Evidence, EvidenceRequest
+from latentia.models.tails import TailName
 from latentia.results.extensible import refittable, run_until_mixed
-from latentia.results.mixture.counts import CountPrior, over_counts
-from latentia.results.mixture.evidence import evidences
+from latentia.results.mixture.counts import CountPrior
 from latentia.results.mixture.fit import MixtureFit
 from latentia.results.mixture.point import (
     MixtureML,
@@ -47,17 +42,13 @@ from latentia.results.mixture.point import (
     from_optimum,
     from_partition,
 )
-from latentia.results.mixture.posterior import MixturePosterior, described, from_run, prior_of
+from latentia.results.mixture.posterior import MixturePosterior, prior_of
 from latentia.results.model_fit import ModelFit
 from latentia.runtime import require_memory, shows_progress
-
-if TYPE_CHECKING:
-    from latentia.inference.mixture.bayes import Bayes, Relabelled
 
 _SVI_DRAWS = 4_000
 _MOST_IN_A_RANGE = 1_000
 _CONJUGATE = "that needs a Normal prior on means and an InverseGamma on variances"
-_MOST_PRODUCTS = 20  # for each cell, that a block keeps
 
 
 class _Mixture(Model):
@@ -65,18 +56,24 @@ class _Mixture(Model):
     priors: MixturePriors | None
 
     @property
+    def _stated(self) -> StatedMixture:
+        names = (own.name for own in fields(self))  # type: ignore[arg-type]
+        options = {name: getattr(self, name) for name in names if name != "priors"}
+        return StatedMixture(options, self._priors)
+
+    @property
     def _shape(self) -> Shape:
-        raise NotImplementedError
+        return self._stated.shape
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "n_clusters", _checked_counts(self.n_clusters))
         if not isinstance(self.priors, MixturePriors | None):
             raise TypeError(f"priors must be an lt.MixturePriors, not {self.priors!r}.")
-        concentration(self._priors, self._most)
+        concentration(self._priors, self._stated.most)
         self._shape.require_suitable(self._priors)
 
     def __repr__(self) -> str:
-        options = ", ".join(f"{name}={value!r}" for name, value in self._options.items())
+        options = ", ".join(f"{name}={value!r}" for name, value in self._stated.options.items())
         return f"{type(self).__name__}({options})\n{self._priors!r}"
 
     @shows_progress("Fitting")
@@ -112,7 +109,7 @@ class _Mixture(Model):
         if n_starts is not None:
             check_count("n_starts", n_starts)
         rows = as_rows(data, "A mixture", weights=weights)
-        if fault := self._unidentified(rows.columns):
+        if fault := self._stated.unidentified(rows.columns):
             raise DataError(fault)
         problem = prepare(rows, k, self._covariance, seed)
         problem.require_distinct_rows()
@@ -168,20 +165,22 @@ class _Mixture(Model):
                 "The Gibbs sampler needs a Normal prior on means and an InverseGamma on "
                 "variances. Use sampler='nuts' for other priors."
             )
-        table = self._all_rows(data, "fit_mcmc", weights)
+        table = self._stated.all_rows(data, "fit_mcmc", weights)
         if self._shape.n_factors > len(table.columns):
             self._one_count("Having more factors than columns", "that needs fewer factors")
-        count, findings = draws_to_keep(num_samples, num_chains, self._size(table))
+        count, findings = draws_to_keep(num_samples, num_chains, self._stated.size(table))
         length = Run(num_chains, count, num_warmup, thin, seed, progress)
         if run.sampler != "nuts" and is_conjugate(self._priors):
-            bayes, name = self._bayes(table, seed), "gibbs"
+            bayes, name = self._stated.bayes(table, seed), "gibbs"
             k = self.n_clusters
             draws = bayes.over_counts(k, length) if isinstance(k, range) else bayes.gibbs(length)
         else:
-            self._require_gradient_memory(table, len(table) * num_chains, "Use sampler='gibbs'.")
-            bayes, name = self._bayes(table, seed), "nuts"
+            self._stated.require_gradient_memory(
+                table, len(table) * num_chains, "Use sampler='gibbs'."
+            )
+            bayes, name = self._stated.bayes(table, seed), "nuts"
             draws = bayes.nuts(length, target_accept)
-        posterior = self._posterior(bayes, draws, findings, sampler=name)
+        posterior = self._stated.posterior(bayes, draws, findings, sampler=name)
         is_default = num_samples is None and thin is None
         return announced(run_until_mixed(posterior, progress) if is_default else posterior)
 
@@ -218,11 +217,11 @@ class _Mixture(Model):
         """
         self._one_count("fit_svi")
         check_svi_options(batch_size, learning_rate, max_steps)
-        table = self._all_rows(data, "fit_svi", weights)
-        num_samples, findings = draws_to_keep(num_samples, 1, self._size(table), _SVI_DRAWS)
+        table = self._stated.all_rows(data, "fit_svi", weights)
+        num_samples, findings = draws_to_keep(num_samples, 1, self._stated.size(table), _SVI_DRAWS)
         rows_at_once = min(len(table), batch_size or len(table))
-        self._require_gradient_memory(table, 2 * rows_at_once, "Set a smaller batch_size.")
-        bayes = self._bayes(table, seed)
+        self._stated.require_gradient_memory(table, 2 * rows_at_once, "Set a smaller batch_size.")
+        bayes = self._stated.bayes(table, seed)
         run, (_, losses, settled) = bayes.svi(
             batch_size,
             num_samples=num_samples,
@@ -230,7 +229,9 @@ class _Mixture(Model):
             max_steps=max_steps,
             progress=progress,
         )
-        fit = self._posterior(bayes, run, findings, sampler="svi", losses=losses, _settled=settled)
+        fit = self._stated.posterior(
+            bayes, run, findings, sampler="svi", losses=losses, _settled=settled
+        )
         options = {"batch_size": batch_size, "num_samples": num_samples}
         steps = {"learning_rate": learning_rate, "max_steps": max_steps}
         return announced(refittable(fit, self.fit_svi, **options, **steps))
@@ -249,53 +250,12 @@ class _Mixture(Model):
         """
         if mean is not None:
             raise ValueError("mean= is for factor models; a mixture's rows have their clusters'.")
-        table = self._all_rows(data, "from_draws", None)
+        table = self._stated.all_rows(data, "from_draws", None)
         draws, findings = of_run(self._shape, self._one_count("from_draws"), mcmc, table)
-        bayes = self._bayes(table, 0)
-        return announced(self._posterior(bayes, bayes.adopted(draws), findings, sampler="own"))
-
-    def _run_on(self, earlier: Earlier) -> MixturePosterior:
-        table, run = earlier.rows, earlier.run
-        assert isinstance(table, Table)
-        if earlier.model.get("is_given") and run.resume is not None:
-            raise ValueError(
-                "These draws are one count's share of a run over counts. Extend that posterior, "
-                f"and ask again: post.extend(num_samples).given({self.n_clusters})."
-            )
-        _, findings = draws_to_keep(earlier.total, run.num_chains, self._size(table))
-        bayes = self._bayes(table, earlier.model["seed"])
-        earlier.require_same_priors(described(self._shape, bayes, self._priors))
-        if isinstance(self.n_clusters, range):
-            together = bayes.over_counts(self.n_clusters, run, earlier.draws.parameters)
-            return self._posterior(bayes, together, findings, sampler=earlier.sampler)
-        new = (bayes.gibbs(run) if earlier.sampler == "gibbs" else bayes.nuts(run, None)).draws
-        draws = new._replace(
-            parameters=joined(earlier.draws.parameters, new.parameters),
-            stats=joined(earlier.draws.stats, new.stats),
+        bayes = self._stated.bayes(table, 0)
+        return announced(
+            self._stated.posterior(bayes, bayes.adopted(draws), findings, sampler="own")
         )
-        together = bayes.adopted(draws, run.num_chains)
-        return self._posterior(bayes, together, findings, sampler=earlier.sampler)
-
-    def _posterior(
-        self, bayes: "Bayes", run: "Relabelled", findings: list[Finding], **own: Any
-    ) -> MixturePosterior:
-        found = unidentified_findings(self._unidentified(bayes.table.columns))
-        if run.draws.state is not None:
-            k = self.n_clusters
-            plain = {"n_clusters": [k.start, k.stop, k.step] if isinstance(k, range) else k}
-            model = {"family": "mixture", "options": self._options | plain, "seed": bayes.seed}
-            own["_continuation"] = Continuation.of(
-                run.draws, run_on, self._priors, evidence_of, **model
-            )
-        stated = self._shape, bayes, self._priors
-        if isinstance(self.n_clusters, range):
-            return over_counts(*stated, self.n_clusters, run.draws, findings + found, **own)
-        return from_run(*stated, run, findings + found, **own)
-
-    @property
-    def _most(self) -> int:
-        """Of the clusters."""
-        return self.n_clusters[-1] if isinstance(self.n_clusters, range) else self.n_clusters
 
     def _one_count(self, what: str, hint: str = "") -> int:
         if isinstance(self.n_clusters, range):
@@ -304,16 +264,6 @@ class _Mixture(Model):
                 f"fit_mcmc for a posterior over the counts{'; ' * bool(hint)}{hint}."
             )
         return self.n_clusters
-
-    @property
-    def _options(self) -> dict[str, Any]:
-        """All but the priors."""
-        names = (own.name for own in fields(self))  # type: ignore[arg-type]
-        return {name: getattr(self, name) for name in names if name != "priors"}
-
-    def _unidentified(self, columns: Columns) -> str | None:
-        q = self._shape.n_factors
-        return Exploratory(len(columns), q).unidentified(columns) if q else None
 
     @property
     def _priors(self) -> MixturePriors:
@@ -327,41 +277,10 @@ class _Mixture(Model):
         return self._shape.covariance
 
     def _prior_fit(self, table: Table, n_draws: int, seed: int) -> ModelFit:
-        prior = prior_of(self._shape, self._bayes(table, seed))
+        prior = prior_of(self._shape, self._stated.bayes(table, seed))
         if isinstance(self.n_clusters, range):
             return CountPrior(prior, tuple(self.n_clusters))(n_draws, seed)
         return prior(n_draws, seed)
-
-    def _bayes(self, table: Table, seed: int) -> "Bayes":
-        from latentia.inference.mixture.bayes import Bayes
-
-        return Bayes.of(table, self._most, self._covariance, self._priors, seed)
-
-    def _size(self, table: Table) -> int:
-        d = len(table.columns)
-        each = sum(prod(own) for own in self._shape.sites(d).values())
-        return self._most * (d + 1 + each * (1 + 2 * (self._shape.name == "full")))
-
-    def _all_rows(self, data: Data, method: str, weights: Weights | None) -> Table:
-        table = in_memory(data, method, weights=weights)
-        d = len(table.columns)
-        require_whole(table, method)
-        table.require_observed_columns()
-        require_memory(
-            (4 if table.has_gaps else 2) * table.values.nbytes
-            + 8 * len(table) * min(self._covariance.work(d) - d, _MOST_PRODUCTS * d),
-            f"{method} on {counted(len(table), 'row')}",
-            "Pass a sample, or use fit_ml, whose memory does not grow with the rows.",
-        )
-        return table.without_empty_rows()
-
-    def _require_gradient_memory(self, table: Table, n_rows: int, way_out: str) -> None:
-        d, form = len(table.columns), self._covariance
-        each = 4 + form.unit_free * (form.work(d) if table.has_gaps else d) * (
-            1 + self._shape.n_factors
-        )
-        n_bytes = 8 * n_rows * (each * self._most + d)
-        require_memory(n_bytes, "The gradient of the likelihood", way_out)
 
 
 @dataclass(frozen=True, repr=False)
@@ -417,11 +336,6 @@ class GaussianMixture(_Mixture):
         return given(
             self._shape, self._one_count("with_parameters"), weights, means, stated, columns
         )
-
-    @property
-    def _shape(self) -> Shape:
-        df = checked_df(self.tails, self.tail_df)
-        return Shape.checked(self.covariance, self.shared, self.n_factors, df)
 
     @classmethod
     def _variants(cls, options: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -503,12 +417,6 @@ class SphericalMixture(_Mixture):
         k = self._one_count("with_parameters")
         return given(self._shape, k, weights, means, {"variances": variances}, columns)
 
-    @property
-    def _shape(self) -> Shape:
-        if not isinstance(self.shared_variance, bool | np.bool_):
-            raise ValueError(f"shared_variance must be True or False: {self.shared_variance!r}.")
-        return Shape("spherical", bool(self.shared_variance))
-
     def _whole_problem(self, table: Table, seed: int) -> Problem:
         k = self._one_count("Clustering by projection or distances")
         table.require_complete("Clustering by projection or distances", "Use fit_ml, which can.")
@@ -528,21 +436,3 @@ def _checked_counts(counts: object) -> int | range:
             f"range(1, 11) does, not {counts}."
         )
     return counts
-
-
-def run_on(earlier: Earlier) -> MixturePosterior:
-    """The earlier draws and new ones, relabelled together."""
-    return _model_of(earlier)._run_on(earlier)
-
-
-def evidence_of(request: EvidenceRequest) -> list[Evidence]:
-    assert isinstance(request.rows, Table)
-    return evidences(_model_of(request)._bayes(request.rows, request.model["seed"]), request)
-
-
-def _model_of(kept: Earlier | EvidenceRequest) -> _Mixture:
-    options = kept.model["options"]
-    if isinstance(ends := options["n_clusters"], list):
-        options = options | {"n_clusters": range(*ends)}
-    family = GaussianMixture if "covariance" in options else SphericalMixture
-    return family(**options, priors=kept.priors)

@@ -27,7 +27,7 @@ from latentia.errors import DataError, check_choice, check_count, collected_warn
 from latentia.models.mixture.shapes import CovarianceName
 from latentia.results.elpd import Elpd
 from latentia.results.factor.estimate import FactorEstimate
-from latentia.results.model_fit import MaximumLikelihood
+from latentia.results.maximum import MaximumLikelihood
 from latentia.results.posterior import Posterior
 from latentia.runtime import progress_bar, shows_progress
 

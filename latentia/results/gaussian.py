@@ -11,7 +11,8 @@ from latentia.checks.predictive import tail_statistics
 from latentia.data.scatter import Scatter
 from latentia.data.table import Table
 from latentia.inference.saturated import complete_rows, draw_gaps
-from latentia.results.model_fit import Arrays, MaximumLikelihood, ModelFit
+from latentia.results.maximum import MaximumLikelihood
+from latentia.results.model_fit import Arrays, ModelFit
 from latentia.results.posterior import Posterior, portfolio_weights
 from latentia.results.storage import stored
 from latentia.views import Tables

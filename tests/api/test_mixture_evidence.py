@@ -119,7 +119,7 @@ def test_priors_that_are_not_conjugate(scale, shape):
     stated = {"means": dist.Cauchy(1.5, 1.0), "sds": dist.Uniform(0.5, 0.9), "units": "absolute"}
     model = lt.GaussianMixture(2, priors=lt.MixturePriors(**stated), **shape)
     starts = lt.GaussianMixture(2, **shape).fit_mcmc(rows, num_samples=10, thin=1)._parameters
-    bayes = model._bayes(model._all_rows(rows, "", None), 0)
+    bayes = model._stated.bayes(model._stated.all_rows(rows, "", None), 0)
     found = estimator.estimate(bayes, starts, False, scale, 0.1, 0)
 
     sizes = (count, 1 if shape.get("shared") else 2, 1 if shape.get("shared") else 3, 1)
@@ -214,7 +214,7 @@ def test_modes_that_no_chain_leaves_are_summed_whatever_their_share_of_the_chain
     x = np.r_[half, -half][:, None]  # three tight groups in a line, for two clusters
     draws = model.fit_mcmc(x, num_samples=400, thin=1)._parameters
     is_left = draws["variances"].mean(axis=1).argmax(axis=1) == 0
-    bayes = model._bayes(model._all_rows(x, "", None), 0)
+    bayes = model._stated.bayes(model._stated.all_rows(x, "", None), 0)
 
     def with_chains(sides):
         """Every chain joins the middle group to the one on its side."""

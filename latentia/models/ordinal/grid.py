@@ -24,7 +24,6 @@ _LEAST_CHANCE = 1e-260  # below it, `interval` takes care not to underflow
 class Grid(NamedTuple):
     nodes: np.ndarray  # (m, r)
     log_weights: np.ndarray  # (m,)
-    is_coarse: bool = False  # whether it would take too many nodes to be as fine as it should
 
     @classmethod
     def suiting(cls, slopes: np.ndarray, offset: float = 0.0) -> "Grid | None":
@@ -44,7 +43,7 @@ class Grid(NamedTuple):
             points = np.column_stack([points.repeat(len(line), 0), np.tile(line, len(points))])
         points = points[np.vecdot(points, points) <= radius**2]
         heights = -np.vecdot(points, points) / 2
-        return cls(points @ axes.T, heights - logsumexp(heights), bool(excess > 1))
+        return cls(points @ axes.T, heights - logsumexp(heights))
 
     def table(self, at: Responses, sizes: np.ndarray) -> Array:
         """(..., p, k, m): what each of a column's `features` adds to the log density."""

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike
-from scipy.special import logsumexp
 
 from latentia.checks.diagnosis import Monitored
 from latentia.checks.factors import AXES_CODE, misfit_findings, vanishing_noise_findings
@@ -15,31 +14,26 @@ from latentia.checks.findings import Finding, in_group
 from latentia.checks.indices import drawn_indices
 from latentia.checks.predictive import PredictiveCheck, checked_columns
 from latentia.checks.predictors import partial_covariance
-from latentia.data.keep_codes import takes_keep_codes
 from latentia.data.margins import Margins
 from latentia.data.scatter import Scatter
-from latentia.data.table import Data, Table
-from latentia.data.weights import Weights
+from latentia.data.table import Table
 from latentia.errors import DataError
 from latentia.inference.factor.dense import Dense
 from latentia.models.factor.definitions import defined_values
 from latentia.models.factor.refusals import REFUSALS
-from latentia.results.elpd import Pointwise
 from latentia.results.factor import parameter_table, printing, wording
-from latentia.results.factor.conditionals import FactorDrawer, factors_in_blocks
 from latentia.results.factor.discrepancies import (
     completed_scatter,
     discrepancies,
     likelihood_ratio_p_value,
     monitored_covariances,
 )
-from latentia.results.factor.fit import FactorFit
+from latentia.results.factor.posterior_rows import PosteriorOfRows
 from latentia.results.factor.row_means import RowMeans
 from latentia.results.model_fit import Aggregate, Arrays
-from latentia.results.omitted import OmittedRows
-from latentia.results.posterior import Posterior, portfolio_weights
+from latentia.results.posterior import portfolio_weights
 from latentia.results.storage import stored
-from latentia.views import Intervals, Measurement, Tables, Training, View
+from latentia.views import Intervals, Measurement, Tables
 
 if TYPE_CHECKING:
     import xarray as xr
@@ -53,7 +47,7 @@ _DRAWS_FOR_FINDINGS = 100
 
 @stored("factor_posterior")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FactorPosterior(Posterior, FactorFit):
+class FactorPosterior(PosteriorOfRows):
     """A factor model's posterior, from `fit_mcmc`, `fit_svi` or `from_draws`.
 
     `interval` takes any of its arrays, such as "standardized_loadings" or "covariance".
@@ -63,8 +57,6 @@ class FactorPosterior(Posterior, FactorFit):
     If the mean varies by row, methods that take rows take only the fitted ones. Densities then use
     each draw's own means, and scores, imputation and checks use their average.
     """
-
-    _row_means: RowMeans | None = None
 
     def parameter_table(self, prob: float = 0.9) -> pd.DataFrame:
         """As for a point estimate, with posterior means, sds and central intervals of `prob`."""
@@ -137,24 +129,6 @@ class FactorPosterior(Posterior, FactorFit):
             return self._defined(self._draws["parameters"])
         return super()._draws_of(name)
 
-    def _latent_draws(self, X: Data, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
-        self._require_factors()
-        table = super()._conform(X, "latent_draws")
-        if self._row_means is None:
-            return self._drawn_factors(numbers, table.values, rng)
-        places, offsets = self._row_means.places(table), self._row_means.require()[1]
-        tables = (table.values - offsets[number % len(offsets), places] for number in numbers)
-        drawn = map(partial(self._drawn_factors, rng=rng), numbers[:, None], tables)
-        return np.concatenate(list(drawn))
-
-    def _drawn_factors(
-        self, numbers: np.ndarray, values: np.ndarray, rng: np.random.Generator
-    ) -> np.ndarray:
-        def under(some: slice) -> FactorDrawer:
-            return self._conditionals(self._split(self._draw(numbers[some])))
-
-        return factors_in_blocks(under, len(numbers), values, self.n_factors, rng)
-
     def _standardized_loadings(self, arrays: Arrays) -> Arrays:
         return self._standardized_in(arrays)
 
@@ -197,12 +171,6 @@ class FactorPosterior(Posterior, FactorFit):
         }
 
     # Checks
-
-    @cached_property
-    def _why_no_indices(self) -> str | None:
-        if self._row_means is not None:
-            return "they are for rows that share a mean. Use loo()"
-        return super()._why_no_indices
 
     @cached_property
     def _indices(self) -> pd.DataFrame:
@@ -280,128 +248,6 @@ class FactorPosterior(Posterior, FactorFit):
             for name, value in discrepancies(model, values[values[:, -1] == code, :-1]).items()
         }
 
-    # A mean for each row
-
-    @takes_keep_codes
-    def score_samples(self, X: Data, *, keep_codes: bool = False) -> pd.Series:
-        """log p(x_i) of each row of X (n, p), over its observed cells, averaged over the draws.
-
-        Args:
-            X: the rows (n, p).
-            keep_codes: take numbers that look like codes for missing, such as -99, as values.
-        """
-        if self._row_means is None:
-            return super().score_samples(X)
-        table = super()._conform(X, "score_samples")
-        total = logsumexp(self._densities_by_row[:, self._row_means.places(table)], axis=0)
-        return pd.Series(total - np.log(self._n_draws), table.index, name="log_density")
-
-    def sample(self, n: int, seed: int = 0) -> pd.DataFrame:
-        """n new rows (n, p), each under its own draw of the parameters.
-
-        Args:
-            n: the number of rows.
-            seed: of the random numbers.
-        """
-        if self._row_means is not None:
-            raise DataError(*REFUSALS["new_row_means"].error().args)
-        return super().sample(n, seed)
-
-    @takes_keep_codes
-    def impute(self, X: Data, *, keep_codes: bool = False) -> pd.DataFrame:
-        """X (n, p) with each missing cell replaced by E[x_missing | x_observed].
-
-        A missing answer to an ordinal item is replaced by its likeliest category.
-
-        Args:
-            X: the rows (n, p).
-            keep_codes: take numbers that look like codes for missing, such as -99, as values.
-        """
-        return self._with_row_means(X, super().impute(X))
-
-    @takes_keep_codes
-    def impute_draws(
-        self, X: Data, n_draws: int = 5, seed: int = 0, *, keep_codes: bool = False
-    ) -> list[pd.DataFrame]:
-        """`n_draws` completed copies of X (n, p), each under its own draw of the parameters.
-
-        Args:
-            X: the rows (n, p).
-            n_draws: the number of copies.
-            seed: of the random numbers.
-            keep_codes: take numbers that look like codes for missing, such as -99, as values.
-        """
-        return [self._with_row_means(X, copy) for copy in super().impute_draws(X, n_draws, seed)]
-
-    def _with_row_means(self, X: Data, imputed: pd.DataFrame) -> pd.DataFrame:
-        if self._row_means is None:
-            return imputed
-        return self._row_means.restored_to(imputed, super()._conform(X, "impute"))
-
-    def _conform(self, X: Data, method: str) -> Table:
-        table = super()._conform(X, method)
-        return table if self._row_means is None else self._row_means.removed_from(table)
-
-    @property
-    def _predicts_in_memory(self) -> bool:
-        return self._row_means is not None or super()._predicts_in_memory
-
-    def _rows(self, method: str) -> Table:
-        if self._row_means is not None:
-            self._row_means.require()
-        return super()._rows(method)
-
-    @cached_property
-    def _densities_by_row(self) -> np.ndarray:
-        """(draw, n), of the fitted rows, each about its own mean."""
-        assert self._row_means is not None
-        rows, offsets = self._row_means.require()
-        if len(offsets) == 1:
-            return super()._pointwise_log_likelihood()
-        return np.vstack(
-            [
-                self._log_densities(self._draw(number), rows.values - offset)
-                for number, offset in enumerate(offsets)
-            ]
-        )
-
-    def _pointwise(self) -> Pointwise:
-        pointwise = super()._pointwise()
-        if self._predictors:
-            return pointwise._replace(table=self._without_predictors(pointwise.table))
-        if self._row_means is None:
-            return pointwise
-        densities = self._densities_by_row
-        return pointwise._replace(
-            table=self._row_means.require()[0],
-            rows=np.arange(densities.shape[1])[:, None],
-            log_densities=lambda places: densities[:, places[:, 0]],
-            at_mean=lambda places: pointwise.at_mean(pointwise.rows[places[:, 0]]),
-        )
-
-    def _pointwise_log_likelihood(self) -> np.ndarray:
-        if self._row_means is None:
-            return super()._pointwise_log_likelihood()
-        return self._densities_by_row
-
-    def _replicates(self, seed: int) -> np.ndarray:
-        tables = super()._replicates(seed)
-        return tables if self._row_means is None else tables + self._row_means.require()[1]
-
-    def _prior_groups(self, seed: int) -> dict[str, "xr.Dataset"]:
-        if self._row_means is not None:
-            raise REFUSALS["new_row_means"].error()
-        return super()._prior_groups(seed)
-
-    def _data_groups(self, rows: Table) -> dict[str, "xr.Dataset"]:
-        observed = rows if self._row_means is None else self._row_means.require()[0]
-        return super()._data_groups(observed)
-
-    def _training(self) -> Training:
-        if self._row_means is None or (rows := self._row_means.observed) is None:
-            return super()._training()
-        return super()._training()._replace(rows=rows, fingerprint=lambda: rows.fingerprint)
-
     # Saving without the rows
 
     def _aggregates(self, rows: Table) -> dict[str, Aggregate]:
@@ -414,28 +260,7 @@ class FactorPosterior(Posterior, FactorFit):
             aggregates["indices"] = Aggregate(lambda: self.fit_indices, work)
         return aggregates
 
-    def _numbered(self) -> Self:
-        row_means = None if self._row_means is None else self._row_means.numbered()
-        return replace(super()._numbered(), _row_means=row_means)
-
-    def _without_rows(self) -> Self:
-        row_means = None if self._row_means is None else RowMeans()
-        return replace(super()._without_rows(), _row_means=row_means)
-
-    def _with_rows(self, data: Data, weights: Weights | None) -> Self:
-        if self._row_means is None:
-            return super()._with_rows(data, weights)
-        observed = OmittedRows.of(self._row_means.require()[0])
-        observed.found_in(data, weights, self._columns, self._as_fitted)
-        return self
-
     # What it shows
-
-    def _about(self) -> list[str]:
-        sentences = super()._about()
-        if self._row_means is not None:
-            sentences.append("Each row has its own mean, and `mean` is their average.")
-        return sentences
 
     def _facts(self) -> list[str]:
         lines = super()._facts()
@@ -505,13 +330,6 @@ class FactorPosterior(Posterior, FactorFit):
             return self._ppp() if self._has_enough_rows(rows) and not is_slow else np.nan
 
         return view._replace(ppp=ppp)
-
-    def __view__(self) -> View:
-        view = super().__view__()
-        if self._row_means is None or view.implied is None:
-            return view
-        adjusted = partial(self._conform, method="residual_correlations")
-        return replace(view, implied=view.implied._replace(adjusted=adjusted))
 
 
 def with_row_means(

@@ -17,8 +17,8 @@ from latentia.inference.mixture.problem import Problem
 from latentia.inference.mixture.relabel import rotated
 from latentia.models.mixture.clusters import Clusters, standard_order
 from latentia.models.mixture.shapes import Shape
+from latentia.results.maximum import MaximumLikelihood
 from latentia.results.mixture.fit import EXPORTED, MixtureFit
-from latentia.results.model_fit import MaximumLikelihood
 from latentia.results.storage import stored
 from latentia.views import Clustering
 

@@ -20,7 +20,8 @@ from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.priors import FactorPriors
 from latentia.models.series.process import Orders
 from latentia.models.series.smoothing import Series
-from latentia.results.model_fit import Aggregate, Arrays, Labelled, MaximumLikelihood
+from latentia.results.maximum import MaximumLikelihood
+from latentia.results.model_fit import Aggregate, Arrays, Labelled
 from latentia.results.series.fit import SeriesFit
 from latentia.results.series.scaled import is_scaled
 from latentia.results.storage import stored
