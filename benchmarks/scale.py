@@ -7,7 +7,7 @@ import numpy as np
 import latentia as lt
 from benchmarks import harness, workloads
 
-N_ROWS, N_COLUMNS, N_FACTORS = 100_000_000, 50, 5
+N_ROWS, N_COLUMNS, N_FACTORS, N_PREDICTORS = 100_000_000, 50, 5, 2
 CHUNK_ROWS = 250_000
 HELD_CHUNKS = 8
 MEMORY_LIMIT = 2 * 10**9
@@ -56,8 +56,10 @@ def prepare(side, n_rows, chunk_rows, held):
         rows = rows.persist()
         wait(rows)
     model = lt.FactorAnalysis(N_FACTORS)
+    conditional = lt.FactorAnalysis(N_FACTORS, predictors=list(range(N_PREDICTORS)))
     calls = {
         "posterior": lambda: model.fit_mcmc(rows, seed=0),
+        "predictors": lambda: conditional.fit_mcmc(rows, seed=0),
         "moments": lambda: lt.Moments.from_data(rows),
         "product": lambda: (rows.T @ rows).compute(),
     }
@@ -67,6 +69,8 @@ def prepare(side, n_rows, chunk_rows, held):
             peak_mib = max(client.run(_peak_mib).values())
         if side == "product":
             return result / n_rows, peak_mib
+        if side == "predictors":
+            return np.asarray(result.covariance), peak_mib
         return np.asarray(result.covariance) + np.outer(result.mean, result.mean), peak_mib
 
     return calls[side], digest
@@ -74,23 +78,34 @@ def prepare(side, n_rows, chunk_rows, held):
 
 def posterior_past_memory(n_rows=N_ROWS, chunk_rows=CHUNK_ROWS):
     """Both sides' times include generating the rows, which costs more than multiplying them."""
-    what = f"Posterior, {n_rows:,} x {N_COLUMNS} generated rows, two workers of 2 GB"
+    size = f"{n_rows:,} x {N_COLUMNS} generated rows, two workers of 2 GB"
+    jobs = {
+        "posterior": f"Posterior, {size}",
+        "predictors": f"Posterior with {N_PREDICTORS} predictors, {size}",
+    }
     # The model's covariance differs from the sample's by sampling error.
     tolerance = 10 / np.sqrt(n_rows)
-    return [_row(what, "posterior", (n_rows, chunk_rows, False), 0, tolerance, MOST_RATIO)]
+    return _rows(jobs, (n_rows, chunk_rows, False), 0, tolerance, MOST_RATIO)
 
 
 def moments_of_held_rows(chunk_rows=CHUNK_ROWS):
     """The pass alone, with no cost of making rows to hide behind."""
     n_rows = HELD_CHUNKS * chunk_rows
     what = f"Moments, {n_rows:,} x {N_COLUMNS} rows held by two workers"
-    return [_row(what, "moments", (n_rows, chunk_rows, True), 5, 1e-9, None)]
+    return _rows({"moments": what}, (n_rows, chunk_rows, True), 5, 1e-9, None)
 
 
-def _row(what, side, data, repeats, tolerance, most_ratio):
-    ours = harness.measure(prepare, side, *data, repeats=repeats)
+def _rows(jobs, data, repeats, tolerance, most_ratio):
+    times = {side: harness.measure(prepare, side, *data, repeats=repeats) for side in jobs}
     theirs = harness.measure(prepare, "product", *data, repeats=repeats)
-    difference = np.abs(ours.answer[0] - theirs.answer[0]).max()
+    return [_row(jobs[side], times[side], theirs, tolerance, most_ratio) for side in jobs]
+
+
+def _row(what, ours, theirs, tolerance, most_ratio):
+    # With predictors, which come first, the fit's moments are those of the rest given them.
+    kept = len(ours.answer[0])
+    expected = np.linalg.inv(np.linalg.inv(theirs.answer[0])[-kept:, -kept:])
+    difference = np.abs(ours.answer[0] - expected).max()
     if not difference < tolerance:
         raise AssertionError(f"{what}: second moments differ by {difference:.1e}")
     within_memory = ours.answer[1] * 2**20 < MEMORY_LIMIT

@@ -192,7 +192,7 @@ def _counted(words: Words, refused: Words, frame: pd.DataFrame) -> pd.DataFrame:
 
 
 def _spelt(words: Words, frame: pd.DataFrame) -> pd.DataFrame:
-    for label, own in words.items():
+    for label, own in ((x, own) for x, own in words.items() if x in frame):
         answers = pd.Categorical.from_codes(frame[label].astype(int), own, ordered=True)
         frame[label] = answers.astype(bool) if isinstance(own[0], bool) else answers
     return frame

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+import dask.array as da
 import dask.dataframe as dd
 import numpy as np
 import numpyro.distributions as dist
@@ -228,6 +229,41 @@ def test_moments_streams_and_dask_give_what_memory_does():
     assert_allclose(lazy.compute(), fit.transform(rows))
     draws = [model.fit_mcmc(data, **SHORT).coefficients for data in (rows, iter(Blocks(rows)))]
     assert_allclose(*draws, atol=1e-6)
+
+
+def test_predictions_of_streams_and_dask_are_those_of_memory():
+    rows = coded(table(gaps=0.2))
+    fit = lt.FactorAnalysis(syntax="g =~ a + b + c; g ~ age; d ~ g; e ~ age").fit_ml(rows)
+    for given in rows, rows[["age", "b"]]:
+        lazy = fit.predict(dd.from_pandas(given, 3))
+        assert isinstance(lazy, dd.DataFrame)
+        for found in lazy.compute(), fit.predict(iter(Blocks(given))):
+            pd.testing.assert_frame_equal(found, fit.predict(given))
+    with pytest.raises(lt.DataError, match="missing: 'age'"):
+        fit.predict(dd.from_pandas(rows[COLUMNS], 3))
+
+    cells = rows.to_numpy()
+    fit = lt.FactorAnalysis(2, predictors=[0, 7, 8]).fit_ml(cells)
+    lazy = fit.predict(da.from_array(cells, chunks=(90, -1)), [2, 5])
+    assert_allclose(lazy.compute(), fit.predict(cells, [2, 5]))
+
+
+def test_lazy_predictions_of_items_are_in_their_words():
+    rows = table().drop(columns="site")
+    rows[ITEMS] = rows[ITEMS].apply(pd.qcut, q=3, labels=["low", "middle", "high"])
+    fit = lt.FactorAnalysis(syntax="g =~ d + e + f; a ~ g + age", ordinal=True).fit_wls(rows)
+    for given in rows, rows[["age", "d"]]:
+        found = fit.predict(dd.from_pandas(given, 3)).compute()
+        assert found["a"].tolist() == fit.predict(given)["a"].tolist()
+
+
+def test_blocks_without_names_are_refused_where_predictors_have_them():
+    rows = coded(table())
+    fit, cells = lt.FactorAnalysis(2, predictors=CODED).fit_ml(rows), rows.to_numpy()
+    for method in fit.transform, fit.predict, fit.score_samples:
+        for given in da.from_array(cells, chunks=(90, -1)), iter(Blocks(cells)):
+            with pytest.raises(lt.DataError, match="finds its predictors by name"):
+                method(given)
 
 
 @pytest.mark.parametrize("tails", ["normal", "student"])

@@ -9,8 +9,12 @@ import numpy as np
 import pandas as pd
 
 from latentia.checks.data import require_centred
+from latentia.data.blockwise import Blockwise
 from latentia.data.groups import Grouping, is_held
 from latentia.data.keep_codes import takes_keep_codes
+from latentia.data.scaling import Scaling
+from latentia.data.scatter import Scatter
+from latentia.data.sources import Rows, as_source, map_rows
 from latentia.data.table import Data, Label, Table, as_cells, columns_of
 from latentia.errors import (
     DataError,
@@ -91,7 +95,7 @@ class FactorPredictions(FactorParameters):
         Args:
             columns: the r outcomes. By default they are the columns that regressions explain and
                 that explain nothing, or without any such, all but the predictors.
-            X: the rows (n, p).
+            X: the rows (n, p), which may be a stream or a Dask collection.
             keep_codes: take numbers that look like codes for missing, such as -99, as values.
         """
         if columns is None and not (self._layout.outcomes or self._predictors):
@@ -99,6 +103,8 @@ class FactorPredictions(FactorParameters):
         if columns is None:
             columns = self._layout.outcomes or self._variables.labels
         places = self._variables.positions_of([columns] if isinstance(columns, str) else columns)
+        if not is_held(X):
+            return self._predicted_in_blocks(X, places)
         outcomes, cells = self._variables.where(places), as_cells(X)
         found = columns_of(cells)
         frame = cells.frame() if isinstance(cells, Table) else pd.DataFrame(cells).copy(deep=False)
@@ -188,6 +194,24 @@ class FactorPredictions(FactorParameters):
         """
         return list(map(self._in_words, super().impute_draws(X, n_draws, seed)))
 
+    def _predicted_in_blocks(self, X: Data, places: list[int]) -> pd.DataFrame:
+        source = self._conform(X, "predict") if self._predicts_in_memory else self._opened(X)
+        every, found = self._columns, source.columns
+        read = list(range(len(every)))
+        if found.named and every.named:
+            absent = [j for j, x in enumerate(self._variables.labels) if found.find(x) is None]
+            read = [j for j in read if j not in {*absent, *places}]
+        function = partial(self._predicted, read, places)
+        rows = map_rows(source, every.take(read), function, every.where(places), extra_ok=True)
+        return rows if self._items is None else self._items.in_words(rows)
+
+    def _predicted(self, read: list[int], places: list[int], table: Table) -> np.ndarray:
+        values = np.full((len(table), len(self._columns)), np.nan)
+        values[:, read] = table.values
+        values[:, places] = np.nan
+        rows = self._checked(replace(table, values=values, columns=self._columns))
+        return Scaling.of(self._columns).unscaled(self._imputed_means(rows))[:, places]
+
     def _regression_scores(self, table: Table) -> np.ndarray:
         return self._in_blocks(self._scorer.scores, table.values)
 
@@ -270,8 +294,10 @@ class FactorPredictions(FactorParameters):
 
     def _require_names(self, data: Data) -> None:
         """The fit has moved its predictors to the end, so an array's order would be a guess."""
-        has_names = self._predictors and self._columns.named
-        if has_names and is_held(data) and isinstance(as_cells(data), np.ndarray):
+        if not (self._predictors and self._columns.named):
+            return
+        is_array = is_held(data) and isinstance(as_cells(data), np.ndarray)
+        if is_array or (isinstance(data, Blockwise) and not data.columns.named):
             raise DataError(
                 "This fit finds its predictors by name, and an array has no names. Pass a data "
                 "frame."
@@ -286,6 +312,11 @@ class FactorPredictions(FactorParameters):
         if self._group_labels:
             data = Grouping(self._columns.labels[-1], self._group_labels).coded(data)
         return data
+
+    def _opened(self, data: Data) -> Rows | Scatter:
+        """Rows that are not in memory, with their columns known."""
+        self._require_names(source := as_source(self._in_numbers(data)))
+        return source
 
     def _in_words(self, rows: pd.DataFrame) -> pd.DataFrame:
         """The inverse of `_in_numbers`."""
@@ -310,7 +341,10 @@ class FactorPredictions(FactorParameters):
         output: str | Sequence[Label],
         dtype: type = float,
     ) -> Labelled:
-        rows = self._conform(X, "Prediction") if self._predicts_in_memory else self._in_numbers(X)
+        if self._predicts_in_memory:
+            rows: Data = self._conform(X, "Prediction")
+        else:
+            rows = self._opened(X) if self._predictors and not is_held(X) else self._in_numbers(X)
         has_checks = self._lacks_means or self._predictors
         checked = partial(self._of_checked, function) if has_checks else function
         return super()._map_rows(rows, checked, output, dtype)
