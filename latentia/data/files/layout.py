@@ -3,6 +3,8 @@
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 
+import numpy as np
+
 from latentia.data.files.cells import Cell, any_number, labelled_code, spelling, tidy
 from latentia.data.files.header import (
     Head,
@@ -77,6 +79,8 @@ class _Layout:
                 "holds units or notes and no number, so it is left out."
             )
         self.top = head.lines[min(headings, default=first)]
+        if not options.header_lines:
+            self._note_table_above(head, min(headings, default=first))
         body = [i for i in range(first, len(records)) if i not in headings and i not in units]
         names = [head.rows[i] for i in headings]
         if not body:
@@ -104,6 +108,18 @@ class _Layout:
         self._body = Body(head.lines[body[0]], width, skipped)
         if not grid.separator:
             self.notes += grid.remarks(set(range(self._body.start, grid.n_rows + 1)) - skipped)
+
+    def _note_table_above(self, head: Head, top: int) -> None:
+        """A much narrower table passes for a preamble, so say that it was passed over."""
+        rows = np.flatnonzero(head.is_number[:top].sum(axis=1) > 1).tolist()
+        if len(rows) > 1:
+            place, spell = self._grid.place, self._options.spell
+            start = head.lines[rows[0] - head.follows(rows[0])]
+            self.notes.append(
+                f"A narrower table starts on {place} {start}, and the one on {place} {self.top} is "
+                f"read. Pass {spell('header', self.top)} to confirm that, or "
+                f"{spell('header', start)} for the other."
+            )
 
     def _take_index_names(self, head: Head, body: list[int], certain: bool) -> None:
         """Below a header of several lines, pandas gives the row labels' names a line of theirs."""

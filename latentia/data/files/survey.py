@@ -81,12 +81,14 @@ def survey(source: Source, options: Options) -> Plan:
     lists = [j for j in lists if j in free]
     unfitted = {*identifiers, *lists}
     numeric = [j for j in numeric if j not in unfitted]
-    labels = asked
+    labels, words = asked, {j: _few_words(samples[j]) for j in text}
     if options.row_labels is None:
-        labels = sorted([*fixed, *identifiers, *text][: max(_MOST_LABELS, len(fixed))])
+        answers = _shared(words.values(), _MOST_LABELS + 1)
+        others = [j for j in text if len(words[j] & answers) < 2]
+        labels = sorted([*fixed, *identifiers, *others][: max(_MOST_LABELS, len(fixed))])
     labels = [j for j in labels if j not in chosen]
 
-    in_words = _words_advice((samples[j] for j in text), 2 if numeric else 1, options)
+    in_words = _words_advice(_shared(words.values(), 2 if numeric else 1), options)
     if empty := [names[j] for j in numeric if kinds[j] == "empty"]:
         raise _refusal(f"No value is observed in column {listing(empty)}. Leave it out.", source)
     if not numeric:
@@ -203,23 +205,26 @@ def _kind(column: Column, given: Notation) -> Literal["numbers", "text", "empty"
     return "numbers" if by_cells or 2 * len(numbers) >= len(counts) else "text"
 
 
-def _words_advice(texts: Iterable[Column], fewest_columns: int, options: Options) -> str:
-    """For columns that share a few words, as the items of a questionnaire do."""
-    columns: Counter[str] = Counter()
-    for column in texts:
-        if not isinstance(column, pd.Series) and len(words := set(column)) <= min(
-            _MOST_ANSWERS, len(column) - 1
-        ):
-            columns.update(
-                {cells.tidy(word) for word in words if cells.spelling(word) not in cells.MISSING}
-            )
-    shared = sorted(word for word, count in columns.items() if count >= fewest_columns)
+def _few_words(column: Column) -> set[str]:
+    """Those of a column in which a few words recur, and otherwise none."""
+    if isinstance(column, pd.Series) or len(set(column)) > min(_MOST_ANSWERS, len(column) - 1):
+        return set()
+    return {cells.tidy(word) for word in set(column) if cells.spelling(word) not in cells.MISSING}
+
+
+def _shared(words: Iterable[set[str]], fewest_columns: int) -> set[str]:
+    """What so many columns have in common, as the items of a questionnaire do."""
+    columns = Counter(word for own in words for word in own)
+    return {word for word, count in columns.items() if count >= fewest_columns}
+
+
+def _words_advice(shared: set[str], options: Options) -> str:
     if len(shared) < 2:
         return ""
     example = options.spell("levels", ["Never", "Sometimes", "Often"])
     return (
-        f" To fit answers in words ({listing(shared, _MOST_ANSWERS)}), list them from lowest to "
-        f"highest, as in {example}."
+        f" To fit answers in words ({listing(sorted(shared), _MOST_ANSWERS)}), list them from "
+        f"lowest to highest, as in {example}."
     )
 
 

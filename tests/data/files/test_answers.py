@@ -248,3 +248,10 @@ def test_ticked_boxes_among_whole_numbers(saved, answers):
 def test_one_quoted_comma_does_not_make_thousands(saved):
     with pytest.raises(lt.DataError, match="decimals or thousands"):
         lt.read_table(saved('a,b\n4.884,5.125\n3.250,"2,75"\n6.001,4.999\n'))
+
+
+def test_items_in_words_do_not_label_the_rows(saved, answers):
+    worded = answers.map(lambda code: ["no", "perhaps", "yes"][code % 3])
+    worded = worded.assign(sex=["F", "M"] * 60, age=np.arange(120) % 50 + 18)
+    read, said = read_noting(saved(worded.to_csv(index=False)))
+    assert read.index.names == ["sex"] and "levels=" in said

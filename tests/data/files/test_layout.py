@@ -105,6 +105,16 @@ def test_stacked_tables(saved, table, X, between, names):
     assert lt.read_table(path, **advice(said, "header")).equals(second)
 
 
+def test_a_narrow_table_above_a_wide_one_is_not_passed_over_in_silence(saved, table, X):
+    wide = pd.DataFrame(X[60:90].round(4), columns=list("uvwxyz"))
+    narrow = table[["a", "b"]][:8]
+    path = saved(narrow.to_csv(index=False) + "\n" + wide.to_csv(index=False))
+    read, said = read_noting(path)
+    assert read.equals(wide) and "header=1 for the other" in said
+    assert lt.read_table(path, **advice(said, "header")).equals(wide)
+    assert read_noting(path, header=1)[0].equals(narrow)
+
+
 def test_a_second_table_is_found_wherever_a_block_ends(saved, table, monkeypatch):
     monkeypatch.setattr(delimited, "_FEWEST_PLAIN_LINES", 1)
     monkeypatch.setattr(delimited, "BLOCK_CELLS", 1)
