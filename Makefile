@@ -2,16 +2,19 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+QUICKLY := OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile --compile-lightly
 
-.PHONY: demo test test-long test-calibration lint manual notebooks evidence benchmarks
+.PHONY: demo test test-slow test-long test-calibration lint manual notebooks evidence benchmarks
 
 demo: $(VENV)/.has-core
 	$(BIN)/latentia factor latentia/data/examples/holzinger_swineford.csv \
 		--columns x1:x9 --factors 3 --method mcmc --report report.html
 
 test: $(VENV)/.has-test
-	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadfile \
-		-m "not long and not calibration" --compile-lightly $(TESTS)
+	$(QUICKLY) -m "not slow and not long and not calibration" $(TESTS)
+
+test-slow: $(VENV)/.has-test
+	$(QUICKLY) -m "slow and not long and not calibration" $(TESTS)
 
 test-long: $(VENV)/.has-test
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m pytest -q -n 2 --dist loadscope -m long \

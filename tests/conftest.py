@@ -35,6 +35,15 @@ def pytest_configure(config):
             os.environ.update(flags)
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """The cases that `slow(but=[...])` lists by id stay among the quick tests."""
+    for item in items:
+        mark = item.get_closest_marker("slow")
+        if mark and mark.kwargs and item.callspec.id in mark.kwargs["but"]:
+            item.own_markers.remove(mark)
+
+
 @pytest.fixture
 def X():
     """200 rows of two factors with three columns each."""

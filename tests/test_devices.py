@@ -35,6 +35,7 @@ assert runtime.map_in_threads(device, range(2)) == [0, 0]
 """
 
 
+@pytest.mark.slow
 def test_the_callers_default_device_reaches_every_thread():
     flags = {"XLA_FLAGS": "--xla_force_host_platform_device_count=2", "JAX_PLATFORMS": "cpu"}
     subprocess.run([sys.executable, "-c", ON_THE_SECOND_DEVICE], check=True, env=os.environ | flags)
@@ -80,11 +81,13 @@ MODELS = {
 HIGHEST = {(jax.lax.Precision.HIGHEST,) * 2}
 
 
+@pytest.mark.slow(but=["principal_axes", "kernel_axes"])
 @pytest.mark.parametrize("name", FUNCTIONS)
 def test_functions_and_their_gradients_ask_for_full_precision(name):
     assert set(precisions(jax.make_jaxpr(with_gradient(FUNCTIONS[name]))(ROWS))) == HIGHEST
 
 
+@pytest.mark.slow(but=["low rank", "items"])
 @pytest.mark.parametrize("name", MODELS)
 def test_models_and_their_gradients_ask_for_full_precision(name):
     def draw():

@@ -130,6 +130,7 @@ def test_these_guards_notice_a_breach():
     assert borrowed(ast.parse(text)) == {"a._b", "_c", "_d"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model", ["FactorAnalysis(2)", "PPCA(2)", "SphericalMixture(2)", "FullGaussian()"]
 )

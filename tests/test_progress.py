@@ -128,6 +128,7 @@ def calls(tmp_path_factory):
     }
 
 
+@pytest.mark.slow(but=["report", "transform"])
 @pytest.mark.parametrize(
     "name",
     [

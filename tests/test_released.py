@@ -50,6 +50,7 @@ def breaks(current):
             yield from (f"{owner} {name} {word}" for word in words)
 
 
+@pytest.mark.slow
 def test_released_names_arguments_and_flags_stay():
     broken = list(breaks(surface()))
     assert [own for own in broken if not any(fnmatchcase(own, x) for x in CHANGED)] == []

@@ -26,6 +26,7 @@ assert counts() == before
 """
 
 
+@pytest.mark.slow
 def test_overlapping_fits_leave_blas_as_they_found_it(monkeypatch):
     monkeypatch.setenv("OPENBLAS_NUM_THREADS", "2")
     subprocess.run([sys.executable, "-c", OVERLAPPING], check=True)
@@ -52,6 +53,7 @@ assert forked(count) == 100
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="needs fork")
 def test_a_forked_worker_gets_a_result_or_is_told_to_spawn():
     subprocess.run([sys.executable, "-c", FORKING], check=True)
@@ -71,6 +73,7 @@ assert sites["x"]["fn"].log_factor == 2
 """
 
 
+@pytest.mark.slow
 def test_lazy_stand_ins_for_jax_and_numpyro_do_no_harm():
     subprocess.run([sys.executable, "-c", STAND_INS], check=True)
 

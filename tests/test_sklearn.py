@@ -39,12 +39,14 @@ def test_estimator_checks(estimator, check):
     check(estimator)
 
 
+@pytest.mark.slow(but=["FactorAnalysis()", "GaussianMixture()"])
 @on_noise
 @pytest.mark.parametrize("estimator", ESTIMATORS, ids=str)
 def test_column_names_are_checked(estimator):
     estimator_checks.check_dataframe_column_names_consistency(str(estimator), estimator)
 
 
+@pytest.mark.slow(but=["PPCA()"])
 @on_noise
 @pytest.mark.parametrize("estimator", TRANSFORMERS, ids=str)
 def test_output_columns_have_names(estimator):
@@ -83,6 +85,7 @@ def test_all_components_give_the_rows_back(X):
     np.testing.assert_allclose(pca.inverse_transform(pca.fit_transform(X)), X, atol=1e-12)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("estimator", [estimators.FactorAnalysis(), estimators.PPCA()], ids=str)
 def test_grid_search_finds_two_factors(X, estimator):
     search = GridSearchCV(estimator, {"n_factors": [0, 1, 2]}, cv=FOLDS, error_score="raise")
@@ -108,6 +111,7 @@ def test_a_pipeline_takes_gaps(X):
     assert cross_val_score(pipeline, X, high, cv=2, error_score="raise").min() > 0.9
 
 
+@pytest.mark.slow
 def test_a_precomputed_kernel_is_split_on_both_axes(B, y):
     pipeline = make_pipeline(estimators.KernelPCA(2, kernel="precomputed"), LogisticRegression())
     assert cross_val_score(pipeline, rbf_kernel(B, gamma=0.05), y, cv=2).min() == 1

@@ -56,6 +56,7 @@ def test_signatures(name):
     assert set(theirs) <= set(ours) and ours[0] == theirs[0]
 
 
+@pytest.mark.slow(but=["{'whiten': True}", "{'n_components': 'mle'}"])
 @pytest.mark.parametrize(
     "options",
     [
@@ -89,6 +90,7 @@ def test_pca_of_sparse_rows():
     assert_same_attributes(*both("PCA", sparse.csr_array(TRAIN)), atol=1e-7)
 
 
+@pytest.mark.slow(but=["2", "5", "7"])
 @pytest.mark.parametrize(
     "options",
     [
@@ -187,6 +189,7 @@ def test_samples_come_cluster_by_cluster_and_differ_without_a_random_state():
     assert (ours.sample(50)[0] != rows).all()
 
 
+@pytest.mark.slow(but=["neighbours", "precomputed"])
 @pytest.mark.parametrize(
     ("rows", "options"),
     [
@@ -213,6 +216,7 @@ def test_affinity_auto_is_latentias_own_clustering():
     assert_array_equal(ours.predict(NEW), expected.predict(NEW))
 
 
+@pytest.mark.slow
 def test_a_bandwidth_that_links_no_rows_is_refused_and_can_come_from_the_data():
     with pytest.raises(lt.DataError, match="leave it as None"):
         estimators.SpectralClustering(3).fit(BLOBS * 100)

@@ -15,6 +15,7 @@ from tests.dense.mixture import shaped_rows
 pytestmark = pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 
 
+@pytest.mark.slow(but=["spherical"])
 @pytest.mark.parametrize("kind", ["full", "tied", "diag", "spherical"])
 def test_gaussian_mixture(kind):
     rows, options = shaped_rows(300)[0], {"n_components": 2, "covariance_type": kind}

@@ -40,7 +40,8 @@ from latentia.models.factor.syntax import (
     parse,
     refusal,
 )
-from latentia.results.factor.estimate import FactorEstimate, most_strained
+from latentia.results.factor.estimate import FactorEstimate
+from latentia.results.factor.estimate_errors import most_strained
 from latentia.results.invariance import Invariance
 from latentia.runtime import counted_off, shows_progress
 

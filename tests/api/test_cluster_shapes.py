@@ -35,6 +35,7 @@ def parameters(fit):
     return fit.weights.to_numpy(), fit.means.to_numpy(), scatters, fit.tail_df
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["iris", "wine"])
 def test_reference_optima(name):
     case = reference.case(f"{name}_mixture_shapes")
@@ -53,6 +54,7 @@ def test_reference_optima(name):
                 reference.assert_matches(case, field, value, own[field])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize(
     ("shared", "df", "gaps"),
@@ -99,6 +101,7 @@ def test_em_climbs_and_its_sums_give_the_gradient(name, shared, df, gaps):
     assert slope == pytest.approx((ends[0] - ends[1]) / 2, rel=1e-4, abs=1e-11)
 
 
+@pytest.mark.slow(but=["inf-diagonal", "9.0-spherical"])
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.parametrize("df", [np.inf, 9.0])
 def test_imputation_and_simulation_follow_the_conditionals(name, df):
@@ -130,6 +133,7 @@ def test_imputation_and_simulation_follow_the_conditionals(name, df):
     assert_allclose((fit.sample(20_000).cov() - total) / np.outer(sds, sds), 0, atol=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES[1:])
 def test_units_counts_streams_and_distance_change_nothing(name):
     (rows, labels), model = dense.shaped_rows(200, gaps=0.05), model_of(name)
@@ -148,6 +152,7 @@ def test_units_counts_streams_and_distance_change_nothing(name):
     assert_allclose(far.covariances, near.covariances, rtol=1e-3, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_the_choice_ignores_units(X):
     rows = X + 8 * (np.arange(200) % 2)[:, None]
     for name in ("diagonal", "full"):
@@ -161,6 +166,7 @@ def test_the_choice_ignores_units(X):
         assert plain.table["shape"].equals(stretched.table["shape"])
 
 
+@pytest.mark.slow(but=["diagonal"])
 @pytest.mark.parametrize("name", NAMES[1:])
 def test_a_flat_cluster_is_flagged_and_wins_nothing(name):
     rows, labels = dense.shaped_rows(120)
@@ -175,6 +181,7 @@ def test_a_flat_cluster_is_flagged_and_wins_nothing(name):
     assert np.isfinite(post.covariances).all() and np.isfinite(post.score_samples(rows)).all()
 
 
+@pytest.mark.slow
 def test_fewer_rows_than_columns():
     rows = np.random.default_rng(0).normal(size=(16, 12)) + 30 * (np.arange(16) % 2)[:, None]
     assert lt.GaussianMixture(2).fit_ml(rows).degenerate
@@ -183,6 +190,7 @@ def test_fewer_rows_than_columns():
     assert choice.best == 2 and not choice.fits[2].degenerate and choice.table["full"][2] == np.inf
 
 
+@pytest.mark.slow
 def test_select_chooses_count_and_shape(iris):
     choice = lt.select(lt.GaussianMixture, iris, range(1, 5))
     best = choice.fits[choice.best]
@@ -219,6 +227,7 @@ def test_each_cluster_is_a_rotated_factor_model():
     assert fit.factor_model(0).rotate("oblimin").rotation == "oblimin"
 
 
+@pytest.mark.slow
 def test_the_factor_shape_forms_no_square_matrix():
     rows, labels = dense.shaped_rows(60, d=4_000)
     tracemalloc.start()

@@ -58,6 +58,7 @@ def test_robust_indices_with_gaps_estimate_those_of_the_complete_rows():
     assert 1 - part.cfi_robust == pytest.approx(1 - whole.cfi, rel=0.2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [False, True])
 @pytest.mark.parametrize(
     "model", [lt.FactorAnalysis(syntax=ONE), lt.FactorAnalysis(1), lt.PPCA(1)], ids=type
@@ -134,6 +135,7 @@ def test_it_is_said_and_saved_without_a_label(pupils, tmp_path):
     assert "sandwich" not in page and "delta method" not in page
 
 
+@pytest.mark.slow(but=["stated3-few", "stated4-plain"])
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize(
     ("stated", "kind"),
@@ -170,6 +172,7 @@ def test_each_resample_has_the_estimates_of_a_fit_to_it(pupils, stated, kind):
         assert_allclose(table[columns], summary, 1e-4, 1e-4)
 
 
+@pytest.mark.slow(but=["None-options1", "None-options2", "sex-options4"])
 @pytest.mark.filterwarnings("ignore:A group has only 25 clusters")
 @pytest.mark.parametrize(
     ("group", "options"),

@@ -148,6 +148,9 @@ def cells():
         yield pytest.param(structure, kind, grouped, engine, id=name, marks=marks)
 
 
+@pytest.mark.slow(
+    but=["residual-student-fit_ml", "residual-items-groups-fit_wls", "pattern-items-fit_ml"]
+)
 @pytest.mark.parametrize(("structure", "kind", "grouped", "engine"), list(cells()))
 def test_each_cell_answers_or_is_refused_by_name(structure, kind, grouped, engine, tmp_path):
     family, options = STRUCTURES[structure]

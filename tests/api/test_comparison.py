@@ -30,6 +30,7 @@ def test_the_full_gaussians_posterior_predictive_is_a_multivariate_t(X):
     assert_allclose(post.score_samples(X[:5]), exact, atol=0.06)
 
 
+@pytest.mark.slow
 def test_the_full_gaussian_handles_gaps(X):
     X[np.random.default_rng(0).random(X.shape) < 0.1] = np.nan
     fit, post = lt.FullGaussian().fit_ml(X), lt.FullGaussian().fit_mcmc(X, num_samples=250)
@@ -51,6 +52,7 @@ def test_subsampled_loo_is_within_its_stated_error():
     assert abs(part.elpd - full.elpd) < 4 * part.subsampling_se < 15
 
 
+@pytest.mark.slow
 def test_loo_names_a_row_that_it_cannot_judge(X):
     X[7, 0] = 30
     with pytest.warns(lt.LatentiaWarning):
@@ -58,6 +60,7 @@ def test_loo_names_a_row_that_it_cannot_judge(X):
     assert "(7)" in loo.warnings[0]
 
 
+@pytest.mark.slow
 @QUIET
 def test_the_true_family_wins(X, B):
     models = {
@@ -113,6 +116,7 @@ def test_held_out_rows_rank_any_fits(X):
     assert table.loc["ml", "error"] == pytest.approx(((test - rebuilt) ** 2).sum(axis=1).mean())
 
 
+@pytest.mark.slow
 def test_incomparable_fits_are_refused(X):
     fit = FA.fit_ml(X)
     for other in (10 * X, X[1:], lt.Moments.from_data(10 * X)):

@@ -84,6 +84,7 @@ def test_inequalities_give_the_best_point_that_obeys_them(rows, inequalities, bi
     assert fit.fit_indices["df"] == 0
 
 
+@pytest.mark.slow
 def test_a_posterior_under_an_equation_is_that_of_the_regression_that_is_left(rows):
     post = lt.FactorAnalysis(syntax=f"{REGRESSION}a + b + c == 1").fit_mcmc(rows)
     design = np.column_stack([rows[["v", "w"]].sub(rows["u"], axis=0), np.ones(200)])
@@ -109,6 +110,7 @@ def test_a_factor_keeps_the_signs_that_its_equations_allow(hs):
     assert (model.fit_ml(hs.assign(x1=-hs["x1"])).loadings["f"][:3] * [1, -1, -1] > 0).all()
 
 
+@pytest.mark.slow
 def test_an_equation_across_groups_is_saved_and_holds_in_each_part(hs, tmp_path):
     grouped = hs.assign(half=np.arange(len(hs)) % 2)
     text = "f =~ x1 + c(k, m)*x2 + x3; k == 2*m"

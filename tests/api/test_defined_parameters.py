@@ -74,6 +74,7 @@ def test_r_squared_is_that_of_the_regression(mediation, ml, halves):
         assert_allclose(fit.r_squared, fit.communalities, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_it_is_printed_saved_and_reported(mediation, tmp_path):
     text = repr(mediation)
     assert "indirect := a*b" in text and "R squared" in text
@@ -91,6 +92,7 @@ def test_no_p_value_prints_as_zero(hs):
     assert "<1e-300" in lines["far"] and re.search(r" \d\.\d\de-04 ", lines["near"])
 
 
+@pytest.mark.slow(but=["items-fit_wls"])
 @pytest.mark.parametrize(
     ("kind", "engine"), [*((kind, "fit_ml") for kind in ROWS), ("items", "fit_wls")]
 )

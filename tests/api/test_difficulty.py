@@ -17,6 +17,7 @@ def answers(n, p, q, cuts, correlation=0.3, loading=0.85):
     return np.column_stack([np.digitize(y[:, j], cuts[j % len(cuts)]) for j in range(p)]) * 1.0
 
 
+@pytest.mark.slow(but=["800-8-1-cuts1"])
 @pytest.mark.parametrize(
     ("n", "p", "q", "cuts"),
     [(1500, 10, 1, EASY_AND_HARD), (800, 8, 1, FLOOR_AND_CEILING), (1500, 16, 2, EASY_AND_HARD)],
@@ -27,18 +28,21 @@ def test_difficulty_is_no_factor(n, p, q, cuts):
     assert "difficulty_factors" in [finding.code for finding in found.findings]
 
 
+@pytest.mark.slow(but=["options1"])
 @pytest.mark.parametrize("options", [{}, {"ordinal": True}])
 def test_empty_cells_make_no_factor(options):
     rows = answers(300, 12, 1, EASY_AND_HARD)
     assert lt.select(lt.FactorAnalysis, rows, [1, 2], **options).best == 1
 
 
+@pytest.mark.slow
 def test_factors_that_parallel_analysis_merges_are_kept():
     rows = answers(1000, 12, 2, FLOOR_AND_CEILING, correlation=0.8, loading=0.8)
     assert np.linalg.eigvalsh(lt.polychoric(rows).correlations)[-2] < 1.1
     assert lt.select(lt.FactorAnalysis, rows, [1, 2, 3]).best == 2
 
 
+@pytest.mark.slow
 def test_blocks_counts_and_gaps():
     rows = answers(1500, 8, 1, EASY_AND_HARD)
     patterns, counts = np.unique(rows, axis=0, return_counts=True)
@@ -54,6 +58,7 @@ def test_measurements_still_take_one_pass(X):
     assert lt.select(lt.FactorAnalysis, iter(np.split(X, 4)), [1, 2]).best == 2
 
 
+@pytest.mark.slow(but=["options0"])
 @pytest.mark.parametrize("options", [{"goal": "prediction"}, {"loo": True}])
 def test_a_density_may_not_count_them(options):
     with pytest.raises(lt.DataError, match="ordinal=True"):
@@ -72,6 +77,7 @@ def test_an_answer_that_a_fold_never_saw_is_not_scored():
     assert np.isfinite(chosen.table.loc[1, "elpd"])
 
 
+@pytest.mark.slow
 def test_a_fold_that_cannot_be_fitted_is_named():
     rows = answers(60, 4, 1, [[0]], loading=0.6)
     rows[:, 0] = np.arange(60) == 7

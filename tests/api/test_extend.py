@@ -93,6 +93,7 @@ def reloaded(post, data, folder, **options):
     return lt.load(folder / "fit.nc", rows=None if data is MATRIX else data, **options)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 def test_the_chains_go_on_alike_in_memory_and_from_a_file(name, tmp_path):
     model, data, options = CASES[name]
@@ -162,6 +163,7 @@ def test_nuts_keeps_its_tuning_and_compiles_nothing_more(compilations):
     assert steps.shape == (2, 60) and (steps == steps[:, :1]).all() and not compilations
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "turn",
     [
@@ -188,6 +190,7 @@ def test_axes_that_the_prior_fixed_stay_fixed_or_stay_left():
     assert_array_equal(post.extend(30).draws["loadings"][:, :40], post.draws["loadings"])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [4, 30])
 def test_the_advice_to_draw_more_is_enough(count):
     post = lt.FactorAnalysis(1).fit_mcmc(ROWS.iloc[:, 3:], num_samples=count, thin=1)
@@ -196,6 +199,7 @@ def test_the_advice_to_draw_more_is_enough(count):
     assert not post.converged and longer.converged and "extend" not in repr(longer)
 
 
+@pytest.mark.slow
 def test_a_default_run_that_would_fail_for_its_length_alone_goes_on_further_apart():
     """A column that half the rows lack makes a full Gaussian's chain slow."""
     rows = ROWS[["x4", "x5"]].assign(x5=ROWS["x5"][:70])
@@ -207,6 +211,7 @@ def test_a_default_run_that_would_fail_for_its_length_alone_goes_on_further_apar
     assert set(np.diff(np.flatnonzero(kept))) == {spacing} and kept[-1]
 
 
+@pytest.mark.slow
 def test_a_fit_of_scaled_columns_still_takes_rows_in_their_own_units(tmp_path):
     scaled = TWO.fit_mcmc((ROWS - 1) / 2, **SHORT)
     post = with_scaling(scaled, dict.fromkeys(ROWS, (1.0, 2.0)))
@@ -219,6 +224,7 @@ def test_a_pickled_posterior_goes_on():
     assert pickle.loads(pickle.dumps(post)).extend(5).draws.identical(post.extend(5).draws)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "make",
     [
@@ -267,6 +273,7 @@ def test_a_prior_that_no_file_can_hold_is_asked_for(tmp_path):
     assert again.draws.identical(post.extend(10).extend(10).draws)
 
 
+@pytest.mark.slow
 def test_what_cannot_go_on_says_why_and_what_to_do(tmp_path):
     post = TWO.fit_mcmc(ROWS, **SHORT)
     for count in (0, 2.5, True, None):
@@ -286,6 +293,7 @@ def test_what_cannot_go_on_says_why_and_what_to_do(tmp_path):
         assert "extend" not in repr(each.rotate("quartimax"))
 
 
+@pytest.mark.slow(but=["clusters", "items_in_groups", "paths"])
 @pytest.mark.parametrize("path", sorted((FOLDER / "chains3").glob("*.nc")), ids=lambda x: x.stem)
 def test_chains_that_format_3_saved_run_on(path):
     """A sampler's state is part of the file format, so these files are never replaced."""

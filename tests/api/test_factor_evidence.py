@@ -83,6 +83,7 @@ def test_no_factors_with_gaps_and_weights_meet_a_grid_at_every_scale():
         assert_close(post.evidence(prior_scale=scale), expected)
 
 
+@pytest.mark.slow
 def test_a_surplus_factor_under_the_pooled_prior():
     rows, rng = few_rows(5), np.random.default_rng(0)
     post = lt.FactorAnalysis(2, priors=narrow()).fit_mcmc(rows)
@@ -104,6 +105,7 @@ def test_a_prior_that_tells_rotations_apart():
     assert_is_mean_over_prior(post.evidence(), under_narrow(rows, loadings, rng))
 
 
+@pytest.mark.slow(but=["0.3"])
 @pytest.mark.parametrize("loc", [0.0, 0.3])
 def test_a_pattern_counts_every_sign_of_its_factors(loc):
     rows, rng = pd.DataFrame(few_rows(4), columns=list("abcd")), np.random.default_rng(0)
@@ -217,6 +219,7 @@ def post(rows):
     return lt.FactorAnalysis(1).fit_mcmc(rows)
 
 
+@pytest.mark.slow
 def test_the_error_is_the_spread_over_seeds(post):
     found = [post.evidence(seed) for seed in range(30)]
     spread = np.std([own.log_evidence for own in found], ddof=1)
@@ -231,6 +234,7 @@ def test_units_move_it_by_their_jacobian(post, rows):
     assert_close(moved, own.log_evidence - len(rows) * np.log(units).sum(), own.error)
 
 
+@pytest.mark.slow
 def test_moments_and_files_give_the_same(post, rows, tmp_path):
     own = post.evidence()
     of_moments = lt.FactorAnalysis(1).fit_mcmc(lt.Moments.from_data(rows)).evidence()

@@ -22,6 +22,7 @@ def test_a_large_offset_moves_only_the_mean(X):
         assert_allclose(moved.score_samples(rows + offset), plain.score_samples(rows), atol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "change",
     [
@@ -35,6 +36,7 @@ def test_any_number_type_is_its_double_cast(X, change):
     assert FA.fit_ml(change(X)).loadings.equals(FA.fit_ml(change(X).astype(float)).loadings)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("units", [[1e6, 1, 1, 1, 1, 1], [1e-8] * 6])
 def test_default_priors_follow_the_units(X, units):
     plain, scaled = FA.fit_mcmc(X), FA.fit_mcmc(X * units + [1e9 * units[0], 0, 0, 0, 0, 0])
@@ -89,6 +91,7 @@ def test_a_copied_column_is_found_in_a_wide_table():
         FA.fit_ml(np.c_[rows, -2 * rows[:, 7]])
 
 
+@pytest.mark.slow
 def test_few_rows(X):
     for model in (FA, lt.PPCA(2)):
         with pytest.raises(lt.DataError, match="no noise"):
@@ -99,6 +102,7 @@ def test_few_rows(X):
     assert np.isfinite(post.covariance).all(axis=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("count", [4, 7])
 def test_too_many_factors(X, count):
     with pytest.raises(lt.DataError, match="at most 3"):
@@ -142,6 +146,7 @@ def test_new_columns_are_matched_by_name(hs):
         fit.transform(hs.rename(columns={"x1": "y"}))
 
 
+@pytest.mark.slow
 def test_a_pure_noise_column_first_changes_nothing(X):
     noise = np.random.default_rng(5).normal(size=(200, 1))
     first, last = FA.fit_mcmc(np.c_[noise, X]), FA.fit_mcmc(np.c_[X, noise])
@@ -154,6 +159,7 @@ def test_draws_that_cannot_fit_in_memory_are_refused_at_once(X):
         FA.fit_mcmc(X, num_samples=10**10)
 
 
+@pytest.mark.slow
 def test_importing_and_fitting_leave_jax_as_it_was():
     program = """
 import os, jax, jax._src.xla_bridge as bridge

@@ -34,6 +34,7 @@ def assert_indices(case, fit, expected):
         assert_matches(case, name, indices[name], expected[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["hs", "bfi", "dow30", "swiss_heywood", "ability", "harman74"])
 def test_maximum_likelihood(name):
     case = reference.case(f"{name}_fa_ml")
@@ -151,6 +152,7 @@ def test_mcmcpack_posterior(sampler):
         assert_matches(case, f"uniqueness_{name}", value, case["expected"][f"uniqueness_{name}"])
 
 
+@pytest.mark.slow
 def test_default_sampler_converges_on_bfi():
     post = lt.FactorAnalysis(5).fit_mcmc(reference.frame(reference.case("bfi_fa_ml")))
     diagnosis = post.diagnose()
@@ -211,6 +213,7 @@ def test_exchange_rate_solution(exchange_rates):
     assert_allclose(fit.fit_indices[["chisq_bartlett", "df"]], [2.05, 4], atol=0.005)
 
 
+@pytest.mark.slow
 def test_exchange_rate_criteria(exchange_rates):
     from latentia.checks.criteria import singular_bic
 

@@ -40,6 +40,7 @@ def statistics(rows):
     return np.array(observed), weights**-0.5, linalg.block_diag(*among)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("size", "n_groups", "steps"),
     [(2, 4, [0, 3, 4]), (3, 2, [0, 2, 3, 4]), (6, 2, [0, 1, 2, 3, 4])],
@@ -77,6 +78,7 @@ def test_errors_are_the_dense_sandwich():
     assert_allclose(table.query("free and lhs == 'f' and op != '=~'")["se"], expected, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_moved_threshold_is_named_with_its_robust_score_and_can_be_freed():
     def change(x, z, cuts):
         cuts[3][2] += 0.25
@@ -94,6 +96,7 @@ def test_a_moved_threshold_is_named_with_its_robust_score_and_can_be_freed():
     assert freed["df_diff"] == row["df_diff"] - 2 and freed["pvalue_diff"] > 0.01
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("item", [0, 2])
 def test_a_weaker_loading_is_named_even_if_it_is_the_marker(item):
     def change(x, z, cuts):
@@ -104,6 +107,7 @@ def test_a_weaker_loading_is_named_even_if_it_is_the_marker(item):
     assert table.loc["metric", "pvalue_diff"] < 1e-3 < table.loc["thresholds", "pvalue_diff"]
 
 
+@pytest.mark.slow(but=["sizes0-free0-df0-marker", "sizes1-free1-df1-marker"])
 @pytest.mark.parametrize("scale_by", ["marker", "variance"])
 @pytest.mark.parametrize(
     ("sizes", "free", "df"),
@@ -127,6 +131,7 @@ def test_items_without_a_common_scale_wait_so_that_the_steps_are_nested(sizes, f
         assert f"The metric model leaves '{ladder.deferred['metric'][0]}'" in repr(ladder)
 
 
+@pytest.mark.slow
 def test_binary_items_under_a_second_order_factor_wait_too():
     syntax = "a =~ y0 + y3 + y6; b =~ y1 + y4 + y7; c =~ y2 + y5 + y8; g =~ a + b + c"
     table = lt.invariance(model(syntax), dense.answers([2] * 9, n=1500, q=3)).table
@@ -134,6 +139,7 @@ def test_binary_items_under_a_second_order_factor_wait_too():
     assert_allclose(table["chisq"].iloc[1:3], table["chisq"].iloc[0], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_the_ladder_passes_over_the_rows_once_and_is_saved_without_them(monkeypatch, tmp_path):
     rows, passes, gamma = dense.answers([4] * 5), [], sampling_error._gamma
     monkeypatch.setattr(sampling_error, "_gamma", lambda *args: passes.append(1) or gamma(*args))
@@ -170,6 +176,7 @@ def test_the_difference_test_ignores_the_order_and_units_of_columns():
     assert other == pytest.approx(test(ONE, rows), rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fit_wls", "fit_ml"])
 def test_groups_that_share_nothing_are_fitted_as_if_apart(method):
     rows, items = dense.answers([2, 3, 0, 5, 4]), ["y0", "y1", "y3", "y4"]
@@ -181,6 +188,7 @@ def test_groups_that_share_nothing_are_fitted_as_if_apart(method):
         assert fit.log_likelihood == pytest.approx(sum(one.log_likelihood for one in apart))
 
 
+@pytest.mark.slow
 def test_the_likelihood_of_groups_is_the_dense_maximum():
     rows = dense.answers([3] * 5, n=200)
     fit = model(equal=KINDS[:3]).fit_ml(rows)
@@ -203,6 +211,7 @@ def test_the_likelihood_of_groups_is_the_dense_maximum():
     assert fit.fit_indices["df"] == 2 * (3**5 - 1) - len(best.x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sign", [1, -1])
 def test_the_likelihood_with_a_residual_covariance_is_the_dense_maximum(sign):
     def change(x, z, cuts):

@@ -139,6 +139,7 @@ def rows():
     return survey(300, 4, gaps=0.1)
 
 
+@pytest.mark.slow(but=["y1 ~ age; y2 ~ y1 + treated; u ~ y1 + y2"])
 @pytest.mark.parametrize(
     "syntax", [MODELS["direct"], MODELS["probit"], "y1 ~ age; y2 ~ y1 + treated; u ~ y1 + y2"]
 )
@@ -193,6 +194,7 @@ def test_scores_and_new_rows_follow_the_predictors(rows):
     assert ((again["estimate"] - expected).abs() < 4 * again["se"]).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fit_wls", "fit_ml"])
 def test_weights_are_counts_and_effects_ignore_a_predictors_origin_and_unit(rows, method):
     fit, counts = getattr(model("y1 ~ age; y3 ~ y1 + treated; u ~ y3"), method), 1 + rows.index % 3
@@ -202,6 +204,7 @@ def test_weights_are_counts_and_effects_ignore_a_predictors_origin_and_unit(rows
         assert_allclose(*(x.query("op == '~'")[name] for x in (plain, moved)), rtol=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fit_wls", "fit_ml"])
 def test_an_exploratory_factor_is_the_stated_one_with_every_direct_effect(rows, method):
     rows, columns = rows.drop(columns=["site", "y5"]), "y1 + y2 + y3 + y4 + u"
@@ -217,6 +220,7 @@ def test_an_exploratory_factor_is_the_stated_one_with_every_direct_effect(rows, 
     assert_allclose(found.score_samples(rows), stated.score_samples(rows), atol=1e-3)
 
 
+@pytest.mark.slow(but=["equal0"])
 @pytest.mark.parametrize("equal", [[], ["thresholds", "loadings"], SHARED["equal"]])
 def test_the_jacobian_of_mediators_in_groups_is_that_of_differences(rows, equal):
     syntax = CHAIN.replace("f ~ age", "f ~ c(a, b)*age") + "; y2 ~ c(d, e)*treated; d == 9*a*b"

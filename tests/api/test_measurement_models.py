@@ -39,6 +39,7 @@ def schools(hs):
     )
 
 
+@pytest.mark.slow
 def test_factors_are_the_same_model_as_their_syntax(hs):
     listed = lt.FactorAnalysis(factors=HS_FACTORS)
     typed = lt.FactorAnalysis(syntax=THREE, scale_by="variance")
@@ -69,6 +70,7 @@ def test_a_scale_that_the_text_sets_is_not_set_again_unless_asked(hs, typed, sam
     assert both.fit_indices["df"] == by_variance
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("tails", "df"), [("normal", None), ("student", 5)])
 def test_gaps_and_weights_reach_the_optimum_of_a_dense_likelihood(gappy, tails, df):
     rows, weights = gappy[["x4", "x5", "x6", "x1"]][:120], 1 + np.arange(120) % 3
@@ -114,6 +116,7 @@ def test_moments_and_streams_give_the_fit_of_the_rows(hs):
         assert_allclose(numbers(fitted(LINKED, data)), wanted, atol=1e-6)
 
 
+@pytest.mark.slow
 @QUIET
 def test_units_change_no_standardised_number(schools):
     model = lt.FactorAnalysis(syntax=LINKED, group="school", equal=["loadings", "intercepts"])
@@ -157,6 +160,7 @@ def test_a_modification_index_foretells_the_refit():
         assert_allclose(list(found.iloc[0, 4:]), [test.chisq, 0.003], rtol=0.02)
 
 
+@pytest.mark.slow(but=["PPCA-2-varimax-options5"])
 @QUIET
 @pytest.mark.parametrize(
     ("family", "q", "rotation", "options"),
@@ -240,6 +244,7 @@ def test_grouped_fits_can_be_compared_and_cross_validated(schools):
     assert found.elpd == pytest.approx(wanted.sum(), abs=1e-3)
 
 
+@pytest.mark.slow
 def test_the_ladder_finds_the_item_that_is_biased():
     rng = np.random.default_rng(0)
     codes = np.arange(900) % 3
@@ -255,6 +260,7 @@ def test_the_ladder_finds_the_item_that_is_biased():
     assert list(partial.table["df_diff"][1:]) == [8, 6, 10]
 
 
+@pytest.mark.slow
 @QUIET
 def test_a_label_that_only_names_a_parameter_changes_no_step(schools):
     named = THREE.replace("x1", "m*x1").replace("x2", "a*x2").replace("x9", "b*x9")
@@ -312,12 +318,14 @@ def test_a_model_that_these_data_cannot_take_is_refused(hs, syntax, words):
         fitted(syntax, hs)
 
 
+@pytest.mark.slow
 @QUIET
 def test_a_posterior_of_an_unidentified_model_fails_that_verdict(hs):
     post = lt.FactorAnalysis(syntax="f =~ x1 + x2 + x3; x1 ~~ x2").fit_mcmc(hs, num_samples=50)
     assert not post.diagnose().identified and "x1 ~~ x2" in " ".join(post.diagnose().reasons)
 
 
+@pytest.mark.slow
 @QUIET
 @pytest.mark.parametrize("scale_by", ["variance", "marker"])
 def test_an_improper_solution_is_named_and_has_no_standard_error(scale_by):
@@ -397,6 +405,7 @@ def test_fits_that_cannot_be_nested_are_not_tested(hs):
             lt.likelihood_ratio_test(first, second)
 
 
+@pytest.mark.slow
 def test_a_whole_study_by_maximum_likelihood_loads_no_jax():
     program = f"""
 import sys, latentia as lt

@@ -48,6 +48,7 @@ def reference_model(case, fit):
     return lt.SphericalMixture(fit["count"], shared_variance=fit["shared"], priors=priors)
 
 
+@pytest.mark.slow(but=["2-dozen_rows"])
 @pytest.mark.parametrize("name", ["dozen_rows", "galaxies"])
 @pytest.mark.parametrize("at", [2, *(pytest.param(at, marks=long) for at in (0, 1, 3, 4))])
 def test_the_reference_cases(name, at):
@@ -147,6 +148,7 @@ def test_a_posterior_by_nuts_has_the_integral_over_its_two_parameters():
     assert_agrees(post.evidence(), np.log(exact))
 
 
+@pytest.mark.slow
 def test_weights_count_as_repeated_rows_and_an_empty_row_as_none():
     rows, weights = np.vstack([SPHERES[1:], [np.nan, np.nan]]), [1, 2, 1, 2, 1]
     found = unmixed(lt.GaussianMixture(2, covariance="diagonal"), rows, weights=weights)
@@ -189,6 +191,7 @@ def test_a_run_over_counts_has_the_probabilities_of_their_evidences(name, counts
     assert error.max() < 0.06 and np.all(np.abs(found - expected) < 4 * error + 1e-3)
 
 
+@pytest.mark.slow
 def test_one_count_of_such_a_run_has_the_evidence_of_so_many_components():
     shape = {"covariance": "spherical", "shared": True}
     post = lt.GaussianMixture(range(1, 4), **shape).fit_mcmc(SPHERES, num_samples=1_500, thin=1)
@@ -207,6 +210,7 @@ def test_select_weighs_counts_at_three_scales():
         np.testing.assert_allclose(table[f"probability{ending}"], softmax(exact), atol=0.06)
 
 
+@pytest.mark.slow
 def test_modes_that_no_chain_leaves_are_summed_whatever_their_share_of_the_chains():
     priors = {"means": dist.Normal(0.0, 10.0), "variances": dist.InverseGamma(2.0, 1.0)}
     model = lt.SphericalMixture(2, priors=lt.MixturePriors(units="absolute", **priors))

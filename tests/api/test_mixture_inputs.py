@@ -8,6 +8,7 @@ from tests.dense import mixture as dense
 TWO = lt.SphericalMixture(2)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "offset"), [(1, 0), (1, 1e9), (1e-5, 0), (1e-40, 0), (1e40, 0)])
 def test_offsets_and_units_move_only_what_they_should(scale, offset, B, y):
     rows = B * scale + offset
@@ -41,6 +42,7 @@ def test_a_column_that_is_wide_because_it_holds_the_clusters_is_no_fault(B, y):
     assert TWO.fit_ml(B + np.outer(y, [100, -8])).warnings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("k", [2, 3])
 @pytest.mark.parametrize("jitter", [0, 1e-9])
 def test_a_collapsed_cluster_never_wins_over_a_sound_fit(k, jitter, B):

@@ -28,6 +28,12 @@ def two_forms():
     return rows
 
 
+@pytest.mark.slow(
+    but=[
+        "A =~ s + t + u + v; B =~ w + x + y + z-True-marker",
+        "A =~ s + t + u + v; B =~ w + x + y + z; B ~ A-True-marker",
+    ]
+)
 @pytest.mark.parametrize("scale_by", ["marker", "variance"])
 @pytest.mark.parametrize(
     ("syntax", "is_open"),
@@ -45,6 +51,7 @@ def test_forms_that_share_no_column_are_judged_by_the_whole_model(syntax, is_ope
     assert ("unlinked_columns" in codes(fit)) == is_open
 
 
+@pytest.mark.slow
 def test_another_group_can_link_the_forms():
     rows = pd.concat([two_forms().assign(g="forms"), one_factor(seed=1).assign(g="whole")])
     for equal, is_open in [([], True), (["loadings"], False)]:
@@ -76,6 +83,7 @@ def test_paths_and_patterns_find_the_same_rival_modes():
         assert not modes.neglected(np.tile(stuck.swapaxes(0, 1), (2, 1, 1, 1)), 2)
 
 
+@pytest.mark.slow(but=["normal-variance"])
 @pytest.mark.parametrize("scale_by", ["marker", "variance"])
 @pytest.mark.parametrize("tails", ["normal", "student"])
 def test_em_scoring_and_a_stream_give_one_table(scale_by, tails):
@@ -101,6 +109,7 @@ def test_a_variance_on_its_boundary_has_no_error_anywhere(method):
     assert_allclose(fit.standard_errors["noise_variances"], listed)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [0.0, 0.1])
 def test_gaussian_fits_to_heavy_tails_are_told_so(gaps):
     for seed in range(10):
@@ -112,6 +121,7 @@ def test_gaussian_fits_to_heavy_tails_are_told_so(gaps):
     assert "heavy_tails" not in codes(lt.FactorAnalysis(1, tails="student").fit_ml(rows))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("how", [{"factors": {"A": NAMES}}, {"syntax": f"A =~ {'+'.join(NAMES)}"}])
 def test_the_sampler_that_ran_can_be_asked_for(how):
     model, options = lt.FactorAnalysis(**how), {"num_samples": 20, "num_chains": 1}

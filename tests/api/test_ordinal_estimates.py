@@ -85,6 +85,7 @@ def test_a_polyserial_correlation_maximises_its_likelihood(answers):
     assert found.correlations.iloc[0, 1] == pytest.approx(best, abs=1e-4)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [{"n_factors": 2}, {"factors": SCALES}])
 def test_likelihood_and_scores_of_a_mixed_table_with_gaps(answers, model):
     fit = lt.FactorAnalysis(**model, ordinal=ITEMS).fit_ml(answers)
@@ -116,6 +117,7 @@ def test_propagation_is_within_its_stated_error():
         lt.FactorAnalysis(factors=scales, ordinal=True).fit_ml(rows)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fit_wls", "fit_ml"])
 def test_standard_errors_are_the_spread_of_refits(method):
     model = lt.FactorAnalysis(1, ordinal=True)
@@ -163,6 +165,7 @@ def test_polars_enums_and_levels_from_a_file(tmp_path, answers):
         assert_allclose(lt.polychoric(data).correlations, lt.polychoric(rows).correlations)
 
 
+@pytest.mark.slow
 def test_streams_dask_and_counts_give_the_same_fit(answers):
     model = lt.FactorAnalysis(factors=SCALES, ordinal=ITEMS)
     twice = pd.concat([answers, answers], ignore_index=True)
@@ -180,6 +183,7 @@ def test_streams_dask_and_counts_give_the_same_fit(answers):
         model.fit_ml([twice[:70], twice[70:]])
 
 
+@pytest.mark.slow
 def test_simulated_and_imputed_answers_follow_the_fit(items_ml):
     rows = items_ml.sample(20_000)
     found = lt.polychoric(rows, ITEMS)
@@ -205,6 +209,7 @@ def test_categorical_omega_is_the_reliability_of_the_observed_sum(answers):
     assert omega == pytest.approx(np.corrcoef(sums)[0, 1], abs=0.005)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["fit_wls", "fit_ml"])
 @pytest.mark.parametrize(
     ("change", "code"),
@@ -229,6 +234,7 @@ def test_an_indefinite_matrix_is_said_and_not_smoothed():
     assert "indefinite_correlations" in codes(lt.FactorAnalysis(1, ordinal=True).fit_wls(rows))
 
 
+@pytest.mark.slow
 def test_selection_is_not_fooled_by_easy_and_hard_items():
     rng = np.random.default_rng(0)
     x = 0.8 * rng.normal(size=(1_500, 1)) + 0.6 * rng.normal(size=(1_500, 10))
@@ -241,6 +247,7 @@ def test_selection_is_not_fooled_by_easy_and_hard_items():
     assert held_out.best == 1
 
 
+@pytest.mark.slow
 def test_nested_and_unlike_fits(answers, items_ml):
     linked = "a =~ y0 + y2 + y4 + y6 + y3; b =~ y1 + y3 + y5 + y7"
     larger = lt.FactorAnalysis(syntax=linked, ordinal=ITEMS).fit_ml(answers)

@@ -35,6 +35,7 @@ def assert_same_posterior(first, second):
     assert_same_law(unrotated(first), unrotated(second))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("q", "columns", "error"), [(1, 6, 1e-5), (2, 8, 0.02)])
 @double_precision()
 def test_the_model_states_the_dense_likelihood(answers, q, columns, error):
@@ -52,6 +53,7 @@ def test_the_model_states_the_dense_likelihood(answers, q, columns, error):
     assert_allclose(site["fn"].log_prob(site["value"]), dense.log_densities(rows, at), atol=error)
 
 
+@pytest.mark.slow
 def test_the_model_simulates_categories():
     drawn = Predictive(ordinal_model, num_samples=40)(
         jax.random.key(0), None, (2, 4, 0), 1, n_rows=9
@@ -61,6 +63,7 @@ def test_the_model_simulates_categories():
     assert [np.unique(rows[..., j]).tolist() for j in (0, 1)] == [[0, 1], [0, 1, 2, 3]]
 
 
+@pytest.mark.slow
 @double_precision()
 def test_a_pass_over_many_rows_draws_the_population_moments():
     """The compiled pass at a large shape, beside what the model says that it must give."""
@@ -87,6 +90,7 @@ def test_the_default_posterior_is_sound_and_near_the_maximum(items_posterior, it
     assert_allclose(both["se_y"], both["se_x"], rtol=0.25)
 
 
+@pytest.mark.slow
 def test_loo_and_scores_integrate_each_draw(answers):
     model = lt.FactorAnalysis(factors=SCALES, ordinal=ITEMS)
     post = model.fit_mcmc(answers, num_chains=1, num_samples=100, thin=6)
@@ -99,6 +103,7 @@ def test_loo_and_scores_integrate_each_draw(answers):
     assert post.loo().elpd == pytest.approx(plain.sum(), abs=1.5)
 
 
+@pytest.mark.slow
 def test_pairs_show_a_missing_factor(answers, items_posterior):
     name = "pairs: rms residual correlation"
     post = lt.FactorAnalysis(1, ordinal=True).fit_mcmc(answers[ITEMS], num_samples=200, thin=6)
@@ -119,6 +124,7 @@ def test_priors_that_gibbs_cannot_take_are_refused(answers):
         )
 
 
+@pytest.mark.slow(but=["svi"])
 @pytest.mark.parametrize("engine", ["nuts", "svi"])
 def test_other_engines_agree_with_gibbs(engine):
     rows, model = dense.answers(300, [2, 3, 2, 2], q=1), lt.FactorAnalysis(1, ordinal=True)

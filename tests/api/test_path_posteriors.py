@@ -76,6 +76,7 @@ def test_the_default_posterior_passes_its_verdicts(post, grouped):
     assert post.priors["residual_correlations"] == "LKJ(1)"
 
 
+@pytest.mark.slow
 def test_a_large_matrix_gives_the_maximum_likelihood_answer_and_compiles_nothing(
     hs, post, compilations
 ):
@@ -85,6 +86,7 @@ def test_a_large_matrix_gives_the_maximum_likelihood_answer_and_compiles_nothing
     assert not compilations
 
 
+@pytest.mark.slow
 def test_many_rows_in_groups_give_the_maximum_likelihood_answer(grouped):
     parts = [part.sample(50, 1).assign(school=label) for label, part in grouped.groups.items()]
     rng = np.random.default_rng(0)
@@ -97,6 +99,7 @@ def test_many_rows_in_groups_give_the_maximum_likelihood_answer(grouped):
     assert_near_ml(*fits, 0.15, 0.08)
 
 
+@pytest.mark.slow
 def test_units_and_signs_of_columns_change_nothing(hs, post):
     times = np.array([-1e6, 1, 1, 1e-6, 1, 1, 1, 1, 1])
     other = MODEL.fit_mcmc(hs * times + 1e3, seed=1).draws
@@ -110,6 +113,7 @@ def test_units_and_signs_of_columns_change_nothing(hs, post):
     )
 
 
+@pytest.mark.slow
 def test_densities_scores_and_loo_are_those_of_the_dense_model(hs, post):
     densities = log_densities(post, hs)
     assert_allclose(post.score_samples(hs), special.logsumexp(densities, 0) - np.log(4_000), 1e-6)
@@ -154,6 +158,7 @@ def test_fit_indices_follow_their_definition(hs, post):
     assert f"RMSEA {found['rmsea'].mean():.3f} [" in repr(post)
 
 
+@pytest.mark.slow
 def test_fit_indices_of_every_kind_of_posterior_centre_near_maximum_likelihood(
     hs, gappy, schools, grouped, hs_posterior, ml
 ):
@@ -188,6 +193,7 @@ def test_each_group_is_a_posterior_of_its_own_rows(schools, grouped):
     assert grouped.loo().elpd < densities.sum() and "Grant-White" in repr(grouped)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [True, False])
 def test_saved_posteriors_come_back(post, grouped, rows, tmp_path):
     for fit in (post, grouped):
@@ -310,6 +316,7 @@ def test_the_sampler_is_calibrated():
     assert calibration.rank_p_value(replicate, 40) > 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize("ordinal", [False, True])
 def test_chains_start_from_the_posteriors_mode_where_the_likelihoods_is_far_out(ordinal):

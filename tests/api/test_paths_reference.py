@@ -46,6 +46,7 @@ def check(case, fit, expected, fields, groups=("",)):
             reference.assert_matches(case, field, value, wanted[field])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", range(5))
 def test_models_with_more_than_loadings(number):
     case = reference.case("hs_sem")
@@ -77,6 +78,7 @@ def test_groups(number):
     check(case, model.fit_ml(schools(case)), expected, fields, params["groups"])
 
 
+@pytest.mark.slow
 def test_the_ladder_and_the_equality_that_strains_most():
     case = reference.case("hs_invariance")
     model, fits = std_lv(case["params"]["model"]), case["expected"]["fits"]

@@ -83,6 +83,7 @@ def estimates(fit):
     return fit.parameter_table().set_index(["lhs", "op", "rhs"])["estimate"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("df", [np.inf, 5.0])
 @pytest.mark.parametrize("intercepts", ["a ~ 1", "a ~ i*1"])
 def test_rows_are_conditioned_exactly_on_their_predictors(df, intercepts):
@@ -148,6 +149,7 @@ def test_a_posterior_of_a_regression_is_students():
     assert_allclose(found["se"], sds, rtol=4 / np.sqrt(ess))
 
 
+@pytest.mark.slow(but=["5.0"])
 @pytest.mark.parametrize("df", [np.inf, 5.0])
 def test_a_posterior_averages_exact_conditioning_over_its_draws(df):
     rows, tails = table(60, df=df, gaps=True), "normal" if df == np.inf else "student"
@@ -184,6 +186,7 @@ def test_the_sweep_and_minibatches_agree_with_nuts(df, gaps):
         assert (np.abs(rough["mean"] - theirs["mean"]) < 0.6 * theirs["sd"]).all()
 
 
+@pytest.mark.slow(but=["m"])
 @pytest.mark.parametrize("column", ["age", "m"])
 def test_an_offset_or_a_unit_moves_only_what_it_should(column):
     rows, model = table(), lt.FactorAnalysis(syntax=SYNTAX)
@@ -290,6 +293,7 @@ def test_counts_moments_and_blocks_give_the_fit_of_the_rows():
         assert_allclose(fit.fit_indices, wanted.fit_indices, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_models_of_the_same_outcomes_compare_whatever_their_predictors():
     rows = table()
     models = {x: lt.FactorAnalysis(syntax=x) for x in ("m ~ age + arm", "m ~ age", "m ~ 1")}
@@ -305,6 +309,7 @@ def test_models_of_the_same_outcomes_compare_whatever_their_predictors():
         lt.compare({**fits, "age too": lt.FactorAnalysis(syntax="m ~ age; age ~ 1").fit_ml(rows)})
 
 
+@pytest.mark.slow
 def test_new_rows_follow_the_model_and_replicates_keep_their_predictors(tmp_path):
     rows = table()
     model = lt.FactorAnalysis(syntax=SYNTAX)
@@ -315,7 +320,7 @@ def test_new_rows_follow_the_model_and_replicates_keep_their_predictors(tmp_path
     assert (np.abs(estimates(again) - estimates(fit)) < 4 * errors)[free].all()
     post = model.fit_mcmc(rows, num_samples=100)
     replicates = post.to_arviz(posterior_predictive=True).posterior_predictive["x"]
-    assert (replicates.sel(column="age") == rows["age"].to_numpy()).all()
+    assert (replicates.sel({replicates.dims[-1]: "age"}) == rows["age"].to_numpy()).all()
     assert 0.02 < post.predictive_check().ppp < 0.98
     fit.save(tmp_path / "fit.nc")
     with pytest.raises(lt.DataError, match="needs the rows"):

@@ -61,6 +61,7 @@ def assert_exact(post, means, sds):
         assert (abs(values.mean(axis=(0, 1)) - wanted) < 4.5 * errors).all()
 
 
+@pytest.mark.slow
 def test_priors_are_for_standardised_columns_unless_they_are_absolute(pairs):
     center, (sd, sd_of_x) = pairs["y"].mean(), pairs.std(ddof=0)
     unit = sd / sd_of_x
@@ -99,6 +100,7 @@ def test_any_family_works_by_every_engine(pairs, engine):
         assert_exact(model.fit_mcmc(pairs, sampler=engine), means, sds)
 
 
+@pytest.mark.slow
 def test_each_group_may_have_its_own_and_the_others_keep_their_familys(chain):
     by_label = {"one": dist.Normal(-2.0, 0.01)}
     priors = lt.FactorPriors(by_label=by_label, regressions=dist.Normal(3, 0.1), units="absolute")
@@ -117,6 +119,7 @@ def test_a_prior_that_prefers_a_sign_keeps_it_and_the_other_signs_are_aligned(ch
     assert (np.sign(drawn(post, *names)) == [1, -1, 1, 1, 1, -1, -1]).all()
 
 
+@pytest.mark.slow
 def test_an_items_loading_has_its_prior_as_a_slope(chain):
     items = (chain[list("abcd")] > 0).astype(int)
     by_label = {"l": dist.Normal(-0.75, 0.002)}
@@ -128,6 +131,7 @@ def test_an_items_loading_has_its_prior_as_a_slope(chain):
     assert (post.loadings < 0).all(axis=None) and "as a slope" in post.priors["by_label[l]"]
 
 
+@pytest.mark.slow
 def test_a_saved_posterior_runs_on_under_them(pairs, tmp_path):
     post = with_priors(REGRESSION, {"k": dist.Normal(-1, 0.01)}, "absolute").fit_mcmc(pairs, **FEW)
     post.save(tmp_path / "post.nc", rows=True)

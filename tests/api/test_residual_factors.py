@@ -107,6 +107,7 @@ def test_complete_rows_give_least_squares_and_the_factors_of_its_residuals(famil
     assert "~" not in set(fit.modification_indices()["op"])
 
 
+@pytest.mark.slow(but=["sampled"])
 @pytest.mark.parametrize(
     ("family", "rows", "model", "options"),
     [
@@ -217,6 +218,7 @@ class Blocks:
         return (self.rows[start : start + 90] for start in range(0, len(self.rows), 90))
 
 
+@pytest.mark.slow
 def test_moments_streams_and_dask_give_what_memory_does():
     rows, model = coded(table()), lt.FactorAnalysis(2, predictors=CODED)
     fit = model.fit_ml(rows)
@@ -266,6 +268,7 @@ def test_blocks_without_names_are_refused_where_predictors_have_them():
                 method(given)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tails", ["normal", "student"])
 def test_a_stream_with_gaps_is_fitted_a_block_at_a_time(tails):
     rows = coded(table(df=5, gaps=0.2))
@@ -301,6 +304,7 @@ def test_a_wide_table():
         assert [x.code for x in fit.findings] == [x.code for x in plain.findings]
 
 
+@pytest.mark.slow(but=["fit_ml", "fit_svi"])
 @pytest.mark.parametrize("engine", ["fit_ml", "fit_mcmc", "fit_svi"])
 def test_a_predictors_origin_and_unit_do_not_matter(engine):
     rows = table(gaps=0.1 * (engine == "fit_ml"))
@@ -401,6 +405,7 @@ def test_gibbs_and_nuts_agree(model, rows):
     dense.assert_same_law(invariants(gibbs), invariants(nuts))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["fit_mcmc", "fit_svi"])
 def test_a_posterior_carries_the_coefficients_uncertainty_however_strong_they_are(engine):
     rows = table(1000, strength=100, gaps=0.05 * (engine == "fit_mcmc"))
@@ -438,6 +443,7 @@ def test_strong_effects_do_not_hide_a_missing_factor():
         assert "poor_fit" in [finding.code for finding in post.findings]
 
 
+@pytest.mark.slow(but=["absolute"])
 @pytest.mark.parametrize("units", ["relative", "absolute"])
 def test_a_tight_prior_on_regressions_has_the_units_that_it_says(units):
     rows, priors = table(), lt.FactorPriors(regressions=dist.Normal(0.3, 1e-6), units=units)
@@ -447,6 +453,7 @@ def test_a_tight_prior_on_regressions_has_the_units_that_it_says(units):
     assert_allclose(post.coefficients, 0.3 * scale * np.ones((6, 3)), rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_saved_posterior_runs_on_and_compares(tmp_path):
     rows = table()
     post = MODEL.fit_mcmc(rows, **SHORT)
@@ -469,6 +476,7 @@ def test_compiled_sweeps_draw_the_same(monkeypatch):
 # How many factors
 
 
+@pytest.mark.slow
 def test_select_counts_the_factors_that_the_predictors_leave():
     left, _ = residuals(rows := table(strength=3))
     found = lt.select(lt.FactorAnalysis, rows, predictors=PREDICTORS)

@@ -57,6 +57,7 @@ def test_a_mixture_has_it_by_any_engine(method, options):
     assert_allclose(found["sd"], exact["sd"], rtol=0.2)
 
 
+@pytest.mark.slow
 def test_loo_leaves_out_one_copy_at_a_time(posteriors):
     weighted, repeated = (post.loo() for post in posteriors)
     assert weighted.n_obs == len(REPEATED) and len(weighted.elpd_i) == np.count_nonzero(COUNTS)
@@ -72,17 +73,20 @@ def test_loo_leaves_out_one_copy_at_a_time(posteriors):
     assert abs(part.elpd - weighted.elpd) < 4 * part.subsampling_se < 20
 
 
+@pytest.mark.slow
 def test_predictive_checks_see_the_repeated_rows(posteriors):
     weighted, repeated = (post.predictive_check(100)["observed"] for post in posteriors)
     assert_allclose(weighted, repeated, rtol=0.1, atol=0.02)
 
 
+@pytest.mark.slow(but=["FullGaussian"])
 @pytest.mark.parametrize("model", MODELS, ids=name_of)
 def test_so_do_prior_checks(model):
     weighted = model.prior_predictive_check(ROWS, 5, weights=COUNTS)
     assert_allclose(weighted["observed"], model.prior_predictive_check(REPEATED, 5)["observed"])
 
 
+@pytest.mark.slow
 def test_a_saved_fit_keeps_its_weights(posteriors, tmp_path):
     posteriors[0].save(tmp_path / "fit.nc", rows=True)
     loaded = lt.load(tmp_path / "fit.nc")
@@ -104,6 +108,7 @@ def test_a_plot_and_the_report_show_the_repeated_rows(tmp_path):
     assert all(f"{x:.3f}" in page for x in (*REPEATED.mean(axis=0), *REPEATED.std(axis=0)))
 
 
+@pytest.mark.slow(but=["FullGaussian"])
 @pytest.mark.parametrize("model", [*MODELS, lt.PPCA(2, tails="student")], ids=name_of)
 def test_bic_and_random_folds(model):
     weighted, repeated = model.fit_ml(ROWS, weights=COUNTS), model.fit_ml(REPEATED)
@@ -146,6 +151,7 @@ def test_fits_with_other_weights_are_not_compared():
         lt.compare(fits)
 
 
+@pytest.mark.slow(but=["PPCA-options4-0"])
 @pytest.mark.parametrize(
     ("family", "options", "gaps"),
     [
@@ -174,6 +180,7 @@ def test_select_refuses_shares_and_warns_of_small_counts():
     assert any("120 rows for 30." in str(warning.message) for warning in caught)
 
 
+@pytest.mark.slow
 def test_select_with_fewer_distinct_rows_than_columns():
     rows, counts = np.random.default_rng(0).normal(size=(8, 12)), np.full(8, 5)
     weighted = lt.select(lt.PPCA, rows, [1, 2], weights=counts).table

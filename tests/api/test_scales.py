@@ -78,6 +78,7 @@ def test_each_item_and_the_interval_of_alpha(answers):
     assert "Reversed: 'b'" in repr(found)
 
 
+@pytest.mark.slow
 @given(st.sets(st.sampled_from("abcde"), min_size=1, max_size=2))
 def test_items_keyed_the_other_way_are_named_and_not_reversed(answers, turned):
     rows = answers * [(-1) ** ((item == "b") + (item in turned)) for item in answers]

@@ -15,6 +15,7 @@ def codes(selection):
     return {found.code: found for found in selection.findings}
 
 
+@pytest.mark.slow
 def test_select_finds_factors_and_none_in_noise():
     found = lt.select(
         lt.FactorAnalysis, factor_data(500, 12, 3).rows, range(1, 5), rotation="oblimin"
@@ -48,6 +49,7 @@ def test_select_counts_clusters_and_uses_loo_on_request(X):
     assert (found.best, found.rule) == (2, "LOO") and found.table["elpd"].notna().all()
 
 
+@pytest.mark.slow
 def test_parallel_analysis_matches_direct_simulation(X):
     rng = np.random.default_rng(1)
     tops = [np.linalg.eigvalsh(np.corrcoef(rng.normal(size=(6, 200))))[-1] for _ in range(1000)]
@@ -56,6 +58,7 @@ def test_parallel_analysis_matches_direct_simulation(X):
     assert table.loc[1, "eigenvalue"] == pytest.approx(np.linalg.eigvalsh(np.corrcoef(X.T))[-1])
 
 
+@pytest.mark.slow(but=["size1-recipe1-parallel analysis"])
 @QUIET
 @pytest.mark.parametrize(
     ("size", "recipe", "misled"),
@@ -73,6 +76,7 @@ def test_structure_is_found_where_a_plain_criterion_is_misled(size, recipe, misl
     assert found.best == q != found.choices[misled]
 
 
+@pytest.mark.slow
 @QUIET
 def test_small_factors_with_columns_of_their_own_are_kept_beside_a_large_one():
     rows = np.c_[rough_table(400, 20, 1, 0), rough_table(400, 12, 3, 0, strength=0.45)]
@@ -80,6 +84,7 @@ def test_small_factors_with_columns_of_their_own_are_kept_beside_a_large_one():
     assert found.choices["the structure rule"] == 4 and found.table.loc[4, "drop"] < 2.5
 
 
+@pytest.mark.slow
 @QUIET
 @pytest.mark.parametrize("model", [lt.FactorAnalysis, lt.PPCA])
 def test_wild_rows_make_no_factor(model):
@@ -88,6 +93,7 @@ def test_wild_rows_make_no_factor(model):
     assert lt.select(model, rows, range(4)).best == 2
 
 
+@pytest.mark.slow
 @QUIET
 def test_units_and_moments_leave_the_count_as_it_is():
     rows = rough_table(1_000, 9, 3, 0, correlation=0.7)
@@ -99,6 +105,7 @@ def test_units_and_moments_leave_the_count_as_it_is():
     assert lt.select(lt.FactorAnalysis, lt.Moments.from_data(rows), [3]).choices == plain.choices
 
 
+@pytest.mark.slow
 @QUIET
 def test_the_default_range_grows_past_the_choice():
     found = lt.select(lt.PPCA, rough_table(500, 44, 11, 0))
@@ -113,6 +120,7 @@ def test_a_choice_outside_the_counts_given_is_told():
     assert found.best == 2 and "4 factors" in codes(found)["choice_not_fitted"].text
 
 
+@pytest.mark.slow
 @QUIET
 def test_prediction_counts_the_minor_factors_that_structure_leaves_out():
     rows = rough_table(3_000, 12, 2, 0, minor=0.07)
@@ -121,6 +129,7 @@ def test_prediction_counts_the_minor_factors_that_structure_leaves_out():
     assert "by held-out density" in repr(found)
 
 
+@pytest.mark.slow
 @QUIET
 def test_prediction_scores_the_folds_given(X, B):
     pairs = iter([(np.arange(150), np.arange(150, 200))])
@@ -130,6 +139,7 @@ def test_prediction_scores_the_folds_given(X, B):
     assert lt.select(lt.SphericalMixture, B, [1, 2], goal="prediction").best == 2
 
 
+@pytest.mark.slow
 @QUIET
 def test_counts_lost_to_an_outlier_are_named_with_it(B):
     rows = pd.DataFrame(np.r_[B, [[1e4, 1e4]]], index=[*range(100), "typo"])
@@ -169,6 +179,7 @@ def test_prediction_needs_the_rows(X):
         lt.select(lt.PPCA, lt.Moments.from_data(X), goal="prediction")
 
 
+@pytest.mark.slow
 @QUIET
 def test_a_student_model_is_counted_by_its_own_likelihood():
     rows = rough_table(400, 12, 2, 0, tail_df=2.5)
@@ -183,6 +194,7 @@ def test_a_student_model_is_counted_by_its_own_likelihood():
     assert lt.select(lt.PPCA, rows, range(4), goal="prediction", folds=3, tails="student").best == 2
 
 
+@pytest.mark.slow(but=["recipe1-options1"])
 @QUIET
 @pytest.mark.parametrize(
     ("recipe", "options"), [({"gaps": 0.1}, {}), ({"tail_df": 4}, {"tails": "student"})]

@@ -45,6 +45,7 @@ def fit():
     return MODEL.fit_ml(ROWS)
 
 
+@pytest.mark.slow(but=["2"])
 @pytest.mark.parametrize("number", range(3))
 @pytest.mark.filterwarnings("ignore:Autocorrelation is left")
 def test_it_reaches_the_reference_optima(number):
@@ -57,6 +58,7 @@ def test_it_reaches_the_reference_optima(number):
         reference.assert_matches(case, "loglik", fit.log_likelihood, wanted["loglik"])
 
 
+@pytest.mark.slow
 def test_the_reported_parameters_have_the_reported_likelihood_under_any_rotation(fit):
     assert fit.converged and not fit.warnings
     assert fit.n_parameters == 6 * 2 - 1 + 6 + 4 + 6
@@ -112,6 +114,7 @@ def test_without_factors_each_column_is_its_own_autoregression():
     assert "0 factors" in repr(fit)
 
 
+@pytest.mark.slow
 def test_a_long_series_gives_back_its_parameters_within_their_errors():
     fit = MODEL.fit_ml(months(1_500, 1)).rotate("target", target=TRUTH.standardized_loadings.values)
     for name, errors in fit.standard_errors.items():

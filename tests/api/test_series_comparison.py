@@ -87,6 +87,7 @@ def test_select_chooses_the_count_and_both_orders():
     assert found.table.loc[1, "lags=2, noise_lags=1"] == best.bic
 
 
+@pytest.mark.slow
 def test_select_for_prediction_has_the_scores_of_cross_validate():
     options = {"lags": [0, 1], "noise_lags": 0, "goal": "prediction", "folds": 2}
     found = lt.select(lt.DynamicFactorAnalysis, ROWS, [1], **options)

@@ -32,6 +32,7 @@ def unrotated(post):
     return found[..., np.ptp(found, axis=(0, 1)) > 0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "tails", "gaps", "explicit"),
     [
@@ -61,6 +62,7 @@ def test_the_model_states_the_dense_likelihood(name, tails, gaps, explicit, n):
         assert_allclose(logs, special.logsumexp(joint, axis=1), atol=1e-8)
 
 
+@pytest.mark.slow
 @double_precision()
 def test_the_prior_on_full_covariances_is_the_inverse_wishart():
     priors = lt.MixturePriors(variances=dist.InverseGamma(4.0, 3.0), means=dist.Normal(0.0, 1e-6))
@@ -75,6 +77,7 @@ def test_the_prior_on_full_covariances_is_the_inverse_wishart():
     assert stats.kstest(distances, stats.chi2(3).cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES[1:])
 def test_the_default_posterior_is_sound_and_whole(name, tmp_path):
     rows = dense.shaped_rows(400)[0]
@@ -91,6 +94,7 @@ def test_the_default_posterior_is_sound_and_whole(name, tmp_path):
     assert "Standard deviations" in (tmp_path / "page.html").read_text()
 
 
+@pytest.mark.slow
 def test_counts_are_repeated_rows():
     rows, model = dense.shaped_rows(60, gaps=0.1)[0], model_of("factor", tails="student")
     counted = model.fit_mcmc(rows, weights=np.full(60, 3), thin=2, num_samples=400)
@@ -100,12 +104,14 @@ def test_counts_are_repeated_rows():
     )
 
 
+@pytest.mark.slow
 def test_chains_that_mix_slowly_run_on():
     rows = dense.shaped_rows(100, d=3)[0]
     post = model_of("factor").fit_mcmc(rows, num_samples=300, num_warmup=0)
     assert "one every" in repr(post) and post.diagnose().min_ess > 200
 
 
+@pytest.mark.slow
 def test_single_precision_sweeps_give_the_exact_posterior():
     rng = np.random.default_rng(0)
     rows = rng.normal(size=(3_000, 10)) + 0.9 * (np.arange(3_000) % 2)[:, None]
@@ -115,6 +121,7 @@ def test_single_precision_sweeps_give_the_exact_posterior():
     assert_allclose(quick.variances, exact.variances / 1e20, atol=2e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["spherical", pytest.param("full", marks=pytest.mark.long)])
 def test_sure_rows_that_take_turns_leave_the_posterior_alone(name, monkeypatch):
     rng, model = np.random.default_rng(0), model_of(name)

@@ -19,6 +19,7 @@ def scatter(fit):
     return dense.covariance_draws(fit.loadings, fit.noise_variances, fit.factor_correlations)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:.*Heywood")
 @pytest.mark.parametrize("name", ["dow30_student", "exchange_student"])
 def test_the_reference_fits(name):
@@ -53,6 +54,7 @@ def test_the_dow_is_predicted_better_than_by_a_gaussian_or_by_ledoit_wolf():
     assert student > max(gaussian, LedoitWolf().fit(train).score(test)) + 0.5
 
 
+@pytest.mark.slow(but=["model2"])
 @pytest.mark.parametrize(
     "model",
     [
@@ -95,6 +97,7 @@ def test_standard_errors_are_those_of_a_numerical_hessian():
     assert_allclose(fit.standard_errors["noise_variances"], errors[4:8], rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_conditionals_are_those_of_simulated_rows():
     """Rows are simulated by SciPy, and weighted by how likely they make the observed cells."""
     loadings, noise, df = np.array([[0.9], [0.8], [0.7]]), np.array([0.3, 0.4, 0.5]), 7.0
@@ -195,6 +198,7 @@ def test_covariance_intervals_and_portfolio_risk(student_posterior):
         post.portfolio_risk([1.0, 2.0])
 
 
+@pytest.mark.slow
 def test_a_student_posterior_is_saved_and_reported(student_posterior, heavy, tmp_path):
     student_posterior.save(tmp_path / "fit.nc", rows=True)
     again = lt.load(tmp_path / "fit.nc")
@@ -203,6 +207,7 @@ def test_a_student_posterior_is_saved_and_reported(student_posterior, heavy, tmp
     assert "Student" in (tmp_path / "fit.html").read_text(encoding="utf-8")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tails", ["normal", "student"])
 def test_gappy_and_heavy_rows_are_fitted_by_passes_over_blocks(tails, monkeypatch):
     import dask.dataframe as dd

@@ -55,6 +55,7 @@ def test_a_reversed_column_is_named(hs):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize("options", [{}, {"tails": "student"}, {"group": "school"}], ids=str)
 def test_a_fit_saved_without_rows_keeps_it(gappy, options, tmp_path):
@@ -102,6 +103,7 @@ def known_p_value(rows, weights=None):
     return likelihood_ratio_p_value([GroupModel(problem.structure, draw)], problem.groups, 1, 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [0, 0.2])
 def test_the_p_value_of_true_parameters_is_uniform(gaps):
     rng, p_values = np.random.default_rng(0), []
@@ -129,6 +131,7 @@ def test_a_share_of_no_replicates_is_not_printed_as_zero():
     assert type(check.round(2)) is pd.DataFrame and not hasattr(check, "ppp")
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 def test_a_posterior_has_both(hs, hs_posterior, tmp_path):
     post = lt.FactorAnalysis(syntax=THREE, scale_by="variance").fit_mcmc(hs)

@@ -110,6 +110,7 @@ def test_rows_of_one_scale_get_no_volatility(X):
     assert fit.converged and -1e-6 < gain < 3 and fit.volatility(X).std() < 0.1
 
 
+@pytest.mark.slow
 def test_volatility_gains_on_the_next_300_days_of_the_dow():
     days = pd.read_csv(reference.path("data/dow30_returns.csv"), index_col=0, parse_dates=True)
     fits = {
@@ -161,6 +162,7 @@ def test_svi_and_gibbs(fit):
     assert_allclose(post.covariance, static.covariance)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tails", ["student", pytest.param("normal", marks=pytest.mark.long)])
 def test_the_written_density_is_the_numpyro_models(tails):
     model = lt.DynamicFactorAnalysis(2, lags=0, tails=tails, volatility=True)

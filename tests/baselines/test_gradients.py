@@ -9,6 +9,7 @@ from latentia.baselines import kernel_axes, principal_axes, top_eigenpairs
 from latentia.runtime import double_precision
 
 
+@pytest.mark.slow(but=["eigenpairs-4"])
 @pytest.mark.parametrize("n", [30, 4])
 @pytest.mark.parametrize(
     "function",

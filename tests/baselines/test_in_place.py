@@ -20,6 +20,7 @@ def assert_same(found, expected, rows, values):
     assert_allclose(found.transform(rows), expected.transform(values), atol=1e-5)
 
 
+@pytest.mark.slow(but=["options1-shape0", "options1-shape1"])
 @pytest.mark.parametrize("shape", [(300, 20), (80, 500)])
 @pytest.mark.parametrize("options", [{}, {"scale": True, "whiten": True}, {"n_components": 0.5}])
 def test_sparse_pca_is_the_dense_one(shape, options):
@@ -50,6 +51,7 @@ def test_a_vast_sparse_matrix_stays_sparse():
         lt.PCA(1).fit(sparse.csr_array([[1.0, np.nan], [0, 2]]))
 
 
+@pytest.mark.slow(but=["options1"])
 @pytest.mark.parametrize("options", [{}, {"scale": True, "n_components": 0.8}])
 def test_pca_of_a_jax_array_never_reads_it_on_the_host(X, options):
     rows = jnp.asarray(X)
@@ -62,6 +64,7 @@ def test_pca_of_a_jax_array_never_reads_it_on_the_host(X, options):
         found.transform(rows.at[0, 0].set(jnp.nan))
 
 
+@pytest.mark.slow(but=["iterative"])
 @pytest.mark.parametrize("solver", ["dense", "iterative"])
 def test_the_kernel_of_a_jax_array_stays_on_its_device(X, solver):
     rows, model = jnp.asarray(X), lt.KernelPCA(3, solver=solver)

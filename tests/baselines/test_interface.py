@@ -37,6 +37,7 @@ def outputs(fit, rows):
     return fit.transform(rows).join(fit.reconstruction_error(rows))
 
 
+@pytest.mark.slow
 @every_model
 def test_saved_and_pickled_fits_predict_the_same(model, frame, tmp_path):
     fit, new = model.fit(frame), frame[:20] + 0.1
@@ -106,6 +107,7 @@ def test_options_are_checked_and_never_ignored(model, options, message):
         model(**options)
 
 
+@pytest.mark.slow
 def test_pure_functions_compose_with_jit_and_vmap(X):
     def everything(x):
         mean, components, _ = baselines.principal_axes(x, 2)

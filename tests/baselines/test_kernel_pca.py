@@ -18,6 +18,7 @@ def rbf(x, y):
     return np.exp(-0.2 * cdist(x, y, "sqeuclidean"))
 
 
+@pytest.mark.slow
 @every_solver
 def test_reference(solver):
     case = reference.case("iris_kernel_pca")
@@ -103,6 +104,7 @@ def test_a_kernel_too_large_for_memory_is_refused(solver):
         lt.KernelPCA(solver=solver).fit(np.arange(2e6)[:, None])
 
 
+@pytest.mark.slow
 def test_defaults_make_rings_and_moons_linearly_separable():
     rings = make_circles(200, factor=0.3, noise=0.05, random_state=0)
     for (rows, labels), count in [(rings, 2), (make_moons(200, noise=0.05, random_state=0), 6)]:
@@ -110,6 +112,7 @@ def test_defaults_make_rings_and_moons_linearly_separable():
         assert SVC(kernel="linear", C=1e4).fit(scores, labels).score(scores, labels) == 1
 
 
+@pytest.mark.slow
 def test_pre_images_denoise():
     rng = np.random.default_rng(0)
     angles = rng.uniform(0, 2 * np.pi, 400)
@@ -125,6 +128,7 @@ def test_pre_images_denoise():
     assert np.median(np.abs(learnt - noisy[200:])) < 0.02
 
 
+@pytest.mark.slow
 @every_solver
 def test_offsets_units_and_outliers_cost_no_digits(B, solver):
     model = lt.KernelPCA(solver=solver)
@@ -145,6 +149,7 @@ def test_a_bandwidth_far_off_is_named(B, solver):
         lt.KernelPCA(gamma=1e-20, solver=solver).fit(B)
 
 
+@pytest.mark.slow(but=["iterative"])
 @every_solver
 def test_components_beyond_the_rank_are_zero(B, solver):
     with pytest.warns(lt.LatentiaWarning, match="rank 2.*PC3 to PC5"):
@@ -153,6 +158,7 @@ def test_components_beyond_the_rank_are_zero(B, solver):
     assert_allclose(fit.transform(B[:10]), fit.scores, atol=1e-12)
 
 
+@pytest.mark.slow(but=["20"])
 @pytest.mark.filterwarnings("ignore:The centred kernel has rank")
 @pytest.mark.parametrize("count", [2, 20])
 def test_indefinite_kernel(X, count):

@@ -54,6 +54,7 @@ def test_best_subspace_passes_through_the_centroid(X):
     assert fit.reconstruction_error(X + 5.1).sum() > discarded @ discarded
 
 
+@pytest.mark.slow
 @given(st.lists(st.floats(-8, 8), min_size=6, max_size=6))
 def test_scaling_undoes_any_change_of_units(exponents):
     rows = with_singular_values([6, 5, 4, 3, 2, 1])

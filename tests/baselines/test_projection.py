@@ -35,6 +35,7 @@ def accuracy(method, data):
     return adjusted_rand_score(data.labels, fit.labels)
 
 
+@pytest.mark.slow
 def test_distances_need_a_separation_that_grows_with_dimension_and_projection_does_not():
     low, high = (separated_data(d, 7.0, n=900, k=3) for d in (4, 1024))
     assert accuracy("fit_distances", low) > 0.98

@@ -17,6 +17,7 @@ both_affinities = pytest.mark.parametrize("affinity", ["auto", "rbf"])
 BLOCKS = np.kron(np.eye(3), np.ones((4, 4)))
 
 
+@pytest.mark.slow(but=["1200-auto"])
 @both_affinities
 @pytest.mark.parametrize("n", [200, 1200])
 def test_rings_and_moons_at_default_settings(affinity, n):
@@ -36,6 +37,7 @@ def test_the_default_finds_close_rings_that_seven_neighbours_bridge(seed):
     assert adjusted_rand_score(labels, lt.SpectralClustering(n_neighbors=7).fit(rows).labels) < 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("n", "p", "options"),
     [

@@ -20,6 +20,7 @@ SHAPES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("statistic", SHAPES)
 def test_each_kind_of_misfit_is_caught_and_named(statistic):
     residuals, words = SHAPES[statistic]
@@ -30,11 +31,13 @@ def test_each_kind_of_misfit_is_caught_and_named(statistic):
         assert re.search(words, notes[0])
 
 
+@pytest.mark.slow
 def test_true_spheres_pass_the_predictive_check_with_gaps():
     posterior = TWO.fit_mcmc(dense.with_gaps(CENTRES / 8 + NOISE, 0.2))
     assert posterior.predictive_check(100)["p_value"].min() > 0.02
 
 
+@pytest.mark.slow(but=["shape0"])
 @pytest.mark.parametrize(
     "shape", [(40, 2, 2, 3), (60, 300, 2, 1), (900, 8, 3, 0.7), (300, 1, 2, 4)]
 )

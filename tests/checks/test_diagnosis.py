@@ -27,6 +27,7 @@ def assert_verdicts(fit, expected, folder):
         assert passed(text) == expected
 
 
+@pytest.mark.slow(but=["posterior_that_passed-expected0"])
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
@@ -40,12 +41,14 @@ def test_files_of_format_1_give_each_verdict(name, expected, tmp_path):
     assert_verdicts(lt.load(OLD / f"{name}.nc"), expected, tmp_path)
 
 
+@pytest.mark.slow
 def test_a_short_run_of_a_sound_model_fails_only_its_sampling(pair, tmp_path):
     with pytest.warns(lt.LatentiaWarning):
         short = lt.SphericalMixture(2).fit_mcmc(pair, num_samples=10)
     assert_verdicts(short, (False, True, True), tmp_path)
 
 
+@pytest.mark.slow
 def test_a_converged_chain_on_a_poor_model_is_no_failed_run(capsys, tmp_path):
     saved = tmp_path / "fit.nc"
     command = ["factor", SCORES, "--columns=x1:x9", "--factors=1", "--method=mcmc"]

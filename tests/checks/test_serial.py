@@ -33,6 +33,7 @@ def series(rng):
     return dated(persistent(rng, 200, 1, 0.8) + rng.normal(size=(200, 4)))
 
 
+@pytest.mark.slow
 def test_random_walks_fail_and_name_the_model_to_use(rng):
     walks = dated(rng.normal(size=(500, 8)).cumsum(0))
     with pytest.warns(lt.LatentiaWarning, match="DynamicFactorAnalysis, after taking differences"):
@@ -54,6 +55,7 @@ FITS = {
 }
 
 
+@pytest.mark.slow(but=["svi"])
 @pytest.mark.parametrize("fit", FITS.values(), ids=FITS)
 def test_every_model_fails_with_times_and_notes_without(series, rng, fit):
     assert severity(fit(series)) == "failure"

@@ -121,6 +121,7 @@ def test_a_published_matrix(run):
     assert_allclose(found["uniquenesses"], [0.455, 0.589, 0.218, 0.769, 0.052, 0.334], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_choosing_the_count(run, table, blobs):
     found = run("factor x.csv --factors auto --json").json
     assert found["selection"]["best"] == 2
@@ -135,6 +136,7 @@ def test_a_warning_of_the_chosen_fit_is_given_once(run):
     assert run("factor r.csv --n-obs 100").err.count("Heywood") == 1
 
 
+@pytest.mark.slow
 def test_noise_has_no_factors(run):
     pd.DataFrame(np.random.default_rng(0).normal(size=(200, 6))).to_csv("n.csv", index=False)
     found = run("factor n.csv --json --scores s.csv").json
@@ -142,6 +144,7 @@ def test_noise_has_no_factors(run):
     assert len(read_scores()) == 200
 
 
+@pytest.mark.slow
 def test_mcmc_follows_its_seed_and_options(run, table):
     command = "factor x.csv --factors 2 --method mcmc --chains 2 --samples 500 --json --seed"
     first, again, other = (run(command, seed, "--save p.nc").json for seed in "112")
@@ -190,6 +193,7 @@ def test_cluster(run, blobs, y):
     assert_allclose(shared["variances"], np.mean(found["variances"]), rtol=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["spectral --neighbors 12", "projection", "mcmc"])
 def test_other_ways_to_cluster(run, blobs, y, method):
     assert run("cluster b.csv --clusters 2 --scores s.csv --method", method).status == 0
@@ -253,6 +257,7 @@ def large(monkeypatch):
     monkeypatch.setattr(typed, "BLOCK_CELLS", 400)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "command, key",
     [
@@ -273,6 +278,7 @@ def test_a_large_file_is_never_held_whole(run, table, blobs, large, monkeypatch,
     pd.testing.assert_frame_equal(read_scores(), read_scores("whole.csv"), atol=1e-6)
 
 
+@pytest.mark.slow(but=["1:2"])
 @pytest.mark.parametrize("options", ["2", "1:2", "2 --stream", "1:2 --stream --scale"])
 def test_a_large_file_with_gaps(run, table, large, options, monkeypatch):
     table.iloc[150, 2] = np.nan
@@ -285,6 +291,7 @@ def test_a_large_file_with_gaps(run, table, large, options, monkeypatch):
     assert len(passes) <= 2
 
 
+@pytest.mark.slow(but=["--model u=~a+b+c;g=~d+e+f --scale-by variance"])
 @pytest.mark.parametrize(
     "options",
     ["--factors 1:3", "--factors 2 --stream", "--model u=~a+b+c;g=~d+e+f --scale-by variance"],
@@ -305,6 +312,7 @@ def test_a_gross_row_points_to_the_flag(run, table):
     assert "--tails student" in run("factor x.csv --factors 1").err
 
 
+@pytest.mark.slow(but=["cluster --clusters 1:2 --covariance spherical --scale-means"])
 @pytest.mark.parametrize(
     ("command", "key"),
     [
@@ -336,6 +344,7 @@ def test_weights_that_look_like_row_numbers(run, table):
     run("pca counted.csv --weights a").assert_refused("not negative", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 def test_the_goal_of_a_count(run, blobs):
     found = run("cluster b.csv --clusters 1:3 --covariance spherical --goal prediction --json")
@@ -345,6 +354,7 @@ def test_the_goal_of_a_count(run, blobs):
     assert found["table"][1]["elpd"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", ["", "--stream", "--scale"])
 def test_easy_and_hard_items_have_one_factor(run, options):
     rng = np.random.default_rng(1)

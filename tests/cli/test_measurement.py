@@ -56,6 +56,7 @@ def test_a_factor_that_the_file_has_as_a_column_is_refused(run, table):
     run("factor x.csv", model).assert_refused("Line 1 of the model: factor 'f' is named as a", 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["s.csv", "s.xlsx", "s.parquet"])
 @pytest.mark.parametrize("labels", [["Pasteur", "Grant-White"], [2, 1]])
 def test_groups_from_any_file(run, schools, name, labels):
@@ -79,6 +80,7 @@ def test_a_row_without_a_group_is_refused(run, schools, cell):
     result.assert_refused("has no label in column 'school'", 1)
 
 
+@pytest.mark.slow
 def test_invariance(run, schools):
     options = "--group school --free x3~1 --json --save i.nc --report i.html"
     found = run("invariance", [SCORES, *MODEL], options).json
@@ -97,6 +99,7 @@ def test_sampling_weights_of_an_exploratory_model(run, table):
     assert found["n_obs"] == 200
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize("flag", ["growth", "orthogonal"])
 def test_growth_and_orthogonal_models_with_a_definition(run, table, flag):

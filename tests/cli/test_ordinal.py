@@ -16,6 +16,7 @@ def saved(tmp_path, answers):
     answers.to_csv(tmp_path / "x.csv", index=False)
 
 
+@pytest.mark.slow(but=["wls"])
 @pytest.mark.parametrize("how", ["wls", "wls --stream", "ml"])
 def test_estimates_are_those_of_python(run, answers, how):
     found = run(f"factor x.csv --ordinal Y0:y5 --method {how} --json --scores z.csv", MODEL).json
@@ -29,6 +30,7 @@ def test_estimates_are_those_of_python(run, answers, how):
     assert_allclose(pd.read_csv("z.csv")[["a", "b"]], fit.transform(answers), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_groups_and_their_ladder_are_those_of_python(run, tmp_path):
     rows = item_groups.answers([4] * 8, q=2)
     rows.to_csv(tmp_path / "sites.csv", index=False)
@@ -42,6 +44,7 @@ def test_groups_and_their_ladder_are_those_of_python(run, tmp_path):
     assert_allclose(lt.load("fit.nc").fit_indices, ladder.fits["metric"].fit_indices)
 
 
+@pytest.mark.slow
 def test_the_default_is_a_posterior_of_a_chosen_count(run):
     done = run("factor x.csv --columns y0:y5 --ordinal --samples 50 --thin 2 --save fit.nc")
     assert "by polychoric parallel analysis" in done.out and "Thresholds" in done.out

@@ -29,6 +29,7 @@ def test_another_file_is_refused_before_the_fit(run, monkeypatch, option):
     assert Path("mine").read_bytes() != text.encode()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("option", OPTIONS)
 def test_an_own_output_is_replaced_until_it_is_edited(run, option):
     run("pca x.csv --components 1", option, "out")

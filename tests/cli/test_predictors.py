@@ -34,6 +34,7 @@ def test_a_predictor_in_words_with_scores_and_predictions(run, rows):
     assert_allclose(written("p.csv")[["y"]], fit.predict(rows), atol=1e-6)
 
 
+@pytest.mark.slow(but=["--columns a:y --predictors age arm[drug]-predictors1"])
 @pytest.mark.parametrize(
     ("flags", "predictors"),
     [
@@ -59,6 +60,7 @@ def test_one_label_groups_and_weights(run, rows):
     assert found.json["references"] == {"arm": ["control", "diet"]}
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:Column .* holds text")
 def test_a_scaled_fit_predicts_in_the_units_of_any_file(run, rows):
     found = run("factor x.csv --json --scale --predictions p.csv --save fit.nc", MODEL).json
@@ -117,6 +119,7 @@ def test_a_missing_or_mistyped_label_is_no_category(run, rows, cell, words):
     run("factor x.csv", MODEL).assert_refused(words, 1)
 
 
+@pytest.mark.slow
 def test_groups_that_differ_only_in_an_outcome_are_measured_alike(run, rows):
     text = "f =~ a + b + c; f ~ age + arm; y ~ f + age"
     moved = rows.assign(y=rows["y"].mask(rows["site"] == "north", 3 * rows["y"] + 10))

@@ -175,6 +175,7 @@ def test_help_imports_nothing_heavy():
     assert not imported & {"jax", "numpy", "pandas"}
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="moves the cache by XDG_CACHE_HOME")
 def test_the_real_command_keeps_compiled_code(tmp_path, table):
     table.rename(columns={"a": "größe"}).to_csv(tmp_path / "x.csv", index=False)

@@ -22,6 +22,7 @@ def names_someone(path):
     return b"@clinic.test" in Path(path).read_bytes()
 
 
+@pytest.mark.slow(but=["cluster x.csv --clusters 1:3 --covariance spherical"])
 @pytest.mark.parametrize(
     "command", ["factor x.csv --factors 1:2", "cluster x.csv --clusters 1:3 --covariance spherical"]
 )
@@ -31,6 +32,7 @@ def test_outputs_name_nobody(run, named, command):
     assert len(view_of(lt.load("f.nc", rows=named)).data.rows) == len(named)
 
 
+@pytest.mark.slow
 def test_flags_keep_the_rows_and_their_labels(run, named):
     run("factor x.csv --factors 1 --save f.nc --save-rows --report r.html --report-row-labels")
     assert names_someone("f.nc") and names_someone("r.html")

@@ -20,6 +20,7 @@ def rows(tmp_path, X):
     return frame
 
 
+@pytest.mark.slow(but=["cluster x.csv --clusters 2 --method spectral --save-rows-predict"])
 @pytest.mark.parametrize(
     ("command", "method"),
     [
@@ -41,6 +42,7 @@ def test_the_files_rows_get_the_scores_written(run, rows, command, method):
         assert_allclose(predict(given), expected, atol=1e-7)
 
 
+@pytest.mark.slow(but=["cluster x.csv --clusters 1 --covariance full-model1"])
 @pytest.mark.parametrize(
     ("command", "model"),
     [
@@ -60,6 +62,7 @@ def test_a_model_free_of_units_predicts_as_if_never_scaled(run, rows, command, m
     assert elpd == pytest.approx(plain.log_likelihood)
 
 
+@pytest.mark.slow
 def test_groups_and_rows_given_back(run, rows):
     sites = rows.assign(site=["n", "s"] * 100)
     run(f"factor sites.csv {MODEL} --group site --scale --save f.nc --scores s.csv")
@@ -78,6 +81,7 @@ def test_pre_images_are_in_the_files_units(run, rows):
     assert_allclose(fit.inverse_transform(fit.scores), rows, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_the_report_is_drawn_from_the_scaled_rows(run, rows):
     command = "cluster x.csv --clusters 2 --covariance spherical --scale"
     assert run(command, "--save f.nc --save-rows --report r.html").status == 0

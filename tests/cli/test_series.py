@@ -29,6 +29,7 @@ def test_lags_are_chosen_on_request(run):
     assert (found["lags"], found["noise_lags"], found["selection"]["best"]) == (1, 0, 1)
 
 
+@pytest.mark.slow
 def test_volatility(run):
     RETURNS.add_prefix("x").rename_axis("month").to_csv("x.csv")
     run("factor x.csv --factors 2 --volatility --lags 1").assert_refused("needs --lags 0", 1)

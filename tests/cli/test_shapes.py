@@ -16,6 +16,7 @@ def rows(tmp_path):
     return frame
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("flags", "options"),
     [
@@ -34,12 +35,14 @@ def test_fits_are_those_of_python(run, rows, flags, options):
     assert_allclose(found["variances"], fit.variances, rtol=1e-4)
 
 
+@pytest.mark.slow
 def test_auto_chooses_the_shape_for_the_posterior(run):
     found = run("cluster x.csv --clusters 2 --method mcmc --samples 500 --json").json
     assert (found["covariance_type"], found["sampler"], found["warnings"]) == ("full", "gibbs", [])
     assert len(found["covariances"]) == 2
 
 
+@pytest.mark.slow
 def test_long_clusters_are_not_tiled_with_spheres(run):
     groups = np.arange(150) % 2
     rows = np.random.default_rng(0).normal(size=(150, 2)) * [8, 0.4] + np.outer(groups, [0, 4])
@@ -49,6 +52,7 @@ def test_long_clusters_are_not_tiled_with_spheres(run):
     assert abs(np.corrcoef(pd.read_csv("s.csv").cluster, groups)[0, 1]) == pytest.approx(1)
 
 
+@pytest.mark.slow
 def test_a_limit_on_iterations_holds_for_the_chosen_shape(run, monkeypatch):
     fit_ml, limits = lt.GaussianMixture.fit_ml, []
 

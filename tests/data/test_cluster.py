@@ -54,6 +54,7 @@ def assert_lazy_and_same(actual, expected, rows, divided, *methods):
         np.testing.assert_allclose(lazy.compute(), eager, rtol=1e-9, atol=1e-9, err_msg=method)
 
 
+@pytest.mark.slow
 def test_the_pass_runs_on_the_workers_without_jax(client):
     if any(client.run(lambda: "jax" in sys.modules).values()):
         client.restart()
@@ -66,6 +67,7 @@ def test_the_pass_runs_on_the_workers_without_jax(client):
     assert all(address.startswith("tcp://127.0.0.1:") for address in client.nthreads())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["array", "frame"])
 def test_a_table_persisted_on_the_workers(client, kind):
     rows, divided = divide(CLUSTER_ROWS, kind, 0)
@@ -83,6 +85,7 @@ def test_a_refusal_on_a_worker_reaches_the_user(client):
         lt.Moments.from_data(divide(rows, "array", 0)[1])
 
 
+@pytest.mark.slow
 def test_a_worker_killed_during_the_pass_changes_nothing(client, tmp_path):
     victim = tmp_path / "victim"
 
@@ -110,12 +113,14 @@ def test_a_worker_killed_during_the_pass_changes_nothing(client, tmp_path):
     ],
 )
 class TestFitsEqualThoseInMemory:
+    @pytest.mark.slow
     def test_pca(self, client, kind, offset):
         rows, divided = divide(FACTOR_ROWS, kind, offset)
         actual, expected = (lt.PCA(2).fit(data) for data in (divided, rows))
         assert_same(actual, expected, "components", "explained_variance")
         assert_lazy_and_same(actual, expected, rows, divided, "transform")
 
+    @pytest.mark.slow
     @pytest.mark.parametrize("name", ["FactorAnalysis", "PPCA"])
     def test_maximum_likelihood(self, client, kind, offset, name):
         rows, divided = divide(FACTOR_ROWS, kind, offset)
@@ -123,11 +128,13 @@ class TestFitsEqualThoseInMemory:
         assert_same(actual, expected, "loadings", "noise_variances", "mean", "log_likelihood")
         assert_lazy_and_same(actual, expected, rows, divided, "transform", "score_samples")
 
+    @pytest.mark.slow
     def test_mcmc(self, client, kind, offset):
         rows, divided = divide(FACTOR_ROWS, kind, offset)
         actual, expected = (lt.FactorAnalysis(2).fit_mcmc(data) for data in (divided, rows))
         xr.testing.assert_allclose(actual.draws, expected.draws, rtol=1e-9, atol=1e-9)
 
+    @pytest.mark.slow
     def test_mixture(self, client, kind, offset):
         rows, divided = divide(CLUSTER_ROWS, kind, offset)
         actual, expected = (lt.SphericalMixture(3).fit_ml(data) for data in (divided, rows))

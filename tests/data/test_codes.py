@@ -119,6 +119,7 @@ CALLS = {
 }
 
 
+@pytest.mark.slow(but=["select"])
 @pytest.mark.parametrize("call", CALLS.values(), ids=CALLS)
 def test_every_call_refuses_them_unless_they_are_kept(call, tmp_path):
     with pytest.raises(lt.DataError, match=REFUSED):
@@ -164,6 +165,7 @@ def test_test_rows_are_compared_as_the_fits_were_made():
     lt.compare({"one": lt.PPCA(1).fit_ml(CODED, keep_codes=True)}, test=CODED)
 
 
+@pytest.mark.slow(but=["csr_array", "<lambda>1"])
 @pytest.mark.parametrize(
     "form",
     [
@@ -237,6 +239,7 @@ def test_a_population_is_no_count_of_rows(call):
     assert lt.FactorAnalysis(1).fit_ml(CLEAN, sampling_weights=weights).n_obs == pytest.approx(240)
 
 
+@pytest.mark.slow(but=["pca --stream"])
 @pytest.mark.parametrize("line", ["pca --scale", "pca --stream", "factor --factors 1"])
 def test_the_command_line(line, tmp_path, capsys):
     CODED.to_csv(file := tmp_path / "a.csv", index=False)
@@ -247,6 +250,7 @@ def test_the_command_line(line, tmp_path, capsys):
     assert len(lt.load(tmp_path / "fit.nc").transform(CODED)) == 240
 
 
+@pytest.mark.slow(but=["KernelPCA", "SpectralClustering"])
 @pytest.mark.parametrize("name", latentia.sklearn.__all__)
 def test_estimators_take_the_keyword(name):
     estimator = getattr(latentia.sklearn, name)

@@ -37,6 +37,7 @@ def never_computed():
     return dask.config.set(scheduler=lambda *args, **kwargs: pytest.fail("computed"))
 
 
+@pytest.mark.slow(but=["uneven", "unknown columns"])
 @pytest.mark.parametrize("layout", LAYOUTS)
 def test_an_array_in_any_layout(X, layout):
     X[:, 0] += 1e9

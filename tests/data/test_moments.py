@@ -33,6 +33,7 @@ def test_moments_match_two_passes(rows):
     assert_moments_of(Moments.from_data(rows), rows)
 
 
+@pytest.mark.slow
 @settings(max_examples=100)
 @given(tables(), st.data())
 def test_any_split_merges_in_any_order(rows, draws):
@@ -80,6 +81,7 @@ def test_a_table_taller_than_one_block_with_a_far_first_row():
     assert_moments_of(Moments.from_data(cut(rows, 1, 7)), rows)
 
 
+@pytest.mark.slow
 def test_thousands_of_merges_lose_nothing():
     rows = np.random.default_rng(0).normal(size=(2000, 3)) + 1e9
     assert_moments_of(reduce(add, (Moments.from_data(row[None]) for row in rows)), rows)

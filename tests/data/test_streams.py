@@ -244,6 +244,7 @@ def test_bad_parquet_paths_are_named(frame, tmp_path):
         Moments.from_data(tmp_path)
 
 
+@pytest.mark.slow
 def test_streams_load_neither_dask_nor_jax():
     code = (
         "import sys, numpy, latentia; latentia.Moments.from_data([numpy.eye(3)] * 2); "

@@ -40,6 +40,7 @@ WAYS = {
 }
 
 
+@pytest.mark.slow(but=["shuffled series"])
 @pytest.mark.parametrize("way", WAYS)
 def test_moments_samples_and_pca_are_those_of_the_repeated_rows(way, frame, tmp_path):
     data, weights = WAYS[way](frame, tmp_path)

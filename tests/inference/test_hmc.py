@@ -48,6 +48,7 @@ def assert_exact(draws, wall):
         assert np.abs(misses.mean(axis=(0, 1)) / errors).max() < 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("width", [1, 32])
 def test_draws_follow_a_known_law_and_a_wall_is_no_divergence(width):
     draws = run(wall=1.0, width=width)

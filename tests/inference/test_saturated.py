@@ -39,6 +39,7 @@ def staircase_maximum(table):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("answers", [{"q5": 15}, {"q5": 7}, {"q4": 60, "q5": 9}])
 def test_the_maximum_is_reached_with_thinly_answered_columns(answers):
     table = thinned(items(3000, 6), **answers)
@@ -46,6 +47,7 @@ def test_the_maximum_is_reached_with_thinly_answered_columns(answers):
     assert_allclose(lt.FullGaussian().fit_ml(shuffled).log_likelihood, best, rtol=0, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_fit_indices_of_groups_with_a_thinly_answered_column():
     groups = [thinned(items(900, 5, seed), q4=14) for seed in (2, 3)]
     table = pd.concat([rows.assign(site=k) for k, rows in enumerate(groups)], ignore_index=True)
@@ -55,6 +57,7 @@ def test_fit_indices_of_groups_with_a_thinly_answered_column():
     assert_allclose(fit.fit_indices["chisq"], expected, atol=1e-3)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [4, 6, 9])
 def test_a_maximum_at_a_singular_covariance_gives_indices_but_no_full_gaussian(seed):
     """Three columns are seen in pairs, with correlations that no covariance has."""
@@ -81,6 +84,7 @@ SCATTERED = with_gaps(WHOLE, 0.07)
 DEPENDENT = with_gaps(items(150, 5).eval("q4 = q0 - 2 * q2"), 0.1)
 
 
+@pytest.mark.slow(but=["table2-columns 'q0', 'q2', 'q4' are linearly dependent"])
 @pytest.mark.parametrize(
     ("table", "reason"),
     [
@@ -97,6 +101,7 @@ def test_indices_without_a_maximum_say_why(table, reason):
         lt.FullGaussian().fit_ml(table)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("whole", [WHOLE, items(20, 24)])
 def test_alpha_needs_no_maximum(whole):
     table = with_gaps(whole, 0.07)
@@ -106,6 +111,7 @@ def test_alpha_needs_no_maximum(whole):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 def test_alpha_does_not_rest_on_a_regression_that_fits_noise():
     tables = [items(400, 8, seed) for seed in range(4)]

@@ -54,6 +54,7 @@ def row_densities(model, sites, x, **options):
     return log_likelihood(model, sites, x, 2, batch_ndims=0, **options)["x"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [False, True])
 def test_the_factor_density_and_its_gradient(x, gaps):
     x, (sites, covariance) = with_gaps(x) if gaps else x, factor_parameters(x.shape[1])
@@ -75,6 +76,7 @@ def test_the_factor_density_and_its_gradient(x, gaps):
     assert_allclose(gradient["mean"], slope, rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("gaps", [False, True])
 def test_the_mixture_density_its_gradient_and_memberships(x, gaps):
     x, means = with_gaps(x) if gaps else x, np.random.default_rng(1).normal(size=(2, x.shape[1]))
@@ -97,6 +99,7 @@ def test_the_mixture_density_its_gradient_and_memberships(x, gaps):
     assert_allclose(gradient["means"], slope, rtol=1e-7, atol=1e-7)
 
 
+@pytest.mark.slow
 def test_conditioning(x):
     p = x.shape[1]
     sites, covariance = factor_parameters(p)
@@ -121,6 +124,7 @@ def test_the_pooled_prior(x):
     assert density(first) - density(second) == pytest.approx(dense(first) - dense(second), 1e-7)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("flipped", [False, True])
 def test_kernels(x, flipped):
     x, y = (x[:7], x) if flipped else (x, x[:7])
@@ -182,6 +186,7 @@ def test_a_faulty_jaxlib_is_refused(work, monkeypatch):
         work()
 
 
+@pytest.mark.slow
 def test_code_is_kept_for_recent_shapes_and_freed_for_the_rest(compilations):
     @compiling.jit("power")
     def total(x, power):

@@ -38,6 +38,7 @@ def density(model, sites):
     return float(jax.jit(lambda sites: log_density(model, (), {}, sites)[0])(sites))
 
 
+@pytest.mark.slow
 def test_a_mean_for_each_row_takes_the_place_of_the_site():
     means = np.random.default_rng(0).normal(size=(7, 6))
     sites = traced(lambda: factor_model(n_factors=2, shape=(7, 6), mean=means))
@@ -62,6 +63,7 @@ def test_a_mean_that_cannot_be_used_is_refused(options, message):
         traced(lambda: factor_model(n_factors=2, shape=(7, 6), **options))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("dim", "options"),
     [
@@ -89,6 +91,7 @@ def test_in_a_plate_each_member_is_a_model_of_its_own(dim, options):
     assert together == pytest.approx(sum(alone(x[g], apart[g]) for g in range(3)))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("prior", [None, dist.Normal(0.0, 2.0)])
 def test_anchors_simulate_the_same_covariances_as_free_loadings(prior):
     def products(anchors, seed):
@@ -129,6 +132,7 @@ def test_a_value_for_a_computed_site_names_the_site_to_use(handler, options, sit
         jax.eval_shape(handlers.seed(handler(model, {f"items/{site}": value}), 0))
 
 
+@pytest.mark.slow
 def test_the_named_site_and_substitution_are_honoured():
     def model():
         return factor_model(pattern=PATTERN, shape=(20_000, 6), explicit_latent=True)

@@ -91,6 +91,7 @@ def test_a_noise_variance_near_zero_costs_no_accuracy(tiny):
     assert_allclose(fit.score_samples([x]), dense.log_densities([x], np.zeros(5), fit.covariance))
 
 
+@pytest.mark.slow
 def test_gradients_match_differences_near_zero_noise():
     _, loadings, noise, _, _ = parameters(1, 4, 2)
     noise[0] = 1e-10

@@ -53,6 +53,7 @@ def prior_density(sites):
     return plain + pooled_log_density(sites["loadings"])
 
 
+@pytest.mark.slow(but=["0.2"])
 @pytest.mark.parametrize("gaps", [0, 0.2])
 def test_every_path_has_the_dense_log_density(X, gaps):
     X[np.random.default_rng(0).random(X.shape) < gaps] = np.nan
@@ -77,6 +78,7 @@ def test_every_path_has_the_dense_log_density(X, gaps):
     assert joint + np.linalg.slogdet(2 * np.pi * spreads)[1].sum() / 2 == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_anchors_add_only_the_jacobian(X):
     order = [4, 1, 0, 2, 3, 5]
     triangle = np.tril(np.abs(SITES["loadings"]))
@@ -91,6 +93,7 @@ def test_anchors_add_only_the_jacobian(X):
     assert anchored - free == pytest.approx(np.log(triangle[0, 0]))
 
 
+@pytest.mark.slow
 def test_ppca_and_confirmatory_densities(X):
     sites = {**SITES, "noise_variances": 0.7}
     covariance = dense.covariance_draws(SITES["loadings"], np.full(6, 0.7))
@@ -115,6 +118,7 @@ def test_ppca_and_confirmatory_densities(X):
     assert density(lambda: factor_model(X, pattern=pattern), sites) == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("explicit", [False, True])
 def test_predictive_rows_have_the_marginal_law(explicit):
     n, fixed = 50_000, {name: value[None] for name, value in SITES.items()}
@@ -130,6 +134,7 @@ def test_predictive_rows_have_the_marginal_law(explicit):
         )
 
 
+@pytest.mark.slow
 def test_the_pooled_prior_samples_its_own_marginal():
     draws = jax.jit(lambda key: PooledLoadings(2.0, (3, 2)).sample(key, (5000,)))(jax.random.key(0))
     assert (
@@ -137,6 +142,7 @@ def test_the_pooled_prior_samples_its_own_marginal():
     )
 
 
+@pytest.mark.slow
 def test_the_model_is_part_of_a_larger_one_under_plain_svi(X):
     covariate = np.random.default_rng(1).normal(size=200)
     rows = X + 2 * covariate[:, None]
@@ -152,6 +158,7 @@ def test_the_model_is_part_of_a_larger_one_under_plain_svi(X):
     assert float(found["slope_auto_loc"]) == pytest.approx(2, abs=0.15)
 
 
+@pytest.mark.slow
 def test_priors_print_scale_and_check_themselves(X):
     priors = lt.FactorPriors(noise_sds=dist.HalfNormal(2.0), units="absolute")
     assert "noise_sds ~ HalfNormal(scale=2), in absolute units" in repr(

@@ -130,6 +130,7 @@ def test_summing_the_explicit_labels_out_gives_the_marginal_model():
     np.testing.assert_allclose(shares, dense.memberships(ROWS, *KNOWN.values()), atol=1e-12)
 
 
+@pytest.mark.slow(but=["True"])
 @pytest.mark.parametrize("explicit_latent", [False, True])
 def test_the_numpyro_model_simulates_the_mixture(explicit_latent):
     def simulate(key):

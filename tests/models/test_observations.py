@@ -43,6 +43,7 @@ def expected_products(rows, counts, df):
     return total
 
 
+@pytest.mark.slow(but=["none-True-3.0", "most-False-inf"])
 @pytest.mark.parametrize("df", [np.inf, 3.0])
 @pytest.mark.parametrize("weighted", [False, True])
 @pytest.mark.parametrize("gaps", ["none", "scattered", "most", "forms"])
@@ -63,6 +64,7 @@ def test_the_likelihood_and_the_drawn_moments_are_those_of_dense_conditioning(ga
     assert np.abs((products.mean(axis=0) - expected_products(rows, counts, df)) / error).max() < 4.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("df", [np.inf, 4.0])
 @pytest.mark.parametrize("shape", [(30_000, 12, 3), (40, 1_500, 4)])
 def test_compiled_likelihoods_with_gaps_match_numpy_at_large_shapes(shape, df):

@@ -56,6 +56,7 @@ def scrambled(rng):
     return "f =~ a + k*b + c" + rng.choice(["\n", " + ", "\nm := "]) + "".join(pieces)
 
 
+@pytest.mark.slow(but=["scrambled"])
 @pytest.mark.parametrize("make", [damaged, scrambled])
 def test_any_text_is_a_model_or_a_refusal(make, monkeypatch):
     assert outcome(WHOLE) == "model"

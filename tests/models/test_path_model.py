@@ -74,6 +74,7 @@ def assert_follows_equations(sites, rows, df=None, weights=1.0):
     assert_allclose(sites["rows"], weights * np.array(expected), 1e-5)
 
 
+@pytest.mark.slow
 def test_the_likelihood_is_that_of_the_equations_given_the_predictors(sites):
     assert_follows_equations(sites, ROWS)
     effects = [sites[name] for name in ("m ~ age", "f ~ m", "y ~ f")]
@@ -81,6 +82,7 @@ def test_the_likelihood_is_that_of_the_equations_given_the_predictors(sites):
     assert_allclose(sites["indirect"], np.prod(effects))
 
 
+@pytest.mark.slow
 @double_precision()
 def test_so_is_that_of_weighted_student_rows_with_gaps_and_a_factors_intercept():
     rows, weights = table(60, gaps=True), np.arange(60) % 3 / 2
@@ -106,6 +108,7 @@ def test_frames_dicts_arrays_and_moments_give_one_density(sites):
     assert_allclose(found, found[0], 1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("extra", ["", pytest.param("b ~ o*1", marks=pytest.mark.long)])
 @double_precision()
 def test_the_priors_and_the_density_are_those_of_fit_mcmc(sites, extra):
@@ -122,6 +125,7 @@ def test_the_priors_and_the_density_are_those_of_fit_mcmc(sites, extra):
     assert_allclose(ours, theirs - len(ROWS) * np.log(target.data.scale[:5]).sum(), 0, 1e-4)
 
 
+@pytest.mark.slow
 def test_simulated_rows_follow_the_equations_at_any_predictors(sites):
     older = table(20_000, seed=1)[["age", "arm"]].assign(age=lambda rows: rows["age"] + 30)
     simulate = Predictive(path_model, {name: value[None] for name, value in raw(sites).items()})

@@ -17,6 +17,7 @@ PRIORS = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("make", PRIORS)
 def test_a_plain_prior_is_its_numpyro_twin(make):
     x = np.array([0.2, 1.7, 9.0])

@@ -127,6 +127,19 @@ def own_model(kind):
     return model
 
 
+@pytest.mark.slow(
+    but=[
+        "pooled",
+        "pattern",
+        "lkj",
+        "paths",
+        "items",
+        "series",
+        "volatility",
+        "full",
+        "factor_clusters",
+    ]
+)
 @pytest.mark.parametrize("kind", MODELS)
 def test_every_model_traces_with_a_sampled_value(kind):
     def drawn(key):

@@ -28,6 +28,7 @@ MODELS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", MODELS)
 def test_the_prior_is_the_same_whatever_the_order_that_it_was_scaled_in(kind):
     expected = MODELS[kind](TABLE).prior_predictive_check(TABLE, 5)
@@ -40,6 +41,7 @@ def test_a_column_that_the_priors_were_not_scaled_to_is_refused(kind):
         MODELS[kind](TABLE.rename(columns={"cm": "inch"})).fit_mcmc(TABLE)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "priors", "site", "x"),
     [
@@ -69,6 +71,7 @@ def test_a_prior_that_is_stated_by_position_is_not_reordered_in_silence():
         lt.FactorAnalysis(1, priors=stated.scaled_to(TABLE)).fit_mcmc(SHUFFLED)
 
 
+@pytest.mark.slow
 def test_the_codes_of_ordinal_items_set_no_scale(answers):
     items = ["y0", "y1", "y2", "y3"]
 

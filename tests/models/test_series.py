@@ -72,6 +72,7 @@ def test_the_filter_conditions_on_the_rows_so_far(q, m, r):
             assert_allclose(ours[-1, t], theirs[t], atol=1e-9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("q", "m", "r"), SHAPES)
 def test_runs_of_complete_rows_are_filtered_as_they_are_one_by_one(q, m, r, monkeypatch):
     free, rows = random_case(q, m, r, False, n=300)
@@ -112,6 +113,7 @@ def assert_drawn_from(draws, mean, covariance):
     assert np.abs(misses).max() < 4.5 * np.sqrt(2 / count)
 
 
+@pytest.mark.slow(but=["1-1-0"])
 @pytest.mark.parametrize(("q", "m", "r"), [(2, 2, 2), (1, 1, 0)])
 def test_draws_have_the_dense_moments(q, m, r):
     (free, rows), count, rng = random_case(q, m, r, n=7, k=1), 6_000, np.random.default_rng(0)

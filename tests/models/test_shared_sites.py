@@ -61,6 +61,7 @@ def by_quadrature(draws, sizes, rows):
     return logs, (np.exp(heights - logs[..., None]) @ nodes).mean(axis=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("sizes", [[6] * 10, [2] * 10, [0, 3, 2, 5, 0, 4, 2, 7]], ids=str)
 @pytest.mark.parametrize("spread", [0.02, 0.06, 0.15])
 def test_draws_are_scored_well_however_wide_the_posterior(sizes, spread):

@@ -178,6 +178,7 @@ def dense_moments(paths, point):
     return tuple(jnp.stack(part) for part in zip(*found))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("equal", [(), ("loadings", "intercepts", "regressions")])
 def test_moments_and_their_derivatives_are_those_of_the_general_formula(equal):
     paths = paths_of(EVERYTHING, ("A", "B"), equal=equal)

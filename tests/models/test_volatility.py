@@ -38,6 +38,7 @@ def test_the_likelihood_is_that_of_a_loop_over_dense_densities(df, has_gaps):
     assert_allclose([rows.log_likelihood(at), rows.slopes(at).log_likelihood], expected, 1e-11)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("df", "has_gaps"), [(np.inf, True), (None, True), (None, False)])
 @double_precision()
 def test_the_gradient_is_that_of_jax(df, has_gaps):

@@ -36,6 +36,7 @@ def test_curves_need_an_ordinal_item(ml, items_ml):
         plots.category_curves(items_ml, "y6")
 
 
+@pytest.mark.slow(but=["items_ml"])
 @pytest.mark.parametrize("fit", ["items_ml", "items_posterior"])
 def test_the_report_has_thresholds_and_curves(fit, request, tmp_path):
     request.getfixturevalue(fit).report(tmp_path / "page.html")

@@ -19,6 +19,7 @@ from tests.plots.common import AWKWARD, AWKWARD_FACTORS, note, texts
 from tests.results.kinds import build
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plot", "fit", "names"),
     [
@@ -39,6 +40,7 @@ def test_names_stay_text(plot, fit, names, request):
     assert not any(text.get_parse_math() for text in drawn)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("plot", "count"), [(plots.loadings, 100), (plots.residual_correlations, 99)]
 )
@@ -101,6 +103,7 @@ def test_no_colour_repeats_among_many_clusters():
     assert len({outline.get_edgecolor() for outline in ax.patches}) == 20
 
 
+@pytest.mark.slow
 def test_every_plot_uses_the_given_axes_and_changes_no_setting(
     items_ml, ml, posterior, mixture, variational
 ):

@@ -67,6 +67,7 @@ def stated(fit, column):
     return found
 
 
+@pytest.mark.slow(but=["mediation"])
 @pytest.mark.parametrize(
     "text",
     [
@@ -90,6 +91,7 @@ def assert_causes_are_on_the_left(ax):
             assert (np.diff(arrow._path_original.vertices[:, 0]) >= 0).all()
 
 
+@pytest.mark.slow(but=["covariances with a factor"])
 @pytest.mark.parametrize(
     "text",
     [SYNTAX, "m ~ age; y ~ m + age", "f =~ a + b + c; f ~~ y; m ~~ f + y", "m ~~ y"],
@@ -127,6 +129,7 @@ def test_groups_share_a_diagram(halves):
     assert_legible(ax)
 
 
+@pytest.mark.slow
 def test_twenty_five_long_names_and_five_correlated_factors():
     rng = np.random.default_rng(0)
     loadings = np.tile(np.eye(5), (5, 1)) * 0.6 + rng.uniform(-0.1, 0.1, (25, 5))

@@ -19,6 +19,7 @@ def test_factors_are_drawn_in_order_of_time_about_their_own_zeros():
     assert ax.collections[0].get_paths()[0].vertices[:, 1].max() == pytest.approx(top, abs=1e-3)
 
 
+@pytest.mark.slow(but=["period[M]", "str", "timedelta64[us]"])
 @pytest.mark.parametrize(
     "index",
     [

@@ -33,6 +33,7 @@ def test_a_page_of_a_model_with_no_factor_speaks_of_none(tmp_path):
         assert said in words
 
 
+@pytest.mark.slow(but=["half"])
 @pytest.mark.parametrize("group", [None, "half"])
 def test_a_page_without_the_rows_describes_the_predictors(tmp_path, group):
     rows = table().assign(half=np.arange(300) % 2)
@@ -58,6 +59,7 @@ def test_outcomes_have_no_rows_among_the_loadings():
     assert_allclose(bars(ax)[0][..., 0], wanted, rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_posterior_prints_regressions_among_factors(hs):
     model = lt.FactorAnalysis(syntax="f =~ x1 + x2 + x3; g =~ x4 + x5 + x6; g ~ f")
     post = model.fit_mcmc(hs)

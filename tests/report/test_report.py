@@ -142,6 +142,7 @@ def test_a_confirmatory_page_has_what_a_manuscript_needs(awkward, confirmatory):
     assert "Missing" not in awkward.words["model"] and "robust" not in awkward.words["model"]
 
 
+@pytest.mark.slow
 def test_a_page_of_groups(halves, tmp_path):
     page = Page(halves, tmp_path)
     assert {tag for tag, _ in page.elements} <= set(TAGS.split())
@@ -168,6 +169,7 @@ def test_the_methods_follow_the_fit(gappy, tmp_path, monkeypatch):
     assert shared.table("Modification indices").equals(page.table("Modification indices"))
 
 
+@pytest.mark.slow
 def test_a_posterior_page(posterior, tmp_path):
     page = Page(posterior, tmp_path)
     assert page.level == "good"
@@ -186,6 +188,7 @@ def test_a_posterior_page(posterior, tmp_path):
     assert platform.python_version() in page.words["versions"]
 
 
+@pytest.mark.slow
 def test_failures_open_the_page(pair, mixture, tmp_path):
     with pytest.warns(lt.LatentiaWarning):
         short = lt.SphericalMixture(2).fit_mcmc(pair, num_samples=10)
@@ -207,6 +210,13 @@ def test_the_data_summary_counts_gaps(iris, tmp_path):
     assert_allclose(page.table("Columns").astype(float).T, expected, atol=6e-4)
 
 
+@pytest.mark.slow(
+    but=[
+        "given-titles0-no data",
+        "variational-titles2-100 rows and 2 columns",
+        "spectral-titles5-100 rows and 2 columns",
+    ]
+)
 @pytest.mark.parametrize(
     ("fit", "titles", "data"),
     [
@@ -235,6 +245,7 @@ def test_results_without_rows(hs, tmp_path):
     assert_allclose(page.table("Each column")["smc"].astype(float), smc, atol=6e-4)
 
 
+@pytest.mark.slow
 def test_many_factors_keep_all_their_strong_columns(tmp_path):
     loadings = np.vstack([np.kron(np.eye(12), np.full((5, 1), 0.8)), np.full((9, 12), 0.01)])
     names = [f"item{j}" for j in range(69)]
@@ -243,6 +254,7 @@ def test_many_factors_keep_all_their_strong_columns(tmp_path):
     assert set(picture.itertext()) & set(names) == set(names[:60])
 
 
+@pytest.mark.slow
 def test_a_long_table_keeps_its_strongest_rows_and_says_so(tmp_path):
     fit = lt.FactorAnalysis(1).with_parameters(
         loadings=np.linspace(0.1, 1, 250)[:, None], noise_variances=np.ones(250), mean=np.zeros(250)
@@ -253,6 +265,7 @@ def test_a_long_table_keeps_its_strongest_rows_and_says_so(tmp_path):
     assert len(page.table("All estimates in the data's units")) == 250
 
 
+@pytest.mark.slow
 def test_a_page_neither_takes_nor_changes_settings(mixture, tmp_path):
     plain = Page(mixture, tmp_path).source
     mixture.save(tmp_path / "fit.nc", rows=True)
@@ -272,6 +285,7 @@ def test_a_failure_keeps_the_old_page(mixture, tmp_path, monkeypatch):
     assert [(file, file.read_text()) for file in tmp_path.iterdir()] == [(path, "old")]
 
 
+@pytest.mark.slow
 def test_a_posteriors_print_loo_and_report_load_neither_jax_nor_scipys_distributions(tmp_path):
     program = f"""
 import sys, warnings, latentia as lt

@@ -45,6 +45,7 @@ def lines_drawn():
     return sum(len(ax.lines) + len(ax.collections) for ax in plt.gcf().axes)
 
 
+@pytest.mark.slow(but=["paths"])
 @pytest.mark.parametrize(
     "kind",
     [
@@ -66,6 +67,7 @@ def test_one_export_serves_loo_its_pit_and_sensitivity(kind):
     assert len(az.summary(data, var_names=[name])) == post.draws[name][0, 0].size
 
 
+@pytest.mark.slow
 def test_a_cells_pit_is_under_the_posterior_without_its_row():
     rows = ROWS[:25].iloc[:, 3:]
     post = quietly(lt.FullGaussian().fit_mcmc, rows, num_samples=500)
@@ -85,6 +87,7 @@ def test_sensitivity_finds_a_prior_that_fights_the_data():
     assert of_means(None)[0] < 0.05 < 0.2 < of_means(tight)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["exploratory", pytest.param("paths", marks=pytest.mark.long)])
 def test_the_usual_plots_are_drawn(kind):
     data = fitted(kind)[0].to_arviz(**EVERYTHING)
@@ -104,6 +107,7 @@ def test_the_usual_plots_are_drawn(kind):
         assert lines_drawn() >= least
 
 
+@pytest.mark.slow
 def test_arviz_ranks_exports_of_either_layout_as_compare_does():
     posts = {kind: fitted(kind)[0] for kind in ("exploratory", "diagonal")}
     theirs = az.compare(
@@ -115,6 +119,7 @@ def test_arviz_ranks_exports_of_either_layout_as_compare_does():
     assert list(theirs.index) == list(quietly(lt.compare, posts).index)
 
 
+@pytest.mark.slow(but=["item_paths", "factor_mixture"])
 @pytest.mark.parametrize("kind", ["exploratory", "groups", "item_paths", "factor_mixture"])
 def test_the_posterior_has_standardised_loadings(kind):
     post = fitted(kind)[0]
@@ -129,6 +134,7 @@ def test_the_posterior_has_standardised_loadings(kind):
     assert_allclose(drawn.mean(["chain", "draw"]).to_numpy().ravel(), np.ravel(expected))
 
 
+@pytest.mark.slow
 def test_rows_have_their_labels_but_no_file_does(tmp_path):
     labels = [f"person {k}" for k in range(len(ROWS))]
     post = short_fit(lt.FullGaussian(), ROWS.set_axis(labels))

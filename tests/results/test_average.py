@@ -36,6 +36,7 @@ def pair(rows):
     return laws, lt.average(fits, test=rows)
 
 
+@pytest.mark.slow
 def test_the_weights_are_arvizs_and_the_optimum(rows):
     models = {"full": FULL, "spheres": lt.SphericalMixture(3)}
     posts = {name: short_fit(model, rows, num_samples=400) for name, model in models.items()}
@@ -89,6 +90,7 @@ def test_an_imputed_answer_is_one_of_the_items():
     assert mixed.impute(asked)["x3"].equals(each[0].where(joint[0] >= joint[1], each[1]))
 
 
+@pytest.mark.slow
 def test_it_is_saved_and_reported_without_rows(tmp_path):
     mixed = lt.average({kind: fitted(kind)[0] for kind in ("exploratory", "gaussian")})
     mixed.save(tmp_path / "fit.nc")

@@ -26,6 +26,7 @@ def test_rhat_and_ess_are_those_of_arviz(seed, chains, count, correlation):
     assert_allclose(ess, array_stats.ess(draws, chain_axis=0, draw_axis=1), rtol=0.01)
 
 
+@pytest.mark.slow
 def test_draws_are_aligned_labelled_and_converged(hs, hs_posterior):
     draws = hs_posterior.draws
     assert draws["loadings"].dims == ("chain", "draw", "column", "factor")
@@ -40,6 +41,7 @@ def test_draws_are_aligned_labelled_and_converged(hs, hs_posterior):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["none", "promax", "geomin"])
 def test_rotating_a_posterior_keeps_each_draws_covariance(hs, hs_posterior, name):
     post = hs_posterior.rotate(name)
@@ -52,6 +54,7 @@ def test_rotating_a_posterior_keeps_each_draws_covariance(hs, hs_posterior, name
     )
 
 
+@pytest.mark.slow
 @SHORT
 def test_predictions_average_over_the_draws(hs, gappy):
     post = lt.FactorAnalysis(3, "oblimin").fit_mcmc(hs, num_samples=10, thin=1)
@@ -82,6 +85,7 @@ def test_predictions_average_over_the_draws(hs, gappy):
     assert_allclose(post.uniquenesses, each(lambda point: point.uniquenesses).mean(axis=0))
 
 
+@pytest.mark.slow
 @SHORT
 def test_arviz_takes_the_export_as_it_is(hs):
     posts = {
@@ -105,6 +109,7 @@ def test_arviz_takes_the_export_as_it_is(hs):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_replicates_are_new_tables(hs, hs_posterior):
     replicates = hs_posterior.to_arviz(posterior_predictive=True).posterior_predictive["x"]
     assert replicates.shape == (4, 1000, 301, 9) and not np.allclose(replicates[0, 0], hs)
@@ -112,6 +117,7 @@ def test_replicates_are_new_tables(hs, hs_posterior):
     assert hs_posterior.sample(7).shape == (7, 9)
 
 
+@pytest.mark.slow
 def test_fixed_entries_are_left_out_and_nan_never_passes(hs):
     post = lt.FactorAnalysis(factors=dense.HS_FACTORS).fit_mcmc(hs)
     checked = post.diagnose().table["checked"]
@@ -120,6 +126,7 @@ def test_fixed_entries_are_left_out_and_nan_never_passes(hs):
         assert not lt.FactorAnalysis(3).fit_mcmc(hs, num_samples=3).diagnose().ok
 
 
+@pytest.mark.slow
 @SHORT
 def test_diagnose_says_what_is_wrong(X, hs):
     def reasons(count, rows, **options):
@@ -134,6 +141,7 @@ def test_diagnose_says_what_is_wrong(X, hs):
     assert "divergences" in reasons(2, X, sampler="nuts", num_samples=100, target_accept=0.05)
 
 
+@pytest.mark.slow
 def test_predictive_checks_notice_heavy_tails_only_when_they_are_there(X):
     model = lt.FactorAnalysis(2)
     assert model.fit_mcmc(X).predictive_check()["p_value"].between(0.02, 0.98).all()
@@ -143,6 +151,7 @@ def test_predictive_checks_notice_heavy_tails_only_when_they_are_there(X):
     assert checks.loc["tails: spread of row distances", "p_value"] < 0.01
 
 
+@pytest.mark.slow
 def test_the_prior_check_notices_a_prior_in_the_wrong_units(X):
     import numpyro.distributions as dist
 

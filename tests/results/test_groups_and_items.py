@@ -101,6 +101,7 @@ def test_the_table_has_each_groups_thresholds(post):
     assert_allclose(south["standardized"], south["estimate"] / sd.repeat(3), atol=0.02)
 
 
+@pytest.mark.slow
 def test_items_in_groups_are_saved_reported_and_exported(post, answers, tmp_path):
     post.save(tmp_path / "fit.nc")
     bare = lt.load(tmp_path / "fit.nc")
@@ -125,6 +126,7 @@ def test_a_grouped_posterior_answers_as_its_groups_do():
                 assert_allclose(ours.loc[label], theirs)
 
 
+@pytest.mark.slow
 def test_tail_weights_use_each_rows_own_group():
     model = lt.FactorAnalysis(factors={"f": list(ROWS)}, group="half", tails="student", tail_df=5)
     fit = model.fit_ml(HALVES)
@@ -152,6 +154,7 @@ def test_standard_errors_of_groups_are_those_of_the_table():
     assert errors["noise_variances"]["even", "x5"] == table["even", "x5", "~~", "x5"] > 0
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "name", "words"),
     [

@@ -27,6 +27,7 @@ def levels_of(z, row, mean, loadings, correlations, noise, df=None):
     return *stats.t.cdf(white, df), stats.f.cdf(white @ white / len(z), len(z), df)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["exploratory", "student", "pattern", "predictors", "svi"])
 def test_each_table_of_z_is_conditional_on_its_own_draw(kind):
     post, table = fitted(kind)
@@ -46,6 +47,7 @@ def test_each_table_of_z_is_conditional_on_its_own_draw(kind):
         assert_uniform(column)
 
 
+@pytest.mark.slow(but=["groups", "items"])
 @pytest.mark.parametrize("kind", ["paths", "groups", "items", "item_paths"])
 def test_their_moments_are_those_of_latent(kind):
     post, table = fitted(kind)
@@ -109,6 +111,7 @@ def dense_memberships(at, row):
     return softmax(np.log(at["weights"]) + logs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["spherical", "diagonal", "full", "factor_mixture"])
 def test_each_labelling_is_conditional_on_its_own_draw(kind):
     post, table = fitted(kind)

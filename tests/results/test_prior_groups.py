@@ -15,6 +15,7 @@ def assert_drawn_from(draws, distribution):
     assert stats.kstest(np.ravel(draws), distribution.cdf).pvalue > 1e-3
 
 
+@pytest.mark.slow
 def test_a_mixtures_prior_is_the_stated_one(B):
     priors = lt.MixturePriors(
         means=dist.Normal(3.0, 5.0), variances=dist.InverseGamma(4.0, 3.0), units="absolute"
@@ -48,6 +49,7 @@ def test_a_loaded_fit_says_that_it_has_no_prior_to_draw_from(X, tmp_path):
         lt.load(tmp_path / "fit.nc").to_arviz(prior=True)
 
 
+@pytest.mark.slow
 def test_a_factor_models_prior_is_the_stated_one(X):
     priors = lt.FactorPriors(
         loadings=dist.Normal(0.0, 0.5), noise_variances=dist.InverseGamma(4.0, 3.0)

@@ -33,6 +33,7 @@ def outlying():
     return rows, quietly(FULL.fit_mcmc, rows, num_samples=4000, num_chains=1)
 
 
+@pytest.mark.slow
 def test_a_bad_row_gets_its_exact_score(outlying):
     rows, post = outlying
     loo, exact = post.loo(), [exact_scores(np.delete(rows, i, 0), rows[i]) for i in range(8)]
@@ -48,6 +49,7 @@ def test_a_bad_row_gets_its_exact_score(outlying):
     assert ranked.elpd_i.drop(3).equals(loo.elpd_i.drop(3))
 
 
+@pytest.mark.slow
 def test_a_wide_table_is_cross_validated_and_says_so():
     rows = np.random.default_rng(0).normal(size=(30, 40))
     models = {"full": FULL, "diagonal": lt.DiagonalGaussian()}

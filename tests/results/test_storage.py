@@ -26,6 +26,18 @@ FIXTURES = sorted(FOLDER.glob("format*/*.nc"))
 CURRENT = max(path.parent for path in FIXTURES)
 
 
+@pytest.mark.slow(
+    but=[
+        "factor_given",
+        "mixture_svi",
+        "invariance",
+        "ordinal_mcmc",
+        "series_volatile",
+        "series_mcmc",
+        "average",
+        "row_means",
+    ]
+)
 @pytest.mark.parametrize("kind", KINDS)
 def test_a_loaded_result_answers_to_the_last_bit(kind, tmp_path):
     result = build(kind)
@@ -43,6 +55,20 @@ def test_a_loaded_result_answers_to_the_last_bit(kind, tmp_path):
         assert_array_equal(found[name], expected, err_msg=name)
 
 
+@pytest.mark.slow(
+    but=[
+        "format1-adequacy",
+        "format1-gaussian_ml",
+        "format1-kernel_pca_cholesky",
+        "format2-grouped_ml",
+        "format2-row_means",
+        "format2-scale_scores",
+        "format3-mixture_full_mcmc",
+        "format3-mixture_with_a_collapse",
+        "format3-mixture_with_a_note",
+        "format3-polychoric",
+    ]
+)
 @pytest.mark.parametrize("path", FIXTURES, ids=lambda path: f"{path.parent.name}-{path.stem}")
 def test_files_of_every_release_still_give_their_answers(path):
     found = answers(lt.load(path))
@@ -52,6 +78,7 @@ def test_files_of_every_release_still_give_their_answers(path):
     assert verdicts(lt.load(path)) == json.loads(path.with_suffix(".verdicts.json").read_text())
 
 
+@pytest.mark.slow
 def test_every_class_of_result_has_a_fixture():
     kept = {type(lt.load(path)) for path in FIXTURES}
     savable = {cls for cls in map(loading.class_of, loading.CLASSES) if issubclass(cls, Result)}
@@ -81,6 +108,7 @@ def test_xarray_and_arviz_open_a_saved_posterior():
     assert summary.loc["loadings[x1, F1]", "mean"] == pytest.approx(expected)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 def test_awkward_labels_and_dates_come_back(tmp_path):
     names = ["a/b", "<b>é</b>", 3, "", "chain", "x.y"]
@@ -108,6 +136,7 @@ def dated(zone):
     return pd.date_range("2020-03-01", periods=len(ROWS), freq="3D", tz=ZONES[zone], unit="s")
 
 
+@pytest.mark.slow(but=["dateutil_utc", "named_offset"])
 @pytest.mark.parametrize("zone", ZONES)
 def test_rows_dated_in_any_zone_come_back(zone, tmp_path):
     lt.SphericalMixture(1).fit_projection(ROWS.set_axis(dated(zone))).save(
@@ -144,6 +173,7 @@ LABELS = {
 }
 
 
+@pytest.mark.slow(but=["days", "months", "lags", "bins", "mixed"])
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize("kind", LABELS)
 def test_column_labels_stay_what_they_are(kind, tmp_path):
@@ -181,6 +211,17 @@ def holds_any(path, values):
     return any(np.float64(value).tobytes() in content for value in values)
 
 
+@pytest.mark.slow(
+    but=[
+        "average",
+        "factor_ml_cut_short",
+        "kernel_pca",
+        "mixture_svi",
+        "row_means",
+        "spectral",
+        "student_mcmc",
+    ]
+)
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize(
     "path", sorted({*CURRENT.glob("*.nc")} - {CURRENT / "factor_ml.nc"}), ids=lambda path: path.stem
@@ -229,6 +270,7 @@ def test_the_moments_of_a_wide_table_are_not_shared(tmp_path):
             assert any(x.size >= 7 * 500 for x in arrays) == keep
 
 
+@pytest.mark.slow
 def test_a_full_disk_is_an_error_and_leaves_the_old_file_whole(tmp_path):
     pytest.importorskip("resource")
     shutil.copy(CURRENT / "pca.nc", path := tmp_path / "fit.nc")
@@ -270,6 +312,7 @@ def test_a_newer_or_foreign_file_is_refused(tmp_path):
         lt.load(tmp_path / "absent.nc")
 
 
+@pytest.mark.slow
 @given(st.floats(0, 0.99))
 def test_a_file_cut_short_is_refused(tmp_path_factory, share):
     whole, path = (CURRENT / "pca.nc").read_bytes(), tmp_path_factory.mktemp("cut") / "fit.nc"

@@ -51,6 +51,7 @@ def assert_holds_nobody(content, rows):
         assert cell.tobytes() not in content and repr(float(cell)).encode() not in content
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_no_kind_saves_a_row_or_grows_with_the_rows(kind, tmp_path, monkeypatch):
     sizes, path = [], tmp_path / "fit.nc"
@@ -156,6 +157,7 @@ def assert_same_answers(loaded, fit, questions, rtol):
     assert asked
 
 
+@pytest.mark.slow(but=["posterior"])
 @pytest.mark.parametrize("case", list(CASES)[:11])
 def test_the_tables_of_a_paper_need_no_rows(case, tmp_path):
     fitted(case).save(tmp_path / "first.nc")
@@ -163,6 +165,7 @@ def test_the_tables_of_a_paper_need_no_rows(case, tmp_path):
     assert_same_answers(lt.load(tmp_path / "fit.nc"), fitted(case), PAPER, 1e-6)
 
 
+@pytest.mark.slow
 def test_fits_without_rows_are_tested_and_compared(tmp_path):
     larger = lt.FactorAnalysis(syntax=f"{SYNTAX}; x3 ~~ x5; x1 ~~ x4; x2 ~~ x6; x2 ~~ x5")
     fits = {
@@ -180,6 +183,7 @@ def test_fits_without_rows_are_tested_and_compared(tmp_path):
         lt.compare({"a": small, "b": shuffled})
 
 
+@pytest.mark.slow(but=["mixture", "distances", "scales"])
 @pytest.mark.parametrize("case", CASES)
 def test_the_fitted_table_gives_the_rows_back_and_no_other_does(case, tmp_path):
     rows, fit, path = CASES[case][0], fitted(case), tmp_path / "fit.nc"
@@ -201,6 +205,7 @@ def test_the_fitted_table_gives_the_rows_back_and_no_other_does(case, tmp_path):
             lt.load(path, rows=other)
 
 
+@pytest.mark.slow
 def test_what_needs_the_rows_says_how_to_give_them_back(tmp_path):
     for case, name in ("posterior", "loo"), ("posterior", "check"), ("projection", "labels"):
         fitted(case).save(tmp_path / "fit.nc")
@@ -226,6 +231,7 @@ def test_pca_knows_the_rows_beyond_its_sample(tmp_path):
         lt.load(tmp_path / "fit.nc", rows=rows)
 
 
+@pytest.mark.slow(but=["False-shape1"])
 @pytest.mark.parametrize("shape", [(8, 40), (12, 12)])
 @pytest.mark.parametrize("gaps", [False, True])
 def test_a_table_with_no_more_rows_than_columns_leaves_no_covariances(shape, gaps, tmp_path):
@@ -247,6 +253,7 @@ def page_of(result, path, **options):
     return page + "".join(base64.b64decode(figure).decode() for figure in figures)
 
 
+@pytest.mark.slow
 def test_a_report_points_to_a_row_by_its_place_in_the_table(tmp_path):
     fit, page = fitted("outlier"), tmp_path / "page.html"
     fit.save(tmp_path / "fit.nc")
@@ -278,6 +285,7 @@ def test_no_kind_of_label_is_saved_in_a_finding(labels, tmp_path):
     assert DOMAIN not in found.text and "770011" not in found.text
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "name", ["FactorAnalysis", "PPCA", "GaussianMixture", "SphericalMixture", "PCA"]
 )
@@ -291,6 +299,7 @@ def test_a_pickled_estimator_holds_nobody(name):
     assert view_of(estimator.result_).data.rows is not None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["KernelPCA", "SpectralClustering"])
 def test_a_pickled_estimator_that_needs_its_rows_holds_no_labels(name):
     rows = survey()[CELLS].dropna()

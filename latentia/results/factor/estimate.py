@@ -13,14 +13,11 @@ from latentia.data.table import Table
 from latentia.data.weights import as_sampled
 from latentia.errors import warn
 from latentia.inference.factor.sandwich import Survey, reference_traces
-from latentia.inference.factor.uncertainty import (
-    strains,
-)
 from latentia.inference.ordinal.least_squares import WeightedFit
 from latentia.models.factor.paths import Paths
 from latentia.results.factor import parameter_table, printing, wording
+from latentia.results.factor.estimate_errors import EstimateErrors
 from latentia.results.factor.group_model import GroupModel
-from latentia.results.factor.tested import TestedFit
 from latentia.results.maximum import likelihood_line, parameter_count_sentence
 from latentia.results.model_fit import (
     Aggregate,
@@ -35,7 +32,7 @@ _QUICK_GAP_CELLS = 10**6
 
 @stored("factor_estimate")
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class FactorEstimate(TestedFit):
+class FactorEstimate(EstimateErrors):
     """A factor model's point estimate, from `fit_ml` or `fit_wls`.
 
     `heywood` lists the columns whose noise variance is on its lower bound.
@@ -272,14 +269,3 @@ class Design(NamedTuple):
 
 def design_of(fit: FactorEstimate) -> Design:
     return fit._design()
-
-
-def most_strained(fit: FactorEstimate, op: str) -> tuple[str, float, int] | None:
-    """Of the equalities with this operator, the one whose release would gain most; its df."""
-    if fit._found_uncertainty.covariance is None:
-        return None
-    candidates = [strain for strain in strains(fit._solution()) if strain[0].op == op]
-    if not candidates:
-        return None
-    term, statistic, df = max(candidates, key=lambda strain: strain[1] / strain[2])
-    return str(fit._path_point.paths.statement(term)), statistic, df

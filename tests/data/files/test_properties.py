@@ -43,6 +43,7 @@ def outcome(read, path, **options):
         return str(error)
 
 
+@pytest.mark.slow
 @settings(max_examples=80)
 @given(data=st.data())
 def test_a_random_table_in_a_random_dialect(folder, data):
@@ -90,6 +91,7 @@ def grids(draw):
     return "\n".join(map(separator.join, draw(st.lists(rows, max_size=8)))).encode()
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(content=grids() | st.binary(max_size=60), header=st.sampled_from(["auto", None, 1]))
 def test_any_bytes_give_a_table_or_a_refusal(folder, content, header):

@@ -86,6 +86,7 @@ def test_compressed_text(saved, suffix, library):
         lt.read_table(saved(packed[:-12], f"cut.csv.{suffix}"))
 
 
+@pytest.mark.slow
 @given(
     values=arrays(float, (4, 3), elements=st.floats(-1e12, 1e12) | st.just(np.nan)),
     dialect=st.sampled_from([(",", "."), (";", "."), (";", ","), ("\t", ","), (",", ",")]),

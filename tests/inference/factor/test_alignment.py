@@ -69,6 +69,7 @@ def test_align_undoes_the_allowed_moves_and_makes_no_other():
     assert_allclose(draws, np.broadcast_to(truth[:, [0, 1, 2, 4, 3]], draws.shape), atol=1e-12)
 
 
+@pytest.mark.slow
 @QUIET
 def test_a_half_normal_prior_gives_no_negative_loading(X):
     post = with_prior(dist.HalfNormal(1.0)).fit_svi(X)
@@ -77,6 +78,7 @@ def test_a_half_normal_prior_gives_no_negative_loading(X):
     assert_allclose(np.sort(post.loadings.to_numpy())[:, 1], [0.8, 0.7, 0.6] * 2, atol=0.2)
 
 
+@pytest.mark.slow
 def test_a_rotation_that_the_prior_forbids_is_never_silent(X):
     means = np.kron([[0.0, 0.7], [-0.7, 0.0]], np.ones((3, 1)))
     post = with_prior(dist.Normal(means, 0.3)).fit_mcmc(X)

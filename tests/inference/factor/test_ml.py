@@ -32,6 +32,7 @@ def test_known_uniquenesses_and_the_sample_mean(X):
     assert fit.bic == pytest.approx(-2 * fit.log_likelihood + 17 * np.log(200))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", MODELS)
 @pytest.mark.parametrize("table", ["hs", "gappy"])
 def test_both_methods_reach_the_dense_likelihoods_maximum(model, table, request):
@@ -72,6 +73,7 @@ problems = given(
 )
 
 
+@pytest.mark.slow
 @problems
 def test_em_never_lowers_the_likelihood(seed, kind, gaps, df):
     values = [
@@ -81,6 +83,7 @@ def test_em_never_lowers_the_likelihood(seed, kind, gaps, df):
     assert (np.diff(values) > -1e-8).all() and values[-1] > values[0]
 
 
+@pytest.mark.slow
 @problems
 def test_the_gradient_matches_differences(seed, kind, gaps, df):
     likelihood, start = random_problem(seed, kind, gaps, df)
@@ -96,6 +99,7 @@ def test_ppca_spans_the_principal_subspace(hs):
     assert_allclose(fit.noise_variances, values[:-3].mean())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ROTATIONS)
 def test_a_rotation_changes_only_the_bookkeeping(hs, name):
     before = lt.FactorAnalysis(3, "oblimin").fit_ml(hs)
@@ -127,6 +131,7 @@ def test_a_rotation_changes_only_the_bookkeeping(hs, name):
     assert (fit.standardized_loadings.sum() > 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["varimax", "quartimax", "oblimin", "geomin"])
 def test_a_rotation_is_as_good_as_a_grid_search(hs, name):
     def criterion(loadings):
@@ -197,6 +202,7 @@ def test_adequacy_of_equal_correlations_has_a_closed_form():
     assert found.bartlett_chisq == pytest.approx(-(99 - 13 / 6) * np.log(2.5 * 0.5**3))
 
 
+@pytest.mark.slow
 def test_standard_errors_match_the_spread_of_repeated_fits():
     loadings = np.kron(np.eye(2), [[0.8], [0.7], [0.6]])
     model = lt.FactorAnalysis(factors={"a": [0, 1, 2], "b": [3, 4, 5]})

@@ -25,6 +25,7 @@ def unlinked(fit):
     return next((found for found in fit.findings if found.code == "unlinked_columns"), None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", [lt.FactorAnalysis, lt.PPCA])
 @pytest.mark.parametrize("q", [1, 2, 3])
 def test_two_forms_need_as_many_shared_columns_as_factors(family, q):
@@ -35,6 +36,7 @@ def test_two_forms_need_as_many_shared_columns_as_factors(family, q):
     assert not family(q).fit_ml(two_forms(18, q, q)).warnings
 
 
+@pytest.mark.slow
 def test_one_thin_link_breaks_a_chain_of_forms():
     rows, model = factor_data(1200, 20, 2).rows, lt.FactorAnalysis(2)
     chain = [range(0, 8), range(4, 12), range(8, 16), range(12, 20)]
@@ -50,6 +52,7 @@ def test_pairs_alone_identify_a_factor_unless_they_have_no_odd_cycle():
     assert not unlinked(model.fit_ml(in_forms(rows, *across, (0, 1))))
 
 
+@pytest.mark.slow
 def test_a_confirmatory_factor_is_linked_by_its_own_column_or_by_a_correlation():
     model, rng = lt.FactorAnalysis(factors=ODD_AND_EVEN), np.random.default_rng(0)
 
@@ -64,6 +67,7 @@ def test_a_confirmatory_factor_is_linked_by_its_own_column_or_by_a_correlation()
     assert fitted(0.6, *ODD_AND_EVEN.values())
 
 
+@pytest.mark.slow
 def test_a_shared_column_that_measures_nothing_is_no_link():
     rows = factor_data(600, 9, 1).rows
     rows[:, 4] = np.random.default_rng(0).normal(size=600)

@@ -39,6 +39,7 @@ def with_prior(q, prior):
     return lt.FactorAnalysis(q, "none", priors=lt.FactorPriors(loadings=prior))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("model", "data", "weights", "count"),
     [
@@ -78,6 +79,7 @@ def test_modes_that_only_the_prior_tells_apart_get_their_exact_shares():
     assert modes.log_masses[0] - modes.log_masses[1] == pytest.approx(2 * 0.7 * 0.8, abs=0.02)
 
 
+@pytest.mark.slow(but=["one chain"])
 @pytest.mark.parametrize(
     "fit",
     [
@@ -100,6 +102,7 @@ def test_draws_that_do_not_cross_fail_and_name_the_rivals(fit):
     assert "about 50% explains more of column" in found.text
 
 
+@pytest.mark.slow
 def test_modes_that_chains_cross_are_no_fault():
     model, data = lt.FactorAnalysis(1), blocks([0.6, 0.6], 60, size=3)
     post = model.fit_mcmc(data)
@@ -108,6 +111,7 @@ def test_modes_that_chains_cross_are_no_fault():
     assert np.ptp(post.communalities) < 0.04
 
 
+@pytest.mark.slow
 def test_gibbs_moves_between_signs_with_the_odds_of_the_prior():
     """Three loadings of 0.7 or -0.7 under Normal(0.3, 1): the odds are exp(2 * 0.3 * 2.1)."""
     priors = lt.FactorPriors(loadings=dist.Normal(0.3, 1.0))

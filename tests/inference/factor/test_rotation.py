@@ -56,6 +56,7 @@ def test_a_target_is_matched_by_name_and_is_saved(ml, tmp_path):
     assert lt.load(tmp_path / "fit.nc").reliability().equals(fit.reliability())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options"), [("bifactor", {}), ("target", {"target": zeros_off_blocks(3, 3)})]
 )

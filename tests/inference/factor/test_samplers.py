@@ -73,6 +73,7 @@ def test_calibration_catches_a_sampler_that_drops_incomplete_rows(kind):
     assert calibration.rank_p_value(dropping, 60) < 0.001
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("batch_size", [None, 250])
 def test_svi_is_close_to_mcmc(batch_size):
     rows, model = factor_data(*FACTOR_SHAPES["FA-medium"]).rows, lt.FactorAnalysis(5)
@@ -107,6 +108,7 @@ def test_svi_fits_a_confirmatory_model_with_gaps_and_any_prior(gappy):
         model.fit_mcmc(gappy, "gibbs")
 
 
+@pytest.mark.slow
 @SHORT
 def test_auto_falls_back_to_nuts_for_a_prior_gibbs_cannot_take(X):
     priors = lt.FactorPriors(loadings=dist.Uniform(0.0, 0.3))
@@ -125,6 +127,7 @@ def test_a_small_noise_variance_is_recovered():
     assert lower[0] < 0.01 < upper[0] < 0.03 and post.diagnose().ok
 
 
+@pytest.mark.slow
 @SHORT
 def test_a_wide_posterior_is_not_inflated():
     rows = factor_data(50, 1000, 2).rows
@@ -132,6 +135,7 @@ def test_a_wide_posterior_is_not_inflated():
     assert np.trace(post.covariance) == pytest.approx(rows.var(axis=0).sum(), rel=0.25)
 
 
+@pytest.mark.slow
 @SHORT
 @pytest.mark.parametrize(
     "fit", [partial(FA.fit_mcmc, thin=1), partial(FA.fit_mcmc, sampler="nuts"), FA.fit_svi]
@@ -159,6 +163,7 @@ def test_repeated_fits_hold_no_memory(compiled_sweeps):
     assert live_arrays_after([0]) >= live_arrays_after(range(1, 21))
 
 
+@pytest.mark.slow
 def test_a_matrix_gives_the_posterior_of_its_rows(X):
     matrix = lt.Moments.from_covariance(np.cov(X.T, ddof=0), 200, mean=X.mean(axis=0))
     post = FA.fit_mcmc(matrix)
@@ -220,6 +225,7 @@ def test_nuts_and_svi_agree_with_gibbs_on_student_rows_with_gaps(heavy, student_
     assert (abs(found["mean"] - exact["mean"]) / exact["sd"]).max() < 0.5
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tails", ["normal", "student"])
 def test_weights_give_the_maximum_of_the_repeated_rows(heavy, tails):
     model, counts = lt.FactorAnalysis(2, tails=tails), np.arange(400) % 3
@@ -248,6 +254,7 @@ def test_weights_give_the_posterior_of_the_repeated_rows(X):
         FA.fit_mcmc(X, weights=counts + 0.5)
 
 
+@pytest.mark.slow
 @SHORT
 @pytest.mark.parametrize("tails", ["normal", "student"])
 def test_other_gaps_in_a_table_of_one_shape_compile_nothing(
@@ -270,6 +277,7 @@ def test_a_wide_table_with_no_complete_row_is_sampled():
     assert post.noise_variances.mean() == pytest.approx(0.5, abs=0.08)
 
 
+@pytest.mark.slow
 @SHORT
 def test_check_guide_passes_a_good_guide_and_fails_a_poor_one(X, tmp_path):
     rows = factor_data(5_000, 6, 2).rows

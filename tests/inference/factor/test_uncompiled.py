@@ -31,6 +31,7 @@ LEANING = Priors(loadings=dist.Normal(0.5, 1.0), cross_loadings=dist.Normal(0.0,
 ITEMS = answers(300, [2, 4, 0, 3, 5, 0], gaps=0.1)
 
 
+@pytest.mark.slow
 def test_default_posteriors_import_neither_jax_nor_numpyro():
     code = f"""
 import sys, latentia as lt
@@ -86,6 +87,7 @@ def compared(monkeypatch):
     return names
 
 
+@pytest.mark.slow(but=["model0-data0-steps0"])
 @pytest.mark.parametrize(
     ("model", "data", "steps"),
     [
@@ -123,6 +125,7 @@ def test_numpy_and_jax_take_the_same_pass_where_groups_share_thresholds(compared
     assert compared == {"_pass"}
 
 
+@pytest.mark.slow(but=["model1", "model3"])
 @pytest.mark.parametrize(
     "model",
     [
@@ -159,6 +162,7 @@ def test_the_search_climbs_the_numpyro_models_prior(model):
         assert_allclose(change / 2, (getattr(slope, name) * step).sum(), rtol=1e-5, atol=1e-13)
 
 
+@pytest.mark.slow
 def test_branched_chains_have_the_law_of_whole_ones_and_their_runs_are_independent(monkeypatch):
     model = FA(factors=SCALES)
     branched = model.fit_mcmc(ROWS, num_samples=1_003)

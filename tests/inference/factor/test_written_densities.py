@@ -106,6 +106,7 @@ def both_densities(monkeypatch, syntax, options, kind):
     return written, target.sampler(run)
 
 
+@pytest.mark.slow(but=["only fixed", "items"])
 @pytest.mark.parametrize(
     "case", [pytest.param(name, marks=[pytest.mark.long] * (name in LONG)) for name in CASES]
 )
@@ -134,6 +135,7 @@ def test_the_density_and_its_gradient_are_the_numpyro_models(monkeypatch, case):
     assert_allclose(*(own[inside] for own in log_priors), rtol=1e-10)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "model",
     [
@@ -155,6 +157,7 @@ def test_so_are_those_of_an_exploratory_model(model):
         assert_allclose(ours.parameters[name], values, rtol=1e-12)
 
 
+@pytest.mark.slow(but=["syntax4-options4", "syntax5-options5"])
 @pytest.mark.parametrize(
     ("syntax", "options"),
     [
@@ -192,6 +195,7 @@ def test_the_samplers_coordinates_change_the_density_by_their_jacobian_alone(
     assert_allclose(here.potential, plain.evaluate(sites(here)).potential - log_jacobian, 0, 1e-4)
 
 
+@pytest.mark.slow
 def test_default_path_posteriors_and_svi_import_neither_jax_nor_numpyro(tmp_path):
     code = f"""
 import sys, latentia as lt

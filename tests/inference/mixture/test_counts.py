@@ -83,6 +83,7 @@ def sampled(model, rows, num_samples, **options):
     )
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("mostly_moves")
 @pytest.mark.parametrize(
     ("shape", "shared"),
@@ -133,6 +134,7 @@ def test_so_they_do_with_learned_scales_tails_gaps_and_weights(
     assert_agrees(sampled(model, rows, 200, weights=weights), repeated, exact)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("q", "m"), [(3, 0), (1, 4), (2, 1)])
 def test_a_factor_proposals_weights_average_to_the_marginal_likelihood(q, m):
     rng, d, size = np.random.default_rng(q), 4, 6_000

@@ -36,6 +36,7 @@ def codes(post):
     return {finding.code for finding in post.findings}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "options", "seed"),
     [
@@ -61,6 +62,7 @@ def test_three_clusters_are_the_three_classes(name, options, seed):
     assert by_class.groupby(level=0).max().sum() > 0.93 * len(table)
 
 
+@pytest.mark.slow
 def test_a_default_posterior_needs_neither_jax_nor_numpyro():
     program = f"""
 import sys, latentia as lt
@@ -71,6 +73,7 @@ assert not {{"jax", "jaxlib", "numpyro"}} & sys.modules.keys()
     subprocess.run([sys.executable, "-c", program], check=True, capture_output=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", SHAPES, ids=str)
 def test_the_prior_is_that_of_scaled_to_whatever_the_count(options):
     rows = stats.zscore(4 * CENTRES[LABELS] + NOISE)
@@ -81,6 +84,7 @@ def test_the_prior_is_that_of_scaled_to_whatever_the_count(options):
     assert all(three.priors[name].startswith(stated[name]) for name in stated.keys() - {"means"})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", SHAPES, ids=str)
 def test_tight_clusters_far_apart_keep_their_own_spread(options):
     units = [1, 1, 1, 1] if options["covariance"] == "spherical" else [1, 1e6, 1e-6, 1e3]
@@ -92,6 +96,7 @@ def test_tight_clusters_far_apart_keep_their_own_spread(options):
     assert post.diagnose().identified and "tight_cluster" not in codes(post)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("column", [1.0 * (LABELS == 0), NOISE[:, :3].sum(axis=1)])
 def test_ties_and_planes_leave_the_posterior_proper_and_are_named(column):
     rows = np.c_[NOISE[:, :3], column]
@@ -109,6 +114,7 @@ def test_gamma_variates_above_a_bound(shape, low):
     assert stats.kstest(law.sf(drawn) / law.sf(low), "uniform").pvalue > 1e-3
 
 
+@pytest.mark.slow
 @double_precision()
 def test_the_model_states_the_normalised_prior_on_full_covariances():
     options = {"priors": mixture.LEARNED, "shape": (1, 3), "covariance": "full"}
@@ -132,6 +138,7 @@ def test_the_model_states_the_normalised_prior_on_full_covariances():
     assert logs[2] == pytest.approx(sum(each))
 
 
+@pytest.mark.slow
 def test_the_model_simulates_the_default_prior():
     simulate, rng = Predictive(mixture_model, num_samples=2_000), np.random.default_rng(0)
     ours = simulate(jax.random.key(0), None, 1, priors=mixture.LEARNED, shape=(1, 3))["variances"]
@@ -139,6 +146,7 @@ def test_the_model_simulates_the_default_prior():
     assert stats.ks_2samp(np.ravel(ours), theirs).pvalue > 1e-3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("tails", "gaps"), [("normal", 0), pytest.param("student", 0.15, marks=pytest.mark.long)]
 )

@@ -41,6 +41,7 @@ def gain_of_a_general_optimiser(found, rows):
     return loss(start) - minimize(loss, start + 0.01, method="BFGS", tol=1e-3).fun
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["iris_mixture", "faithful_mixture", "wine_mixture"])
 def test_reference_optima_are_reached_by_default(name):
     case = reference.case(name)
@@ -89,6 +90,7 @@ def test_no_step_of_em_lowers_the_likelihood(seed, shared, gaps):
     assert np.diff(heights).min() > -1e-9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_converged_means_at_the_optimum_when_clusters_overlap_heavily(shared):
     rng = np.random.default_rng(3)
@@ -120,6 +122,7 @@ def test_clusters_that_share_a_centre_are_told_apart_by_their_variances():
     np.testing.assert_allclose(np.sort(fit(rows).variances), [1, 2.25], rtol=0.04)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shared", [False, True])
 def test_gaps_are_fitted_by_the_likelihood_of_the_observed_cells(shared):
     rows = OVERLAPPING.copy()
@@ -177,6 +180,7 @@ def test_a_start_from_a_sample_ends_at_the_optimum_of_all_rows(weights, monkeypa
     dense.assert_same_estimates(fit(OVERLAPPING, 2, weights=weights), expected, 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("offset", [0, 1e9])
 def test_blocks_and_dask_give_the_fit_in_memory(offset):
     import dask.array as da
@@ -205,6 +209,7 @@ def test_a_pass_can_travel_to_another_process(B, y):
     ).log_likelihood == pytest.approx(expected)
 
 
+@pytest.mark.slow
 def test_the_memory_of_a_pass_does_not_grow_with_the_rows():
     table = as_table(mixture_data(1_600_000, 4, 8, 3.0).rows)
     clusters = problem.prepare(table.take(slice(64)), 8, Spherical(False), 0).clusters_of(
@@ -227,6 +232,7 @@ def test_a_loaded_fit_predicts_the_same(B, tmp_path):
         assert loaded.predict_proba(B).equals(found.predict_proba(B))
 
 
+@pytest.mark.slow(but=["1", "70"])
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize("n_starts", [1, 10, 70])
 def test_select_climbs_from_as_many_starts_as_are_asked_for(n_starts, monkeypatch):

@@ -40,6 +40,7 @@ def found(fit, code):
     return next((finding for finding in fit.findings if finding.code == code), None)
 
 
+@pytest.mark.slow(but=["far0-False-False"])
 @pytest.mark.parametrize(
     ("far", "shared", "alone"),
     [
@@ -70,6 +71,7 @@ def test_a_far_row_is_found_in_a_table_too_long_to_search_whole(monkeypatch):
     assert found(lt.SphericalMixture(2).fit_mcmc(rows, **QUICK), "lone_rows").subjects == (1_234,)
 
 
+@pytest.mark.slow(but=["1"])
 @pytest.mark.parametrize("num_chains", [1, 4])
 def test_equal_modes_fail_the_verdict_and_are_described(B, num_chains):
     blob = B[:50] @ [1, 1j] + 8
@@ -80,6 +82,7 @@ def test_equal_modes_fail_the_verdict_and_are_described(B, num_chains):
     assert not post.diagnose().sampled and "3 modes" in text and text.count("about 33%") == 3
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(3))
 def test_a_sound_mixture_has_no_rival(seed):
     post = lt.SphericalMixture(3).fit_mcmc(mixture_data(300, 4, 3, 3.0, seed).rows, **QUICK)

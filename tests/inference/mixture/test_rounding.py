@@ -49,6 +49,7 @@ def test_thinness_is_that_of_the_dense_matrix(name):
     assert 0.1 < expected.mean() < 0.9
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tails", ["normal", "student"])
 def test_a_line_of_the_grid_wins_no_restart(tails):
     rng = np.random.default_rng(2)
@@ -62,6 +63,7 @@ def test_a_line_of_the_grid_wins_no_restart(tails):
     assert not rounded.degenerate and np.linalg.eigvalsh(rounded.covariances).min() > 0.01 / 6
 
 
+@pytest.mark.slow
 def test_scale_scores_of_one_population_are_one_cluster():
     rng = np.random.default_rng(8)
     answers = np.rint(4 + rng.normal(size=(100, 3, 1)) + rng.normal(size=(100, 3, 3))).clip(1, 7)

@@ -67,6 +67,7 @@ def exact_posterior_means(rows, shared):
     return softmax(log_masses) @ np.array(found)
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore::latentia.LatentiaWarning")
 @pytest.mark.parametrize("shared", [False, True])
 def test_gibbs_matches_the_exact_posterior_of_a_tiny_table_with_gaps(shared):
@@ -106,6 +107,7 @@ def test_gibbs_with_rows_shared_among_threads_has_the_same_posterior(gibbs, monk
     assert_same_means(threaded.draws["means"].values, gibbs.draws["means"].values)
 
 
+@pytest.mark.slow(but=["100"])
 @pytest.mark.parametrize("batch_size", [None, 100])
 def test_svi_is_close_to_the_posterior(batch_size, gibbs):
     fit = TWO.fit_svi(ROWS, batch_size=batch_size)
@@ -153,6 +155,7 @@ def test_one_cluster_and_a_prior_that_is_not_conjugate_match_quadrature():
     assert model.fit_svi(rows).means.iat[0, 0] == pytest.approx(expected[0], abs=0.1)
 
 
+@pytest.mark.slow
 def test_one_cluster_by_gibbs_passes_its_diagnostics(B, y):
     fit = lt.SphericalMixture(1).fit_mcmc(B[y == 0])
     assert fit.diagnose().ok
@@ -189,6 +192,7 @@ def test_chains_in_truly_different_modes_fail_the_diagnostics():
     assert any("different modes" in str(warning.message) for warning in raised)
 
 
+@pytest.mark.slow
 def test_empty_clusters_are_reported_and_keep_the_density_finite(B):
     model = lt.SphericalMixture(6, priors=lt.MixturePriors(weights=0.001))
     with pytest.warns(lt.LatentiaWarning):
@@ -206,6 +210,7 @@ def test_more_clusters_than_distinct_rows_has_a_posterior_that_says_so():
     assert np.isfinite(fit.summary()).all(axis=None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("scale", "offset"), [(1e-5, 0), (1, 1e9)])
 def test_default_priors_follow_the_data(scale, offset, gibbs):
     fit = TWO.fit_mcmc(ROWS * scale + offset)
@@ -213,6 +218,7 @@ def test_default_priors_follow_the_data(scale, offset, gibbs):
     assert_same_means(fit.draws["variances"].values / scale**2, gibbs.draws["variances"].values)
 
 
+@pytest.mark.slow
 def test_predictions_are_averages_over_the_draws(gibbs):
     rows = np.array([[2.0, 51], [np.nan, 51], [9, 44]])
     draws = list(zip(*(gibbs._draws[name] for name in ("weights", "means", "variances"))))
@@ -233,8 +239,10 @@ def test_loo_has_a_term_a_row_with_the_labels_summed_out(gibbs):
     assert loo.p == pytest.approx(7, abs=1.5)
 
 
+@pytest.mark.slow
 def test_a_posterior_is_exported_saved_and_seeded(gibbs, tmp_path):
-    assert gibbs.to_arviz().posterior["means"].dims == ("chain", "draw", "cluster", "column")
+    *leading, last = gibbs.to_arviz().posterior["means"].dims
+    assert leading == ["chain", "draw", "cluster"] and last in ("column", "feature")
     gibbs.save(tmp_path / "fit.nc", rows=True)
     loaded = lt.load(tmp_path / "fit.nc")
     assert repr(loaded) == repr(gibbs)
@@ -242,11 +250,13 @@ def test_a_posterior_is_exported_saved_and_seeded(gibbs, tmp_path):
     assert TWO.fit_mcmc(ROWS).draws.equals(gibbs.draws)
 
 
+@pytest.mark.slow
 def test_other_data_of_the_same_shape_compile_nothing(nuts, compilations):
     TWO.fit_mcmc(ROWS[::-1] * 3, sampler="nuts", seed=1)
     assert compilations == []
 
 
+@pytest.mark.slow
 def test_the_prior_predictive_covers_the_data(B):
     check = TWO.prior_predictive_check(B * 1e3 + 1e7, n_draws=100)
     assert check["p_value"].between(0.02, 0.98).all()

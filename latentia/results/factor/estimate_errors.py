@@ -18,6 +18,7 @@ from latentia.inference.factor.uncertainty import (
     Uncertainty,
     gaussian_scores,
     modifications,
+    strains,
 )
 from latentia.inference.ordinal.least_squares import LeastSquares
 from latentia.models.factor.paths import Paths
@@ -39,7 +40,7 @@ _MOST_LOADINGS = 2_000  # for intervals that were not asked for by name
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
-class TestedFit(InformationCriteria, FactorFit):
+class EstimateErrors(InformationCriteria, FactorFit):
     """The part of `FactorEstimate` that rests on the information matrix."""
 
     converged: bool
@@ -229,3 +230,14 @@ class TestedFit(InformationCriteria, FactorFit):
         return Solution(
             self._problem(), self._path_point.point, self._found_uncertainty.on_boundary
         )
+
+
+def most_strained(fit: EstimateErrors, op: str) -> tuple[str, float, int] | None:
+    """Of the equalities with this operator, the one whose release would gain most; its df."""
+    if fit._found_uncertainty.covariance is None:
+        return None
+    candidates = [strain for strain in strains(fit._solution()) if strain[0].op == op]
+    if not candidates:
+        return None
+    term, statistic, df = max(candidates, key=lambda strain: strain[1] / strain[2])
+    return str(fit._path_point.paths.statement(term)), statistic, df
