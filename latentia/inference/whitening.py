@@ -39,7 +39,10 @@ class Whitening(NamedTuple):
 
     def flat(self, u: Array) -> Array:
         """The points (..., d) at `u`."""
-        return self.mode + (u @ self.root.T if self.root.ndim == 2 else u * self.root)
+        if self.root.ndim == 1:
+            return self.mode + u * self.root
+        # For one point, XLA would transpose the root at every gradient.
+        return self.mode + (self.root @ u if u.ndim == 1 else u @ self.root.T)
 
     def pulled_back(self, gradient: np.ndarray) -> np.ndarray:
         """A gradient (..., d) with respect to u, from one with respect to the point."""
