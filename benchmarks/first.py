@@ -66,27 +66,26 @@ class Process(NamedTuple):
     last_line: str
 
 
+def run(code):
+    # The peak that a parent is told of starts at the parent's own, so the child gives its own.
+    code += "\nprint(*(line for line in open('/proc/self/status') if 'VmHWM' in line), end='')"
+    with tempfile.TemporaryDirectory() as cache:
+        environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
+        began = time.perf_counter()
+        printed = subprocess.check_output(
+            [sys.executable, "-W", "ignore", "-c", code], env=environment, text=True
+        )
+        seconds = time.perf_counter() - began
+    *_, last_line, peak = ["", *printed.splitlines()]
+    return Process(seconds, int(peak.split()[1]) / 1024, last_line.strip())
+
+
 def program(job):
     call, table = JOBS[job]
     return (
         f"import latentia as lt, pandas as pd; post = lt.{call}({table}); print(post); "
         "print(not any(x.area == 'sampling' and x.severity == 'failure' for x in post.findings))"
     )
-
-
-def run(code):
-    with tempfile.TemporaryDirectory() as cache, tempfile.TemporaryFile("w+") as printed:
-        environment = {**os.environ, "JAX_COMPILATION_CACHE_DIR": cache}
-        began = time.perf_counter()
-        child = subprocess.Popen(
-            [sys.executable, "-W", "ignore", "-c", code], env=environment, stdout=printed
-        )
-        _, status, usage = os.wait4(child.pid, 0)
-        seconds = time.perf_counter() - began
-        if status:
-            raise RuntimeError(f"This failed: {code}")
-        printed.seek(0)
-        return Process(seconds, usage.ru_maxrss / 1024, ["", *printed][-1].strip())
 
 
 def first():
