@@ -1,5 +1,7 @@
 """Every Observation against dense conditioning: its likelihood, and the moments that it draws."""
 
+import tracemalloc
+
 import jax
 import numpy as np
 import pytest
@@ -85,3 +87,16 @@ def test_rows_that_share_a_pattern_cost_their_moments():
     rows = factor_data(9_000, P, 2).rows
     rows[np.arange(P) // 2 == np.arange(9_000)[:, None] % 3] = np.nan
     assert len(standardize(as_source(rows), "test").observation.rows) == 3 * (P - 2 + 1)
+
+
+def test_a_chain_that_fills_scattered_gaps_keeps_no_copy_of_the_rows():
+    rows, loadings, noise = factor_data(20_000, 25, 2)
+    rows[np.random.default_rng(0).random(rows.shape) < 0.1] = np.nan
+    observation = standardize(as_source(rows), "test").observation
+    state = Estimate(np.zeros((1, 25)), loadings[None], noise[None], np.eye(2)[None])
+    tracemalloc.start()
+    draw = observation.moment_draws(state, np.random.default_rng(0), None)
+    draw(state)
+    kept = tracemalloc.get_traced_memory()[0]
+    tracemalloc.stop()
+    assert kept < 0.5 * observation.rows.nbytes

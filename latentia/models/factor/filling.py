@@ -35,17 +35,24 @@ class CellByCell:
     def __init__(
         self,
         rows: np.ndarray,
+        rest: np.ndarray,
         missing: np.ndarray,
         known: np.ndarray,
         chains: int,
     ) -> None:
-        """`missing` covers the spare rows too. A chain keeps only its own missing cells."""
-        self._rows, self._blocks, p, width = rows, [], missing.shape[1], rows.shape[1]
+        """`rest` is [any design, 1], and `missing` covers the spare rows too.
+
+        Every chain reads the same `rows`, and keeps only its own missing cells.
+        """
+        self._rows, self._rest, self._blocks = rows, rest, []
+        p, width = missing.shape[1], known.shape[1]
         for some in row_blocks(missing.shape):
             column, row = (found.astype(np.int32) for found in missing[some].T.nonzero())
             gaps = np.split(row, np.searchsorted(column, np.arange(1, p)))
             self._blocks.append((some, gaps, row * width + column, np.zeros((chains, len(row)))))
-        self._products = np.tile(known.T @ known + rows.T @ rows, (chains, 1, 1))
+        across = rows.T @ rest
+        own = np.block([[rows.T @ rows, across], [across.T, rest.T @ rest]])
+        self._products = np.tile(known.T @ known + own, (chains, 1, 1))
 
     def draw(self, state: Estimate, rng: np.random.Generator) -> Completed:
         loadings, identity = state.uncorrelated, np.eye(state.mean.shape[1])
@@ -55,9 +62,9 @@ class CellByCell:
         to_mean = np.concatenate([-precision, precision @ state.effects], 2) / diagonal
         spread = diagonal**-0.5
         for some, by_column, places, values in self._blocks:
-            given = self._rows[some]
-            rows = np.zeros((len(values), some.stop - some.start, given.shape[1]))
-            rows[:, : len(given)] = given
+            given, p = self._rows[some], len(identity)
+            rows = np.zeros((len(values), some.stop - some.start, self._products.shape[1]))
+            rows[:, : len(given), :p], rows[:, : len(given), p:] = given, self._rest[some]
             cells = rows.reshape(len(values), -1)
             cells[:, places] = values
             for j in np.flatnonzero(list(map(len, by_column))):
@@ -71,7 +78,7 @@ class CellByCell:
                 self._products[:, j] += moved
                 self._products[:, :, j] += moved
             values[:] = cells.take(places, axis=1)
-        return from_products(self._products, self._rows.shape[1] - len(identity) - 1)
+        return from_products(self._products, self._rest.shape[1] - 1)
 
 
 class ThroughFactors:

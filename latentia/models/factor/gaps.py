@@ -97,17 +97,17 @@ class Gaps(NamedTuple):
         self, start: Estimate, rng: np.random.Generator, regress: Regress
     ) -> DrawMoments:
         known = with_design(self.complete.rows, self.complete.design, self.complete.ones)
-        own = with_design(self.rows, self.design, self.ones)
+        rest = with_design(self.rows[:, :0], self.design, self.ones)
         q = start.root.shape[-1]
         seen, observed = np.asarray(self.patterns.seen), np.asarray(self.patterns.observed)
         # The rest of a pattern's rows are zero in every observed cell, and in the column of ones.
         spare = np.round(self.sizes - np.bincount(self.patterns.of_row)).astype(int)
         if (costs := self._costs(q))["cells"] < costs["factors"]:
             missing = ~np.vstack([seen, np.repeat(observed, spare, axis=0)])
-            cells = CellByCell(own, missing, known, len(start.mean))
+            cells = CellByCell(self.rows, rest, missing, known, len(start.mean))
             return lambda state: (state, cells.draw(state, rng))
         factors = ThroughFactors(
-            np.vstack([known, own]),
+            np.vstack([known, np.hstack([self.rows, rest])]),
             np.vstack([np.ones_like(self.complete.rows), seen]),
             np.vstack([np.ones(seen.shape[1]), observed]),
             np.append(round(self.complete.n) - len(known), spare),
