@@ -35,13 +35,17 @@ def pytest_configure(config):
             os.environ.update(flags)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_collection_modifyitems(items):
+@pytest.hookimpl(wrapper=True)
+def pytest_pycollect_makeitem(name, obj):
     """The cases that `slow(but=[...])` lists by id stay among the quick tests."""
-    for item in items:
-        mark = item.get_closest_marker("slow")
-        if mark and mark.kwargs and item.callspec.id in mark.kwargs["but"]:
-            item.own_markers.remove(mark)
+    made = yield
+    for mark in getattr(obj, "pytestmark", []) if isinstance(made, list) else []:
+        if mark.name == "slow" and mark.kwargs:
+            cases = {item.callspec.id: item for item in made}
+            for case in mark.kwargs["but"]:
+                assert case in cases, f"slow(but=...) lists {case!r}, which is no case of {name}."
+                cases[case].own_markers.remove(mark)
+    return made
 
 
 @pytest.fixture

@@ -42,9 +42,7 @@ from latentia.models.factor.exploratory import Exploratory
 from latentia.models.factor.pattern import Pattern
 from latentia.models.factor.priors import FactorPriors
 from latentia.models.factor.refusals import REFUSALS
-from latentia.models.factor.specification import (
-    simplest,
-)
+from latentia.models.factor.specification import simplest
 from latentia.models.factor.structure import Structure
 from latentia.models.tails import TailName
 from latentia.results.extensible import refittable

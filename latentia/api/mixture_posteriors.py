@@ -5,9 +5,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from latentia.api.model import (
-    draws_to_keep,
-)
+from latentia.api.model import draws_to_keep
 from latentia.checks.factors import unidentified_findings
 from latentia.checks.findings import Finding
 from latentia.data.sources import in_memory

@@ -11,9 +11,7 @@ from latentia.inference.factor.sweeper import NOT_FINITE, Sweeper
 from latentia.inference.run_length import chains_together
 from latentia.linalg.arrays import Arrays
 from latentia.models.factor.estimate import Estimate
-from latentia.models.factor.observation import (
-    Completable,
-)
+from latentia.models.factor.observation import Completable
 from latentia.models.factor.pooled import PooledLoadings
 from latentia.models.factor.sites import ResolvedPriors, is_lkj
 from latentia.models.factor.structure import Structure

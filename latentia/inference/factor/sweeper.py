@@ -28,9 +28,7 @@ from latentia.models.factor.sites import ResolvedPriors
 from latentia.models.factor.structure import Structure
 from latentia.models.ordinal.cuts import has_cut, on_unit_scale
 from latentia.models.ordinal.observation import Ordinal, repays_compiling
-from latentia.models.plain_priors import (
-    InverseGamma,
-)
+from latentia.models.plain_priors import InverseGamma
 
 NOT_FINITE = "A noise variance probably ran to zero; look for columns that others determine."
 _WARMUP, _WARMUP_PASSES = 250, 50

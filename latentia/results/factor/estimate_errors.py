@@ -30,9 +30,7 @@ from latentia.results.factor.fit import FactorFit
 from latentia.results.factor.reliability import Statistic
 from latentia.results.factor.standard_errors import StandardErrors
 from latentia.results.maximum import InformationCriteria
-from latentia.results.model_fit import (
-    Labelled,
-)
+from latentia.results.model_fit import Labelled
 from latentia.results.result import with_scales
 from latentia.runtime import shows_progress
 

@@ -20,9 +20,7 @@ from latentia.results.factor.group_model import GroupModel
 from latentia.results.factor.predictions import FactorPredictions
 from latentia.results.omitted import GIVE_BACK
 from latentia.results.ordinal import items as of_items
-from latentia.views import (
-    Training,
-)
+from latentia.views import Training
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
