@@ -62,8 +62,8 @@ def rank_p_value(replicate, replications, seed=0):
     return min(1.0, len(p_values) * min(p_values))
 
 
-def calibration(what, replicate, replications, broken=False):
-    p_value = rank_p_value(replicate, replications)
+def calibration(what, replicate, replications, broken=False, seed=0):
+    p_value = rank_p_value(replicate, replications, seed)
     target = f"p < {LEVEL}" if broken else f"p > {LEVEL}"
     result = f"p = {p_value:.2g} over {replications} replications"
     return Check(f"Calibration: {what}", result, target, (p_value < LEVEL) == broken)

@@ -75,6 +75,12 @@ def calibration_of(what, *table):
     return [calibration(f"{what}, with gaps, Gibbs", partial(replicate, *table), 200)]
 
 
+def further_binary():
+    what, *table = TABLES["binary"]
+    what = f"{what}, with gaps, Gibbs, on further tables"
+    return [calibration(what, partial(replicate, *table), 400, seed=1)]
+
+
 def integrals():
     """Expectation propagation beside SciPy's quasi-Monte Carlo over each row's rectangle."""
     warnings.simplefilter("ignore", lt.LatentiaWarning)
@@ -95,5 +101,6 @@ def integrals():
 
 CASES = {
     **{f"sbc-ordinal-{name}": partial(calibration_of, *table) for name, table in TABLES.items()},
+    "sbc-ordinal-binary-further": further_binary,
     "ordinal-integrals": integrals,
 }
